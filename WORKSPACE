@@ -1,0 +1,51 @@
+# __SKIP_WORKSPACE_SUFFIX__
+# The line above stops Bazel from declaring repositories that it would download.
+# What it needs of them is declared here, from local files.
+
+workspace(name = "berth")
+
+load("@bazel_tools//tools/cpp:cc_configure.bzl", "cc_configure")
+load("@bazel_tools//tools/osx:xcode_configure.bzl", "xcode_configure")
+load("//third_party/conda:repositories.bzl", "environment_programs", "toolchain_libraries")
+
+local_repository(
+    name = "platforms",
+    path = __embedded_dir__ + "/platforms",
+)
+
+local_repository(
+    name = "internal_platforms_do_not_use",
+    path = __embedded_dir__ + "/platforms",
+)
+
+local_config_platform(name = "local_config_platform")
+
+load("@internal_platforms_do_not_use//host:extension.bzl", "host_platform_repo")
+
+host_platform_repo(name = "host_platform")
+
+local_repository(
+    name = "rules_cc",
+    path = "third_party/rules_cc",
+)
+
+cc_configure()
+
+xcode_configure("@bazel_tools//tools/osx:xcode_locator.m")
+
+toolchain_libraries(name = "toolchain")
+
+environment_programs(
+    name = "oracle",
+    programs = [
+        "grpcurl",
+        "python",
+    ],
+    spec = "//tools:environments/oracle.yml",
+)
+
+environment_programs(
+    name = "lint",
+    programs = ["clang-tidy"],
+    spec = "//tools:environments/lint.yml",
+)

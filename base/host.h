@@ -1,0 +1,31 @@
+// Facts about this machine and this process.
+
+#ifndef BERTH_BASE_HOST_H_
+#define BERTH_BASE_HOST_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace berth {
+
+// An empty variable counts as unset.
+std::optional<std::string> EnvironmentVariable(const char* name);
+
+// $XDG_CACHE_HOME, or else ~/.cache.
+std::filesystem::path UserCacheFolder();
+
+// The folder that holds the running program, with links resolved.
+std::filesystem::path ProgramFolder();
+
+// These two respect the process's affinity and its container's limits.
+int UsableCores();
+uint64_t UsableMemoryBytes();
+
+// The most memory that this process has had resident.
+uint64_t PeakResidentBytes();
+
+}  // namespace berth
+
+#endif  // BERTH_BASE_HOST_H_

@@ -1,0 +1,60 @@
+#include "base/mapping.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/arithmetic.h"
+#include "base/byte_size.h"
+#include "base/status.h"
+
+namespace berth {
+namespace {
+
+constexpr uint64_t kHugePageBytes = 2 * kMiB;
+
+absl::Status MappingError(uint64_t size) {
+  const int error = errno;
+  return absl::ErrnoToStatus(error, "cannot map " + FormatBytes(size) + " of host memory");
+}
+
+}  // namespace
+
+absl::StatusOr<Mapping> Mapping::Private(uint64_t size) {
+  if (size == 0) return Mapping({}, -1);
+  // Huge pages need an aligned address: map more than enough and trim the ends.
+  const uint64_t padded = SaturatingAdd(size, kHugePageBytes);
+  void* address = mmap(nullptr, padded, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (address == MAP_FAILED) return MappingError(size);
+  const auto start = reinterpret_cast<uintptr_t>(address);
+  const uint64_t head = RoundUp(start, kHugePageBytes) - start;
+  const uint64_t kept = RoundUp(size, getpagesize());
+  std::byte* aligned = static_cast<std::byte*>(address) + head;
+  if (head > 0) munmap(address, head);
+  munmap(aligned + kept, kHugePageBytes - head);
+  madvise(aligned, size, MADV_HUGEPAGE);
+  return Mapping({aligned, size}, -1);
+}
+
+absl::StatusOr<Mapping> Mapping::Shareable(uint64_t size) {
+  Mapping mapping({}, memfd_create("berth", MFD_CLOEXEC));
+  if (mapping.descriptor_ < 0 || ftruncate(mapping.descriptor_, static_cast<off_t>(size)) != 0) {
+    return MappingError(size);
+  }
+  if (size == 0) return mapping;
+  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, mapping.descriptor_, 0);
+  if (address == MAP_FAILED) return MappingError(size);
+  mapping.bytes_ = {static_cast<std::byte*>(address), size};
+  return mapping;
+}
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+void Mapping::Discard() { madvise(bytes_.data(), bytes_.size(), MADV_DONTNEED); }
+
+}  // namespace berth

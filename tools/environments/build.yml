@@ -1,0 +1,25 @@
+# What it takes to build Berth: Bazel, a compiler and prebuilt libraries.
+channels:
+  - conda-forge
+dependencies:
+  - bazel=7.7.1
+  - gxx_linux-64=14.4
+  # The oldest glibc that the binaries run on.
+  - sysroot_linux-64=2.28
+  - lld=22.1
+  - pkg-config=0.29
+  - patchelf=0.19
+  - libgrpc=1.78
+  - libprotobuf=6.33
+  - libabseil=20260107
+  - openssl=3.6
+  - gtest=1.17
+  - gmock=1.17
+  - benchmark=1.9
+  - libhwy=1.4
+  - nlohmann_json=3.12
+  - xxhash=0.8
+  - pcre2=10.47
+  - libutf8proc=2.11
+  - libcurl=8
+  - cli11=2.7

@@ -1,0 +1,10 @@
+# Formatters and linters.
+channels:
+  - conda-forge
+dependencies:
+  - clang-tools=22
+  # clang-tidy needs the compiler's own headers.
+  - clangxx=22
+  - buildifier
+  - shellcheck
+  - ruff
