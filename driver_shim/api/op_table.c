@@ -1,0 +1,104 @@
+#include "driver_shim/api/op_table.h"
+
+#define OPTIONAL true
+#define ROW_COUNT [BERTH_ROW_COUNT] = {"row_count", BERTH_ROLE_INDICES, "1", OPTIONAL}
+#define NORM_OPERANDS                                                       \
+  {                                                                         \
+    ROW_COUNT, [BERTH_NORM_X] = {"x", BERTH_ROLE_VALUES, "r,d"},            \
+               [BERTH_NORM_WEIGHT] = {"weight", BERTH_ROLE_VECTOR, "d"},    \
+               [BERTH_NORM_BIAS] = {"bias", BERTH_ROLE_VECTOR, "d", OPTIONAL}, \
+               [BERTH_NORM_OUT] = {"out", BERTH_ROLE_RESULT, "r,d"},        \
+  }
+
+/* clang-format off */
+static const berth_op_signature kOps[] = {
+    [BERTH_OP_EMBED] = {
+        "embed",
+        "`out[i] = table[ids[i]] + addend[i]`. An id outside the table selects zeros.",
+        {ROW_COUNT,
+         [BERTH_EMBED_IDS] = {"ids", BERTH_ROLE_INDICES, "r"},
+         [BERTH_EMBED_TABLE] = {"table", BERTH_ROLE_WEIGHTS, "n,d"},
+         [BERTH_EMBED_ADDEND] = {"addend", BERTH_ROLE_VALUES, "r,d", OPTIONAL},
+         [BERTH_EMBED_OUT] = {"out", BERTH_ROLE_RESULT, "r,d"}}},
+
+    [BERTH_OP_GATHER] = {
+        "gather",
+        "`out[i] = x[ids[i]]`. An id outside `x` selects zeros.",
+        {ROW_COUNT,
+         [BERTH_GATHER_IDS] = {"ids", BERTH_ROLE_INDICES, "r"},
+         [BERTH_GATHER_X] = {"x", BERTH_ROLE_VALUES, "n,d"},
+         [BERTH_GATHER_OUT] = {"out", BERTH_ROLE_RESULT, "r,d"}}},
+
+    [BERTH_OP_RMS_NORM] = {
+        "rms_norm",
+        "In each row, `out = x / sqrt(mean(x^2) + epsilon) * weight + bias`.",
+        NORM_OPERANDS,
+        {{"epsilon", BERTH_ATTRIBUTE_REAL}}},
+
+    [BERTH_OP_LAYER_NORM] = {
+        "layer_norm",
+        "`rms_norm` of each row less its mean.",
+        NORM_OPERANDS,
+        {{"epsilon", BERTH_ATTRIBUTE_REAL}}},
+
+    [BERTH_OP_MATMUL] = {
+        "matmul",
+        "`out = activation(x * transpose(weight) + bias) + residual`.",
+        {ROW_COUNT,
+         [BERTH_MATMUL_X] = {"x", BERTH_ROLE_VALUES, "r,k"},
+         [BERTH_MATMUL_WEIGHT] = {"weight", BERTH_ROLE_WEIGHTS, "n,k"},
+         [BERTH_MATMUL_BIAS] = {"bias", BERTH_ROLE_VECTOR, "n", OPTIONAL},
+         [BERTH_MATMUL_RESIDUAL] = {"residual", BERTH_ROLE_VALUES, "r,n", OPTIONAL},
+         [BERTH_MATMUL_OUT] = {"out", BERTH_ROLE_RESULT, "r,n"}},
+        {{"activation", BERTH_ATTRIBUTE_ACTIVATION}}},
+
+    [BERTH_OP_GATED_MATMUL] = {
+        "gated_matmul",
+        "`out = activation(x * transpose(gate) + gate_bias)`, times "
+        "`x * transpose(up) + up_bias` element by element. `gate` and `up` have one type.",
+        {ROW_COUNT,
+         [BERTH_GATED_X] = {"x", BERTH_ROLE_VALUES, "r,k"},
+         [BERTH_GATED_GATE] = {"gate", BERTH_ROLE_WEIGHTS, "n,k"},
+         [BERTH_GATED_GATE_BIAS] = {"gate_bias", BERTH_ROLE_VECTOR, "n", OPTIONAL},
+         [BERTH_GATED_UP] = {"up", BERTH_ROLE_WEIGHTS, "n,k"},
+         [BERTH_GATED_UP_BIAS] = {"up_bias", BERTH_ROLE_VECTOR, "n", OPTIONAL},
+         [BERTH_GATED_OUT] = {"out", BERTH_ROLE_RESULT, "r,n"}},
+        {{"activation", BERTH_ATTRIBUTE_ACTIVATION}}},
+
+    [BERTH_OP_STORE_KV] = {
+        "store_kv",
+        "A row of `qkv` holds the query heads, then the key heads, then the value heads. Each "
+        "query and key head goes through `rms_norm` if its norm is given, and is then rotated: "
+        "with `h = floor(d / 2)`, elements `i` and `i + h` turn by the angle whose cosine is "
+        "`rotation[i]` and whose sine is `rotation[i + h]`. Queries go to `queries`. Keys and "
+        "values go to slot `position % s` of page `pages[lane][position / s]`, and f16 pages "
+        "saturate. A masked row stores nothing, and its queries are unspecified.",
+        {ROW_COUNT,
+         [BERTH_STORE_QKV] = {"qkv", BERTH_ROLE_VALUES, "lt,gm+g+g,d"},
+         [BERTH_STORE_POSITIONS] = {"positions", BERTH_ROLE_INDICES, "l,t"},
+         [BERTH_STORE_PAGES] = {"pages", BERTH_ROLE_INDICES, "l,p"},
+         [BERTH_STORE_KV] = {"kv", BERTH_ROLE_KV, "s,g,d"},
+         [BERTH_STORE_QUERY_NORM] = {"query_norm", BERTH_ROLE_VECTOR, "d", OPTIONAL},
+         [BERTH_STORE_KEY_NORM] = {"key_norm", BERTH_ROLE_VECTOR, "d", OPTIONAL},
+         [BERTH_STORE_ROTATION] = {"rotation", BERTH_ROLE_VALUES, "lt,d", OPTIONAL},
+         [BERTH_STORE_QUERIES] = {"queries", BERTH_ROLE_RESULT, "lt,g,m,d"}},
+        {{"epsilon", BERTH_ATTRIBUTE_REAL}}},
+
+    [BERTH_OP_PAGED_ATTENTION] = {
+        "paged_attention",
+        "`out = softmax(scale * query * transpose(keys)) * values`, over positions 0 to the "
+        "row's own in its lane's pages. The `m` queries of a group share its keys and values. "
+        "A masked row gives zeros.",
+        {ROW_COUNT,
+         [BERTH_PAGED_QUERIES] = {"queries", BERTH_ROLE_VALUES, "lt,g,m,d"},
+         [BERTH_PAGED_POSITIONS] = {"positions", BERTH_ROLE_INDICES, "l,t"},
+         [BERTH_PAGED_PAGES] = {"pages", BERTH_ROLE_INDICES, "l,p"},
+         [BERTH_PAGED_KV] = {"kv", BERTH_ROLE_KV, "s,g,d"},
+         [BERTH_PAGED_OUT] = {"out", BERTH_ROLE_RESULT, "lt,g,m,d"}},
+        {{"scale", BERTH_ATTRIBUTE_REAL}}},
+};
+/* clang-format on */
+
+const berth_op_signature* berth_find_op(uint32_t op) {
+  return op > 0 && op < sizeof(kOps) / sizeof(kOps[0]) ? &kOps[op] : NULL;
+}

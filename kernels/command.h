@@ -1,0 +1,71 @@
+// A command of the op set: holding one, checking it and printing it.
+
+#ifndef BERTH_KERNELS_COMMAND_H_
+#define BERTH_KERNELS_COMMAND_H_
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "driver_shim/api/op_table.h"
+
+namespace berth {
+
+// A berth_command that owns its arrays.
+struct Command {
+  uint32_t op = 0;
+  std::vector<berth_operand> operands;
+  std::vector<double> attributes;
+
+  bool has(size_t operand) const { return operands[operand].space != BERTH_SPACE_NONE; }
+  const berth_tensor& tensor(size_t operand) const { return operands[operand].tensor; }
+  size_t dimension(size_t operand, size_t index) const { return tensor(operand).dimensions[index]; }
+};
+
+// The sizes of the spaces that commands address by offset.
+struct RegionSizes {
+  uint64_t workspace = 0;
+  uint64_t input = 0;
+  uint64_t output = 0;
+
+  // 0 for a space that is not a region.
+  uint64_t of(uint32_t space) const;
+};
+
+// The values of the letters in a signature's shapes.
+class ShapeLetters {
+ public:
+  // Takes note if `expression`, one dimension of a shape, is a single letter.
+  void Bind(std::string_view expression, uint32_t dimension);
+  uint64_t Evaluate(std::string_view expression) const;
+
+ private:
+  std::array<uint32_t, 26> values_{};
+};
+
+std::span<const berth_operand_signature> OperandsOf(const berth_op_signature& op);
+std::span<const berth_attribute_signature> AttributesOf(const berth_op_signature& op);
+
+// By BERTH_ACTIVATION_* value.
+std::span<const std::string_view> ActivationNames();
+
+// Proves that the command matches its op's signature, that its accesses by offset
+// lie inside their regions, and that no result overlaps another operand. Parameter
+// and KV ids are left to the caller, who has the tables.
+absl::Status CheckCommand(const Command& command, const RegionSizes& regions);
+
+// The rest need a command that passes CheckCommand().
+
+// The type that decides which kernel runs: see berth_driver_api::supports.
+uint32_t KernelType(const Command& command);
+
+// "matmul x=workspace+0:f32[1,576] weight=parameter#3:q8[960,576] ..."
+std::string Disassemble(const Command& command);
+
+}  // namespace berth
+
+#endif  // BERTH_KERNELS_COMMAND_H_

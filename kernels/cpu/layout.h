@@ -1,0 +1,79 @@
+// How the CPU kernels store parameters and KV pages.
+//
+// A vector is stored as it is. A matrix is cut into panels of rows, and a panel
+// into blocks along the rows. A block holds its 4-byte words one after another,
+// each for all of the panel's rows, and then each row's f16 scale if the type has
+// one. A vector load so yields one word of many rows: sums run down the lanes,
+// never across them, and a panel is read in a single stream.
+
+#ifndef BERTH_KERNELS_CPU_LAYOUT_H_
+#define BERTH_KERNELS_CPU_LAYOUT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "driver_shim/api/berth_driver.h"
+
+namespace berth::cpu {
+
+inline constexpr size_t kWordBytes = 4;
+
+// One row's part of a block.
+struct BlockFormat {
+  size_t elements;
+  size_t words;
+  size_t scale_bytes;
+
+  constexpr size_t bytes() const { return words * kWordBytes + scale_bytes; }
+};
+
+// `type` must hold weights.
+constexpr BlockFormat BlockFormatOf(uint32_t type) {
+  switch (type) {
+    case BERTH_TYPE_Q8_0:
+      return {.elements = 32, .words = 8, .scale_bytes = 2};
+    case BERTH_TYPE_Q4_0:
+      return {.elements = 32, .words = 4, .scale_bytes = 2};
+    case BERTH_TYPE_BF16:
+      return {.elements = 16, .words = 8, .scale_bytes = 0};
+    default:
+      return {.elements = 8, .words = 8, .scale_bytes = 0};
+  }
+}
+
+uint64_t PackedBytes(const berth_tensor& parameter);
+
+// Stores rows of a parameter. `packed` has PackedBytes() bytes that began as zeros.
+void PackRows(const berth_tensor& parameter, uint64_t first_row, uint64_t row_count,
+              const std::byte* rows, std::byte* packed);
+
+// One row of a packed matrix.
+void UnpackRow(const berth_tensor& matrix, const std::byte* packed, uint64_t row,
+               std::span<float> out);
+
+// A page holds each group's keys and then its values. Keys are transposed, so
+// that a vector covers many positions; in values it covers many dimensions. All
+// figures count elements.
+struct KvLayout {
+  // Rows are padded to whole tiles of the widest instruction set.
+  static constexpr size_t kKeyPadding = 64;
+  static constexpr size_t kValuePadding = 16;
+
+  explicit KvLayout(const berth_tensor& page);
+
+  size_t KeysAt(size_t page, size_t group) const { return page * page_size + group * group_size; }
+  size_t ValuesAt(size_t page, size_t group) const { return KeysAt(page, group) + keys_size; }
+
+  size_t key_stride;    // From one dimension to the next.
+  size_t value_stride;  // From one position to the next.
+  size_t keys_size;
+  size_t group_size;
+  size_t page_size;
+};
+
+uint64_t KvPageBytes(const berth_tensor& page);
+
+}  // namespace berth::cpu
+
+#endif  // BERTH_KERNELS_CPU_LAYOUT_H_

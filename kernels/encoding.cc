@@ -1,0 +1,132 @@
+#include "kernels/encoding.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "absl/log/log.h"
+#include "driver_shim/api/berth_driver.h"
+#include "hwy/base.h"
+
+namespace berth {
+namespace {
+
+using Block = std::array<float, kBlockLength>;
+constexpr size_t kHalfBlock = kBlockLength / 2;
+
+uint16_t ToHalf(float value) { return std::bit_cast<uint16_t>(hwy::F16FromF32(value)); }
+float FromHalf(uint16_t bits) { return hwy::F32FromF16(hwy::BitCastScalar<hwy::float16_t>(bits)); }
+uint16_t ToBrain(float value) { return std::bit_cast<uint16_t>(hwy::BF16FromF32(value)); }
+float FromBrain(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+// The first of the values that are farthest from zero.
+float Extreme(const Block& block) {
+  return *std::ranges::max_element(block, {}, [](float value) { return std::abs(value); });
+}
+
+// 0 for a scale so small that it is stored as 0 anyway.
+float Inverse(float scale) { return std::isnormal(scale) ? 1 / scale : 0; }
+
+Q8Block ToQ8(const Block& block) {
+  const float scale = std::abs(Extreme(block)) / 127;
+  const float inverse = Inverse(scale);
+  Q8Block result = {.scale = ToHalf(scale)};
+  for (size_t i = 0; i < kBlockLength; ++i) {
+    const double scaled = block[i] * inverse;
+    result.values[i] = static_cast<int8_t>(scaled + std::copysign(0.5, scaled));
+  }
+  return result;
+}
+
+Block FromQ8(const Q8Block& stored) {
+  const float scale = FromHalf(stored.scale);
+  Block block;
+  for (size_t i = 0; i < kBlockLength; ++i) block[i] = scale * static_cast<float>(stored.values[i]);
+  return block;
+}
+
+// The levels run from -8 to 7, so the scale takes the sign that puts the extreme at -8.
+Q4Block ToQ4(const Block& block) {
+  const float scale = Extreme(block) / -8;
+  const float inverse = Inverse(scale);
+  const auto level = [&](size_t i) {
+    return std::min(15, static_cast<int>(block[i] * inverse + 8.5F));
+  };
+  Q4Block result = {.scale = ToHalf(scale)};
+  for (size_t i = 0; i < kHalfBlock; ++i) result.pairs[i] = level(i) | level(i + kHalfBlock) << 4;
+  return result;
+}
+
+Block FromQ4(const Q4Block& stored) {
+  const float scale = FromHalf(stored.scale);
+  Block block;
+  for (size_t i = 0; i < kHalfBlock; ++i) {
+    block[i] = scale * static_cast<float>((stored.pairs[i] & 15) - 8);
+    block[i + kHalfBlock] = scale * static_cast<float>((stored.pairs[i] >> 4) - 8);
+  }
+  return block;
+}
+
+// Encodes units of one float or one Block.
+template <typename Unit, auto kEncode>
+void EncodeUnits(std::span<const float> values, std::byte* stored) {
+  constexpr size_t kLength = sizeof(Unit) / sizeof(float);
+  for (size_t i = 0; i < values.size(); i += kLength) {
+    Unit unit{};
+    std::memcpy(&unit, &values[i], std::min(kLength, values.size() - i) * sizeof(float));
+    const auto encoded = kEncode(unit);
+    std::memcpy(stored + i / kLength * sizeof(encoded), &encoded, sizeof(encoded));
+  }
+}
+
+template <typename Stored, auto kDecode>
+void DecodeUnits(const std::byte* stored, std::span<float> values) {
+  constexpr size_t kLength = sizeof(decltype(kDecode(Stored{}))) / sizeof(float);
+  for (size_t i = 0; i < values.size(); i += kLength) {
+    Stored encoded;
+    std::memcpy(&encoded, stored + i / kLength * sizeof(encoded), sizeof(encoded));
+    const auto unit = kDecode(encoded);
+    std::memcpy(&values[i], &unit, std::min(kLength, values.size() - i) * sizeof(float));
+  }
+}
+
+}  // namespace
+
+void EncodeRow(uint32_t type, std::span<const float> values, std::byte* stored) {
+  switch (type) {
+    case BERTH_TYPE_F32:
+      std::memcpy(stored, values.data(), values.size_bytes());
+      return;
+    case BERTH_TYPE_F16:
+      return EncodeUnits<float, ToHalf>(values, stored);
+    case BERTH_TYPE_BF16:
+      return EncodeUnits<float, ToBrain>(values, stored);
+    case BERTH_TYPE_Q8_0:
+      return EncodeUnits<Block, ToQ8>(values, stored);
+    case BERTH_TYPE_Q4_0:
+      return EncodeUnits<Block, ToQ4>(values, stored);
+    default:
+      LOG(FATAL) << "type " << type << " does not hold real numbers";
+  }
+}
+
+void DecodeRow(uint32_t type, const std::byte* stored, std::span<float> values) {
+  switch (type) {
+    case BERTH_TYPE_F32:
+      std::memcpy(values.data(), stored, values.size_bytes());
+      return;
+    case BERTH_TYPE_F16:
+      return DecodeUnits<uint16_t, FromHalf>(stored, values);
+    case BERTH_TYPE_BF16:
+      return DecodeUnits<uint16_t, FromBrain>(stored, values);
+    case BERTH_TYPE_Q8_0:
+      return DecodeUnits<Q8Block, FromQ8>(stored, values);
+    case BERTH_TYPE_Q4_0:
+      return DecodeUnits<Q4Block, FromQ4>(stored, values);
+    default:
+      LOG(FATAL) << "type " << type << " does not hold real numbers";
+  }
+}
+
+}  // namespace berth

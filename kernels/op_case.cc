@@ -1,0 +1,112 @@
+#include "kernels/op_case.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "absl/strings/str_split.h"
+#include "base/arithmetic.h"
+#include "kernels/encoding.h"
+#include "kernels/tensor.h"
+
+namespace berth {
+namespace {
+
+constexpr size_t kGuardFloats = 16;
+
+berth_tensor TensorFor(const berth_operand_signature& signature, const Letters& letters,
+                       uint32_t type) {
+  ShapeLetters values;
+  for (const auto& [letter, value] : letters) values.Bind({&letter, 1}, value);
+  const bool typed = signature.role == BERTH_ROLE_WEIGHTS || signature.role == BERTH_ROLE_KV;
+  berth_tensor tensor = {.type = signature.role == BERTH_ROLE_INDICES ? BERTH_TYPE_I32
+                                                                       : BERTH_TYPE_F32};
+  if (typed) tensor.type = type;
+  for (const std::string_view expression : absl::StrSplit(signature.shape, ',')) {
+    tensor.dimensions[tensor.rank++] = values.Evaluate(expression);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Command& OpCase::Add(uint32_t op, const Letters& letters, uint32_t type) {
+  const berth_op_signature& signature = *berth_find_op(op);
+  Command command = {.op = op, .operands = {berth_operand{}}};
+  for (const berth_operand_signature& operand : OperandsOf(signature).subspan(1)) {
+    const berth_tensor tensor = TensorFor(operand, letters, type);
+    if (operand.role == BERTH_ROLE_KV) {
+      command.operands.push_back({.space = BERTH_SPACE_KV, .tensor = tensor});
+    } else if (operand.role == BERTH_ROLE_WEIGHTS || operand.role == BERTH_ROLE_VECTOR) {
+      command.operands.push_back(AddParameter(tensor));
+    } else {
+      command.operands.push_back(AddToWorkspace(tensor, operand.role));
+    }
+  }
+  for (const berth_attribute_signature& attribute : AttributesOf(signature)) {
+    command.attributes.push_back(attribute.kind == BERTH_ATTRIBUTE_ACTIVATION
+                                     ? static_cast<double>(random_() % ActivationNames().size())
+                                     : 0.25);
+  }
+  return commands_.emplace_back(std::move(command));
+}
+
+void OpCase::LimitRows(Command& command, int32_t rows) {
+  command.operands[BERTH_ROW_COUNT] =
+      AddToWorkspace(MakeTensor(BERTH_TYPE_I32, {1}), BERTH_ROLE_INDICES);
+  View<int32_t>(command.operands[BERTH_ROW_COUNT])[0] = rows;
+}
+
+berth_operand OpCase::AddParameter(const berth_tensor& tensor) {
+  std::vector<float> row(RowLength(tensor));
+  const float spread = tensor.rank == 1 ? 1 : 2 / std::sqrt(static_cast<float>(row.size()));
+  std::uniform_real_distribution<float> distribution(-spread, spread);
+  std::vector<std::byte>& stored = parameters_.emplace_back(TensorBytes(tensor));
+  for (size_t i = 0; i < RowCount(tensor); ++i) {
+    for (float& value : row) value = distribution(random_);
+    EncodeRow(tensor.type, row, &stored[i * RowBytes(tensor)]);
+  }
+  parameter_tensors_.push_back(tensor);
+  return {.space = BERTH_SPACE_PARAMETER, .location = parameters_.size() - 1, .tensor = tensor};
+}
+
+berth_operand OpCase::AddToWorkspace(const berth_tensor& tensor, berth_role role) {
+  const size_t first = RoundUp(workspace_.size() + kGuardFloats, kGuardFloats);
+  workspace_.resize(first + ElementCount(tensor) + kGuardFloats,
+                    std::numeric_limits<float>::quiet_NaN());
+  const berth_operand operand = {
+      .space = BERTH_SPACE_WORKSPACE, .location = first * sizeof(float), .tensor = tensor};
+  if (role == BERTH_ROLE_INDICES) std::ranges::fill(View<int32_t>(operand), 0);
+  if (role != BERTH_ROLE_VALUES) return operand;
+
+  const std::span<float> values = View<float>(operand);
+  std::uniform_int_distribution level(-127, 127);
+  float step = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    // Each block has its own power of two as a step, and reaches 127 steps.
+    const bool starts_block = i % RowLength(tensor) % kBlockLength == 0;
+    if (starts_block) step = std::ldexp(random_() % 2 == 0 ? 1.0F : -1.0F, -8 - level(random_) % 2);
+    values[i] = step * static_cast<float>(starts_block ? 127 : level(random_));
+  }
+  return operand;
+}
+
+MutableBytes OpCase::Contents(const berth_operand& operand) {
+  return AsMutableBytes(workspace_).subspan(operand.location, TensorBytes(operand.tensor));
+}
+
+std::vector<uint32_t> KernelTypesOf(uint32_t op) {
+  const auto has = [&](berth_role role) {
+    return std::ranges::count(OperandsOf(*berth_find_op(op)), role, &berth_operand_signature::role) > 0;
+  };
+  std::vector<uint32_t> types;
+  for (const ElementType& type : ElementTypes()) {
+    if (type.id == BERTH_TYPE_F32 || (has(BERTH_ROLE_WEIGHTS) && type.holds_weights) ||
+        (has(BERTH_ROLE_KV) && type.holds_kv)) {
+      types.push_back(type.id);
+    }
+  }
+  return types;
+}
+
+}  // namespace berth

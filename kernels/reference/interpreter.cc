@@ -1,0 +1,223 @@
+#include "kernels/reference/interpreter.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "kernels/encoding.h"
+#include "kernels/reference/arithmetic.h"
+#include "kernels/tensor.h"
+
+namespace berth::reference {
+
+// The run of one command. A parameter that cannot be read counts as zeros, and
+// the failure is reported at the end.
+class Interpreter::Step {
+ public:
+  Step(Interpreter& chip, const Command& command, const Regions& regions)
+      : chip_(chip), command_(command), regions_(regions), rows_(regions.LiveRows(command)) {}
+
+  absl::Status Run() && {
+    switch (command_.op) {
+      case BERTH_OP_EMBED:
+        Embed();
+        break;
+      case BERTH_OP_GATHER:
+        Gather();
+        break;
+      case BERTH_OP_RMS_NORM:
+      case BERTH_OP_LAYER_NORM:
+        Norm();
+        break;
+      case BERTH_OP_MATMUL:
+        Matmul();
+        break;
+      case BERTH_OP_GATED_MATMUL:
+        GatedMatmul();
+        break;
+      case BERTH_OP_STORE_KV:
+        StoreKv();
+        break;
+      case BERTH_OP_PAGED_ATTENTION:
+        PagedAttention();
+        break;
+      default:
+        return Unimplemented("op ", command_.op, " has no reference kernel");
+    }
+    return status_;
+  }
+
+ private:
+  void Embed() {
+    for (size_t row = 0; row < rows_; ++row) {
+      const std::span<float> out = Values(BERTH_EMBED_OUT, row);
+      std::ranges::fill(out, 0);
+      if (const size_t id = Index(BERTH_EMBED_IDS, row);
+          id < command_.dimension(BERTH_EMBED_TABLE, 0)) {
+        std::ranges::copy(Parameter(BERTH_EMBED_TABLE, id), out.begin());
+      }
+      const Row addend = Values(BERTH_EMBED_ADDEND, row);
+      for (size_t i = 0; i < addend.size(); ++i) out[i] += addend[i];
+    }
+  }
+
+  void Gather() {
+    for (size_t row = 0; row < rows_; ++row) {
+      const std::span<float> out = Values(BERTH_GATHER_OUT, row);
+      std::ranges::fill(out, 0);
+      if (const size_t id = Index(BERTH_GATHER_IDS, row);
+          id < command_.dimension(BERTH_GATHER_X, 0)) {
+        std::ranges::copy(Values(BERTH_GATHER_X, id), out.begin());
+      }
+    }
+  }
+
+  void Norm() {
+    const std::vector<float> weight = Parameter(BERTH_NORM_WEIGHT);
+    const std::vector<float> bias = Parameter(BERTH_NORM_BIAS);
+    for (size_t row = 0; row < rows_; ++row) {
+      std::ranges::copy(Normalize(Values(BERTH_NORM_X, row), weight, bias, command_.attributes[0],
+                                  /*centre=*/command_.op == BERTH_OP_LAYER_NORM),
+                        Values(BERTH_NORM_OUT, row).begin());
+    }
+  }
+
+  void Matmul() {
+    const std::vector<float> bias = Parameter(BERTH_MATMUL_BIAS);
+    for (size_t n = 0; n < command_.dimension(BERTH_MATMUL_WEIGHT, 0); ++n) {
+      const std::vector<float> weights = Parameter(BERTH_MATMUL_WEIGHT, n);
+      for (size_t row = 0; row < rows_; ++row) {
+        const double sum = Dot(Values(BERTH_MATMUL_X, row), weights) + At(bias, n);
+        Values(BERTH_MATMUL_OUT, row)[n] = static_cast<float>(
+            Activate(Activation(), sum) + At(Values(BERTH_MATMUL_RESIDUAL, row), n));
+      }
+    }
+  }
+
+  void GatedMatmul() {
+    const std::vector<float> gate_bias = Parameter(BERTH_GATED_GATE_BIAS);
+    const std::vector<float> up_bias = Parameter(BERTH_GATED_UP_BIAS);
+    for (size_t n = 0; n < command_.dimension(BERTH_GATED_GATE, 0); ++n) {
+      const std::vector<float> gate = Parameter(BERTH_GATED_GATE, n);
+      const std::vector<float> up = Parameter(BERTH_GATED_UP, n);
+      for (size_t row = 0; row < rows_; ++row) {
+        const Row x = Values(BERTH_GATED_X, row);
+        Values(BERTH_GATED_OUT, row)[n] =
+            static_cast<float>(Activate(Activation(), Dot(x, gate) + At(gate_bias, n)) *
+                               (Dot(x, up) + At(up_bias, n)));
+      }
+    }
+  }
+
+  void StoreKv() {
+    const PageTable table(command_, regions_, chip_.kv_page_count_);
+    const size_t groups = command_.dimension(BERTH_STORE_QUERIES, 1);
+    const size_t queries = groups * command_.dimension(BERTH_STORE_QUERIES, 2);
+    const std::vector<float> query_norm = Parameter(BERTH_STORE_QUERY_NORM);
+    const std::vector<float> key_norm = Parameter(BERTH_STORE_KEY_NORM);
+
+    for (size_t row = 0; row < rows_; ++row) {
+      if (table.Length(row) == 0) continue;
+      const auto head = [&](size_t index) {
+        return Values(BERTH_STORE_QKV, row * (queries + 2 * groups) + index);
+      };
+      const auto prepare = [&](Row x, Row norm) {
+        std::vector<float> result(x.begin(), x.end());
+        if (!norm.empty()) result = Normalize(x, norm, {}, command_.attributes[0], false);
+        if (command_.has(BERTH_STORE_ROTATION)) Rotate(Values(BERTH_STORE_ROTATION, row), result);
+        return result;
+      };
+      for (size_t i = 0; i < queries; ++i) {
+        std::ranges::copy(prepare(head(i), query_norm),
+                          Values(BERTH_STORE_QUERIES, row * queries + i).begin());
+      }
+      for (size_t group = 0; group < groups; ++group) {
+        Kv(table, row, table.Length(row) - 1, group) = {
+            .key = AsStored(prepare(head(queries + group), key_norm)),
+            .value = AsStored(head(queries + groups + group))};
+      }
+    }
+  }
+
+  void PagedAttention() {
+    const PageTable table(command_, regions_, chip_.kv_page_count_);
+    const size_t groups = command_.dimension(BERTH_PAGED_QUERIES, 1);
+    const size_t members = command_.dimension(BERTH_PAGED_QUERIES, 2);
+    for (size_t row = 0; row < rows_; ++row) {
+      for (size_t group = 0; group < groups; ++group) {
+        std::vector<Row> keys;
+        std::vector<Row> values;
+        for (size_t position = 0, end = table.Length(row); position < end; ++position) {
+          const KvEntry& entry = Kv(table, row, position, group);
+          keys.emplace_back(entry.key);
+          values.emplace_back(entry.value);
+        }
+        for (size_t member = 0; member < members; ++member) {
+          const size_t head = (row * groups + group) * members + member;
+          std::ranges::copy(
+              Attend(Values(BERTH_PAGED_QUERIES, head), keys, values, command_.attributes[0]),
+              Values(BERTH_PAGED_OUT, head).begin());
+        }
+      }
+    }
+  }
+
+  // One row along the operand's last dimension. Empty if the operand is absent.
+  std::span<float> Values(size_t operand, size_t row) const {
+    if (!command_.has(operand)) return {};
+    const size_t length = RowLength(command_.tensor(operand));
+    return {regions_.Find<float>(command_.operands[operand]) + row * length, length};
+  }
+
+  // A negative index becomes a huge one.
+  size_t Index(size_t operand, size_t row) const {
+    return regions_.Find<const uint32_t>(command_.operands[operand])[row];
+  }
+
+  std::vector<float> Parameter(size_t operand, size_t row = 0) {
+    if (!command_.has(operand)) return {};
+    const berth_tensor& tensor = command_.tensor(operand);
+    std::vector<std::byte> stored(RowBytes(tensor));
+    status_.Update(
+        chip_.read_parameter_(command_.operands[operand].location, row * stored.size(), stored));
+    std::vector<float> values(RowLength(tensor));
+    DecodeRow(tensor.type, stored.data(), values);
+    return values;
+  }
+
+  // A slot that was never written holds zeros.
+  KvEntry& Kv(const PageTable& table, size_t row, size_t position, size_t group) {
+    const berth_operand& kv = command_.operands[BERTH_PAGED_KV];
+    KvEntry& entry = chip_.kv_[{kv.location, table.Page(row, position),
+                                position % table.page_length(), group}];
+    entry.key.resize(RowLength(kv.tensor));
+    entry.value.resize(RowLength(kv.tensor));
+    return entry;
+  }
+
+  // What is left of a head after the pages' type has rounded it.
+  std::vector<float> AsStored(Row head) const {
+    std::vector<float> values(head.begin(), head.end());
+    if (command_.tensor(BERTH_STORE_KV).type == BERTH_TYPE_F16) {
+      for (float& value : values) value = std::clamp(value, -kLargestHalf, kLargestHalf);
+      std::vector<std::byte> stored(values.size() * sizeof(uint16_t));
+      EncodeRow(BERTH_TYPE_F16, values, stored.data());
+      DecodeRow(BERTH_TYPE_F16, stored.data(), values);
+    }
+    return values;
+  }
+
+  uint32_t Activation() const { return static_cast<uint32_t>(command_.attributes[0]); }
+  static double At(Row optional, size_t i) { return optional.empty() ? 0 : optional[i]; }
+
+  Interpreter& chip_;
+  const Command& command_;
+  const Regions& regions_;
+  size_t rows_;
+  absl::Status status_;
+};
+
+absl::Status Interpreter::Run(const Command& command, const Regions& regions) {
+  return Step(*this, command, regions).Run();
+}
+
+}  // namespace berth::reference

@@ -1,0 +1,87 @@
+// How kernels that run on the host find a command's operands.
+
+#ifndef BERTH_KERNELS_REGIONS_H_
+#define BERTH_KERNELS_REGIONS_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/command.h"
+
+namespace berth {
+
+// The spaces that commands address by offset. Does not own them.
+struct Regions {
+  std::byte* workspace = nullptr;
+  std::byte* input = nullptr;
+  std::byte* output = nullptr;
+
+  // Null if the operand is absent.
+  template <typename T>
+  T* Find(const berth_operand& operand) const {
+    if (operand.space == BERTH_SPACE_NONE) return nullptr;
+    std::byte* region = operand.space == BERTH_SPACE_WORKSPACE ? workspace
+                        : operand.space == BERTH_SPACE_INPUT   ? input
+                                                               : output;
+    return reinterpret_cast<T*>(region + operand.location);
+  }
+
+  // How many leading rows of the command's result matter for this job.
+  size_t LiveRows(const Command& command) const {
+    const auto rows = static_cast<int32_t>(command.operands.back().tensor.dimensions[0]);
+    const auto* count = Find<const int32_t>(command.operands[BERTH_ROW_COUNT]);
+    return count != nullptr ? std::clamp(*count, 0, rows) : rows;
+  }
+};
+
+// Where the rows of store_kv and paged_attention have their keys and values. Every
+// index in it comes from data, so this is where they are bounded.
+class PageTable {
+ public:
+  PageTable(const Command& command, const Regions& regions, size_t page_count)
+      : positions_(regions.Find<const int32_t>(command.operands[kPositions])),
+        pages_(regions.Find<const int32_t>(command.operands[kPages])),
+        rows_per_lane_(command.dimension(kPositions, 1)),
+        pages_per_lane_(command.dimension(kPages, 1)),
+        page_length_(command.dimension(kKv, 0)),
+        page_count_(page_count) {}
+
+  size_t rows_per_lane() const { return rows_per_lane_; }
+  size_t page_length() const { return page_length_; }
+
+  // The row's position plus one, or 0 if the row is masked: its position is
+  // negative or past the table, or a page up to it does not exist.
+  size_t Length(size_t row) const {
+    const int32_t position = positions_[row];
+    if (position < 0 || position / page_length_ >= pages_per_lane_) return 0;
+    for (size_t first = 0; first <= static_cast<size_t>(position); first += page_length_) {
+      if (Page(row, first) >= page_count_) return 0;
+    }
+    return static_cast<size_t>(position) + 1;
+  }
+
+  // `position` must be below Length(row).
+  size_t Page(size_t row, size_t position) const {
+    return static_cast<uint32_t>(
+        pages_[row / rows_per_lane_ * pages_per_lane_ + position / page_length_]);
+  }
+
+ private:
+  static constexpr int kPositions = BERTH_PAGED_POSITIONS;
+  static constexpr int kPages = BERTH_PAGED_PAGES;
+  static constexpr int kKv = BERTH_PAGED_KV;
+  static_assert(kPositions == BERTH_STORE_POSITIONS && kPages == BERTH_STORE_PAGES &&
+                kKv == BERTH_STORE_KV);
+
+  const int32_t* positions_;
+  const int32_t* pages_;
+  size_t rows_per_lane_;
+  size_t pages_per_lane_;
+  size_t page_length_;
+  size_t page_count_;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_KERNELS_REGIONS_H_

@@ -1,0 +1,91 @@
+#include "kernels/tensor.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/log/check.h"
+#include "absl/strings/str_join.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
+
+namespace berth {
+namespace {
+
+constexpr std::array<ElementType, 7> kElementTypes = {{
+    {BERTH_TYPE_F32, "f32", 1, 4, /*holds_weights=*/true, /*holds_kv=*/true},
+    {BERTH_TYPE_F16, "f16", 1, 2, /*holds_weights=*/false, /*holds_kv=*/true},
+    {BERTH_TYPE_BF16, "bf16", 1, 2, /*holds_weights=*/true, /*holds_kv=*/false},
+    {BERTH_TYPE_I32, "i32", 1, 4, /*holds_weights=*/false, /*holds_kv=*/false},
+    {BERTH_TYPE_U8, "u8", 1, 1, /*holds_weights=*/false, /*holds_kv=*/false},
+    {BERTH_TYPE_Q8_0, "q8", 32, 34, /*holds_weights=*/true, /*holds_kv=*/false},
+    {BERTH_TYPE_Q4_0, "q4", 32, 18, /*holds_weights=*/true, /*holds_kv=*/false},
+}};
+
+std::span<const uint32_t> Dimensions(const berth_tensor& tensor) {
+  return {tensor.dimensions, std::min<size_t>(tensor.rank, BERTH_MAX_RANK)};
+}
+
+}  // namespace
+
+std::span<const ElementType> ElementTypes() { return kElementTypes; }
+
+const ElementType* FindElementType(uint32_t id) {
+  const auto* found = std::ranges::find(kElementTypes, id, &ElementType::id);
+  return found != kElementTypes.end() ? found : nullptr;
+}
+
+berth_tensor MakeTensor(uint32_t type, std::initializer_list<uint32_t> dimensions) {
+  CHECK_LE(dimensions.size(), size_t{BERTH_MAX_RANK});
+  berth_tensor tensor = {.type = type, .rank = static_cast<uint32_t>(dimensions.size())};
+  std::ranges::copy(dimensions, tensor.dimensions);
+  return tensor;
+}
+
+absl::Status CheckTensor(const berth_tensor& tensor) {
+  if (FindElementType(tensor.type) == nullptr) {
+    return Unimplemented("element type ", tensor.type, " is unknown to this version of Berth");
+  }
+  if (tensor.rank < 1 || tensor.rank > BERTH_MAX_RANK) {
+    return Invalid("a tensor has ", tensor.rank, " dimensions, and must have 1 to ",
+                   BERTH_MAX_RANK);
+  }
+  for (const uint32_t dimension : Dimensions(tensor)) {
+    if (dimension < 1 || dimension > kMaxDimension) {
+      return Invalid("the dimensions of ", Describe(tensor), " must be 1 to ", kMaxDimension);
+    }
+  }
+  if (ElementCount(tensor) > kMaxElements) {
+    return Invalid(Describe(tensor), " has more than ", kMaxElements, " elements");
+  }
+  return absl::OkStatus();
+}
+
+uint32_t RowLength(const berth_tensor& tensor) { return tensor.dimensions[tensor.rank - 1]; }
+
+uint64_t RowCount(const berth_tensor& tensor) { return ElementCount(tensor) / RowLength(tensor); }
+
+uint64_t RowBytes(const berth_tensor& tensor) {
+  const ElementType& type = *FindElementType(tensor.type);
+  return uint64_t{DivideRoundingUp(RowLength(tensor), type.block_length)} * type.block_bytes;
+}
+
+uint64_t ElementCount(const berth_tensor& tensor) {
+  uint64_t count = 1;
+  for (const uint32_t dimension : Dimensions(tensor)) count = SaturatingMultiply(count, dimension);
+  return count;
+}
+
+uint64_t TensorBytes(const berth_tensor& tensor) { return RowCount(tensor) * RowBytes(tensor); }
+
+std::string Describe(const berth_tensor& tensor) {
+  const ElementType* type = FindElementType(tensor.type);
+  return absl::StrCat(type != nullptr ? type->name : "?", "[",
+                      absl::StrJoin(Dimensions(tensor), ","), "]");
+}
+
+}  // namespace berth
+
+bool operator==(const berth_tensor& left, const berth_tensor& right) {
+  return left.type == right.type && left.rank == right.rank &&
+         std::ranges::equal(berth::Dimensions(left), berth::Dimensions(right));
+}
