@@ -1,0 +1,96 @@
+#include "calbin/decoder.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "absl/log/check.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "calbin/conversions.h"
+#include "kernels/tensor.h"
+
+namespace berth {
+namespace {
+
+uint32_t PagesPerLane(const manifest::Decoder& decoder) {
+  return DivideRoundingUp(decoder.context_length(), decoder.page_length());
+}
+
+bool Matches(const manifest::Port& port, const NamedTensor& expected) {
+  return port.name() == expected.name && FromManifest(port.tensor()) == expected.tensor;
+}
+
+}  // namespace
+
+std::array<NamedTensor, kDecoderInputs> DecoderInputs(const manifest::Decoder& decoder,
+                                                      DecoderShape shape) {
+  return {{{"tokens", MakeTensor(BERTH_TYPE_I32, {shape.lanes * shape.tokens})},
+           {"positions", MakeTensor(BERTH_TYPE_I32, {shape.lanes, shape.tokens})},
+           {"pages", MakeTensor(BERTH_TYPE_I32, {shape.lanes, PagesPerLane(decoder)})},
+           {"row_count", MakeTensor(BERTH_TYPE_I32, {1})},
+           {"picks", MakeTensor(BERTH_TYPE_I32, {shape.lanes})},
+           {"pick_count", MakeTensor(BERTH_TYPE_I32, {1})}}};
+}
+
+NamedTensor DecoderOutput(const manifest::Decoder& decoder, DecoderShape shape) {
+  return {"logits", MakeTensor(BERTH_TYPE_F32, {shape.lanes, decoder.vocabulary_size()})};
+}
+
+absl::StatusOr<DecoderProgram> DecoderProgram::Find(const manifest::Manifest& manifest, int index) {
+  const manifest::Program& program = manifest.programs(index);
+  const absl::Status mismatch = Invalid("its ports are not those of a decoder");
+  if (program.inputs_size() != kDecoderInputs || program.outputs_size() != 1) return mismatch;
+
+  DecoderProgram result;
+  result.index_ = index;
+  const berth_tensor positions = FromManifest(program.inputs(kPositions).tensor());
+  result.shape_ = {.lanes = positions.dimensions[0], .tokens = positions.dimensions[1]};
+  if (result.shape_.lanes != 1 && result.shape_.tokens != 1) return mismatch;
+  const auto inputs = DecoderInputs(manifest.decoder(), result.shape_);
+  for (int i = 0; i < kDecoderInputs; ++i) {
+    if (!Matches(program.inputs(i), inputs[i])) return mismatch;
+    result.input_offsets_[i] = program.inputs(i).offset();
+  }
+  if (!Matches(program.outputs(0), DecoderOutput(manifest.decoder(), result.shape_))) {
+    return mismatch;
+  }
+  result.logits_offset_ = program.outputs(0).offset();
+  result.pages_per_lane_ = PagesPerLane(manifest.decoder());
+  result.vocabulary_size_ = manifest.decoder().vocabulary_size();
+  return result;
+}
+
+void DecoderProgram::WriteInput(std::span<const LaneInput> lanes, MutableBytes input) const {
+  const auto port = [&](DecoderInput which, size_t count, int32_t empty) {
+    const auto values = MutableViewAs<int32_t>(input.subspan(input_offsets_[which])).first(count);
+    std::ranges::fill(values, empty);
+    return values;
+  };
+  const size_t rows = size_t{shape_.lanes} * shape_.tokens;
+  const auto tokens = port(kTokens, rows, 0);
+  const auto positions = port(kPositions, rows, -1);
+  const auto pages = port(kPages, size_t{shape_.lanes} * pages_per_lane_, -1);
+  const auto row_count = port(kRowCount, 1, 0);
+  const auto picks = port(kPicks, shape_.lanes, 0);
+  const auto pick_count = port(kPickCount, 1, 0);
+
+  CHECK_LE(lanes.size(), shape_.lanes);
+  for (size_t index = 0; index < lanes.size(); ++index) {
+    const LaneInput& lane = lanes[index];
+    CHECK(lane.tokens.size() <= shape_.tokens && lane.pages.size() <= pages_per_lane_);
+    const size_t first = index * shape_.tokens;
+    std::ranges::copy(lane.tokens, &tokens[first]);
+    std::iota(&positions[first], &positions[first] + lane.tokens.size(), lane.first_position);
+    std::ranges::copy(lane.pages, &pages[index * pages_per_lane_]);
+    row_count[0] = static_cast<int32_t>(first + lane.tokens.size());
+    picks[index] = row_count[0] - 1;
+    if (lane.wants_logits) pick_count[0] = static_cast<int32_t>(index + 1);
+  }
+}
+
+std::span<const float> DecoderProgram::Logits(Bytes output, size_t lane) const {
+  return ViewAs<float>(output.subspan(logits_offset_))
+      .subspan(lane * vocabulary_size_, vocabulary_size_);
+}
+
+}  // namespace berth

@@ -1,0 +1,82 @@
+// The ports through which a decoder's programs continue sequences of tokens.
+//
+// A program has `lanes` sequences side by side, with room for `tokens` new tokens
+// in each. A prefill program has one lane; a decode program has one token.
+//
+//   tokens      i32[lanes * tokens]   0 where there is none
+//   positions   i32[lanes, tokens]    -1 where there is no token
+//   pages       i32[lanes, P]         each lane's KV pages, for the whole context
+//   row_count   i32[1]                the rows up to the last that has a token
+//   picks       i32[lanes]            the row whose logits each lane gets
+//   pick_count  i32[1]                the lanes up to the last that wants logits
+//   logits      f32[lanes, V]         the output
+
+#ifndef BERTH_CALBIN_DECODER_H_
+#define BERTH_CALBIN_DECODER_H_
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/bytes.h"
+#include "driver_shim/api/berth_driver.h"
+#include "proto/manifest.pb.h"
+
+namespace berth {
+
+inline constexpr uint32_t kMaxContextLength = 1U << 20;
+
+struct DecoderShape {
+  uint32_t lanes = 1;
+  uint32_t tokens = 1;
+};
+
+struct NamedTensor {
+  std::string_view name;
+  berth_tensor tensor;
+};
+
+enum DecoderInput { kTokens, kPositions, kPages, kRowCount, kPicks, kPickCount, kDecoderInputs };
+
+// In the order that the program lists them.
+std::array<NamedTensor, kDecoderInputs> DecoderInputs(const manifest::Decoder& decoder,
+                                                      DecoderShape shape);
+NamedTensor DecoderOutput(const manifest::Decoder& decoder, DecoderShape shape);
+
+// One sequence's part in a job.
+struct LaneInput {
+  std::span<const int32_t> tokens;
+  int32_t first_position = 0;
+  std::span<const int32_t> pages;
+  bool wants_logits = true;  // Those that follow its last token.
+};
+
+// A program of a decoder, seen through its ports.
+class DecoderProgram {
+ public:
+  // Fails if the program's ports are not a decoder's.
+  static absl::StatusOr<DecoderProgram> Find(const manifest::Manifest& manifest, int index);
+
+  int index() const { return index_; }
+  DecoderShape shape() const { return shape_; }
+
+  // Overwrites every input. `lanes` must fit the shape; the rest are masked.
+  void WriteInput(std::span<const LaneInput> lanes, MutableBytes input) const;
+
+  std::span<const float> Logits(Bytes output, size_t lane) const;
+
+ private:
+  int index_ = 0;
+  DecoderShape shape_;
+  uint32_t pages_per_lane_ = 0;
+  uint32_t vocabulary_size_ = 0;
+  std::array<uint64_t, kDecoderInputs> input_offsets_{};
+  uint64_t logits_offset_ = 0;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_CALBIN_DECODER_H_

@@ -1,0 +1,232 @@
+#include "calbin/verifier.h"
+
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "base/utf8.h"
+#include "calbin/conversions.h"
+#include "calbin/decoder.h"
+#include "calbin/header.h"
+#include "kernels/tensor.h"
+
+namespace berth {
+namespace {
+
+absl::Status CheckCount(std::string_view what, uint64_t count, uint64_t fewest, uint64_t most) {
+  if (count >= fewest && count <= most) return absl::OkStatus();
+  return Invalid("it has ", count, " ", what, ", and must have ", fewest, " to ", most);
+}
+
+class Verifier {
+ public:
+  explicit Verifier(const manifest::Manifest& manifest)
+      : manifest_(manifest), used_sections_(manifest.sections_size()) {}
+
+  absl::Status Verify(uint64_t manifest_offset) {
+    BERTH_RETURN_IF_ERROR(CheckSections(manifest_offset));
+    BERTH_RETURN_IF_ERROR(CheckCount("chips", manifest_.chips_size(), 1, kMaxChips));
+    BERTH_RETURN_IF_ERROR(CheckCount("programs", manifest_.programs_size(), 1, kMaxPrograms));
+    BERTH_RETURN_IF_ERROR(CheckCount("golden steps", manifest_.golden_size(), 1, kMaxGoldenSteps));
+    for (int i = 0; i < manifest_.chips_size(); ++i) {
+      BERTH_RETURN_IF_ERROR(Annotate(CheckChip(manifest_.chips(i)), absl::StrCat("chip ", i)));
+    }
+    std::set<std::string_view> names;
+    for (const manifest::Program& program : manifest_.programs()) {
+      const std::string label = "program " + Quoted(program.name());
+      if (!names.insert(program.name()).second) return Invalid(label, " is defined twice");
+      BERTH_RETURN_IF_ERROR(Annotate(CheckProgram(program), label));
+    }
+    for (const manifest::GoldenStep& step : manifest_.golden()) {
+      BERTH_RETURN_IF_ERROR(Annotate(CheckGolden(step), "golden"));
+    }
+    if (manifest_.has_decoder()) BERTH_RETURN_IF_ERROR(Annotate(CheckDecoder(), "decoder"));
+    if (manifest_.has_text_section()) {
+      BERTH_RETURN_IF_ERROR(UseSection(manifest_.text_section(), 0, kMaxBlobBytes));
+    }
+    // A load reads what is referred to, and must thereby check every byte.
+    if (std::ranges::count(used_sections_, false) > 0) return Invalid("a section is not used");
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status CheckSections(uint64_t manifest_offset) const {
+    uint64_t offset = NextSectionOffset(sizeof(CalbinHeader));
+    for (const manifest::Section& section : manifest_.sections()) {
+      if (section.offset() != offset || !FitsWithin(offset, section.size(), manifest_offset)) {
+        return Invalid("section ", Quoted(section.name()), " is out of place");
+      }
+      offset = NextSectionOffset(offset + section.size());
+    }
+    if (offset != manifest_offset) return Invalid("the sections do not reach the manifest");
+    return absl::OkStatus();
+  }
+
+  absl::Status UseSection(uint32_t index, uint64_t fewest_bytes, uint64_t most_bytes) {
+    if (index >= used_sections_.size()) return Invalid("there is no section ", index);
+    used_sections_[index] = true;
+    const manifest::Section& section = manifest_.sections(static_cast<int>(index));
+    return Annotate(CheckCount("bytes", section.size(), fewest_bytes, most_bytes),
+                    "section " + Quoted(section.name()));
+  }
+
+  absl::Status CheckChip(const manifest::Chip& chip) {
+    for (const manifest::Parameter& parameter : chip.parameters()) {
+      const berth_tensor tensor = FromManifest(parameter.tensor());
+      BERTH_RETURN_IF_ERROR(CheckTensor(tensor));
+      BERTH_RETURN_IF_ERROR(
+          UseSection(parameter.section(), TensorBytes(tensor), TensorBytes(tensor)));
+    }
+    for (const manifest::Tensor& kv : chip.kv()) {
+      const berth_tensor page = FromManifest(kv);
+      BERTH_RETURN_IF_ERROR(CheckTensor(page));
+      if (page.rank != 3 || page.dimensions[0] != manifest_.decoder().page_length()) {
+        return Invalid(Describe(page), " is not a KV page of this decoder");
+      }
+    }
+    const manifest::Reservations& stated = chip.reservations();
+    BERTH_RETURN_IF_ERROR(
+        CheckCount("workspace bytes", stated.workspace_bytes(), 0, kMaxWorkspaceBytes));
+    if (ComputeReservations(manifest_, chip, stated.workspace_bytes()).SerializeAsString() !=
+        stated.SerializeAsString()) {
+      return Invalid("its reservations do not match its tensors");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckPorts(const google::protobuf::RepeatedPtrField<manifest::Port>& ports,
+                          uint64_t region_bytes) const {
+    BERTH_RETURN_IF_ERROR(CheckCount("bytes of I/O", region_bytes, 1, kMaxIoRegionBytes));
+    uint64_t end = 0;
+    for (const manifest::Port& port : ports) {
+      const berth_tensor tensor = FromManifest(port.tensor());
+      BERTH_RETURN_IF_ERROR(CheckTensor(tensor));
+      if (port.offset() < end || port.offset() % sizeof(float) != 0 ||
+          !FitsWithin(port.offset(), TensorBytes(tensor), region_bytes) ||
+          port.chip() >= static_cast<uint32_t>(manifest_.chips_size())) {
+        return Invalid("port ", Quoted(port.name()), " is out of place");
+      }
+      end = port.offset() + TensorBytes(tensor);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckProgram(const manifest::Program& program) {
+    BERTH_RETURN_IF_ERROR(CheckPorts(program.inputs(), program.input_bytes()));
+    BERTH_RETURN_IF_ERROR(CheckPorts(program.outputs(), program.output_bytes()));
+    BERTH_RETURN_IF_ERROR(CheckCount("segments", program.segments_size(), 1, kMaxSegments));
+    for (const manifest::Segment& segment : program.segments()) {
+      if (segment.streams_size() != manifest_.chips_size()) {
+        return Invalid("a segment does not have one stream for each chip");
+      }
+      for (int chip = 0; chip < segment.streams_size(); ++chip) {
+        BERTH_RETURN_IF_ERROR(
+            Annotate(CheckStream(segment.streams(chip), program, manifest_.chips(chip)),
+                     absl::StrCat("chip ", chip)));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckStream(const manifest::Stream& stream, const manifest::Program& program,
+                           const manifest::Chip& chip) {
+    if (stream.has_native_section()) {
+      if (manifest_.native_driver().empty() || stream.commands_size() > 0) {
+        return Invalid("a native stream needs a named driver, and has no commands");
+      }
+      return UseSection(stream.native_section(), 1, kMaxBlobBytes);
+    }
+    for (int i = 0; i < stream.commands_size(); ++i) {
+      const Command command = FromManifest(stream.commands(i));
+      absl::Status status = CheckCommand(command, RegionSizesOf(program, chip));
+      for (const berth_operand& operand : command.operands) status.Update(CheckId(operand, chip));
+      if (!status.ok()) return Annotate(status, absl::StrCat("command ", i));
+    }
+    return absl::OkStatus();
+  }
+
+  // Layouts are the driver's, so a parameter or a page cannot be seen in another shape.
+  static absl::Status CheckId(const berth_operand& operand, const manifest::Chip& chip) {
+    const bool kv = operand.space == BERTH_SPACE_KV;
+    if (!kv && operand.space != BERTH_SPACE_PARAMETER) return absl::OkStatus();
+    const auto id = static_cast<int>(operand.location);
+    if (operand.location < static_cast<uint64_t>(kv ? chip.kv_size() : chip.parameters_size()) &&
+        FromManifest(kv ? chip.kv(id) : chip.parameters(id).tensor()) == operand.tensor) {
+      return absl::OkStatus();
+    }
+    return Invalid("there is no ", kv ? "KV " : "parameter ", operand.location, " that is ",
+                   Describe(operand.tensor));
+  }
+
+  absl::Status CheckGolden(const manifest::GoldenStep& step) {
+    if (step.program() >= static_cast<uint32_t>(manifest_.programs_size())) {
+      return Invalid("there is no program ", step.program());
+    }
+    const manifest::Program& program = manifest_.programs(static_cast<int>(step.program()));
+    if (step.input().size() != program.input_bytes()) return Invalid("its input has the wrong size");
+    BERTH_RETURN_IF_ERROR(
+        CheckCount("expectations", step.expectations_size(), 1, program.outputs_size()));
+    for (const manifest::Expectation& expectation : step.expectations()) {
+      if (expectation.output() >= static_cast<uint32_t>(program.outputs_size())) {
+        return Invalid("there is no output ", expectation.output());
+      }
+      const manifest::Port& port = program.outputs(static_cast<int>(expectation.output()));
+      const berth_tensor tensor = FromManifest(port.tensor());
+      BERTH_RETURN_IF_ERROR(UseSection(expectation.section(), RowBytes(tensor), TensorBytes(tensor)));
+      const bool can_fail = expectation.tolerance() >= 0 && expectation.tolerance() < 1;
+      if (!can_fail) return Invalid("its tolerance must be at least 0 and below 1");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckDecoder() const {
+    const manifest::Decoder& decoder = manifest_.decoder();
+    BERTH_RETURN_IF_ERROR(
+        CheckCount("tokens of context", decoder.context_length(), 2, kMaxContextLength));
+    BERTH_RETURN_IF_ERROR(CheckCount("tokens a page", decoder.page_length(), 1, 1024));
+    bool decodes = false;
+    for (int i = 0; i < manifest_.programs_size(); ++i) {
+      BERTH_ASSIGN_OR_RETURN(const DecoderProgram program,
+                             Annotate(DecoderProgram::Find(manifest_, i),
+                                      "program " + Quoted(manifest_.programs(i).name())));
+      decodes = decodes || program.shape().tokens == 1;
+    }
+    return decodes ? absl::OkStatus() : Invalid("it has no decode program");
+  }
+
+  const manifest::Manifest& manifest_;
+  std::vector<bool> used_sections_;
+};
+
+}  // namespace
+
+absl::Status VerifyManifest(const manifest::Manifest& manifest, uint64_t manifest_offset) {
+  return Verifier(manifest).Verify(manifest_offset);
+}
+
+manifest::Reservations ComputeReservations(const manifest::Manifest& manifest,
+                                           const manifest::Chip& chip, uint64_t workspace_bytes) {
+  uint64_t parameter_bytes = 0;
+  for (const manifest::Parameter& parameter : chip.parameters()) {
+    parameter_bytes = SaturatingAdd(parameter_bytes, TensorBytes(FromManifest(parameter.tensor())));
+  }
+  uint64_t kv_page_bytes = 0;
+  for (const manifest::Tensor& keys : chip.kv()) {
+    kv_page_bytes = SaturatingAdd(kv_page_bytes, 2 * TensorBytes(FromManifest(keys)));
+  }
+  RegionSizes largest;
+  for (const manifest::Program& program : manifest.programs()) {
+    largest.input = std::max(largest.input, program.input_bytes());
+    largest.output = std::max(largest.output, program.output_bytes());
+  }
+  manifest::Reservations reservations;
+  reservations.set_parameter_bytes(parameter_bytes);
+  reservations.set_workspace_bytes(workspace_bytes);
+  reservations.set_kv_page_bytes(kv_page_bytes);
+  reservations.set_io_slot_bytes(SaturatingAdd(largest.input, largest.output));
+  return reservations;
+}
+
+}  // namespace berth

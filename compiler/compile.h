@@ -1,0 +1,38 @@
+#ifndef BERTH_COMPILER_COMPILE_H_
+#define BERTH_COMPILER_COMPILE_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "compiler/source/progress.h"
+
+namespace berth {
+
+inline constexpr uint32_t kDefaultContextLimit = 8192;
+inline constexpr uint32_t kMaxDecodeBatch = 256;
+
+struct CompileOptions {
+  std::string weights = "q8";  // f32, bf16, q8 or q4.
+  // 0 takes the model's own, up to kDefaultContextLimit.
+  uint32_t context_length = 0;
+  // How many sequences each decode program has.
+  std::vector<uint32_t> batches = {1, 4, 8, 16};
+  Progress progress = IgnoreProgress;
+};
+
+// Compiles a folder or a hub id. Memory use does not grow with the weights, and the
+// same input gives the same file. On failure, whatever was at `output` stays.
+absl::Status Compile(const std::string& source, const CompileOptions& options,
+                     const std::filesystem::path& output);
+
+// Compile(), into the user's cache, unless these files have been compiled there with
+// these options before. Returns the calbin's path.
+absl::StatusOr<std::filesystem::path> CompileCached(const std::string& source,
+                                                    const CompileOptions& options);
+
+}  // namespace berth
+
+#endif  // BERTH_COMPILER_COMPILE_H_

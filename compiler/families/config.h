@@ -1,0 +1,36 @@
+// What each family implements, and the readers that they share. Mistakes are
+// recorded in the Json, and make the result meaningless.
+
+#ifndef BERTH_COMPILER_FAMILIES_CONFIG_H_
+#define BERTH_COMPILER_FAMILIES_CONFIG_H_
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "base/json.h"
+#include "compiler/families/transformer.h"
+
+namespace berth {
+
+Transformer DescribeGpt2(const Json& config);
+Transformer DescribeLlama(const Json& config);
+Transformer DescribeQwen2(const Json& config);
+Transformer DescribeQwen3(const Json& config);
+
+// Limits that keep every product of these within a tensor's dimension.
+inline constexpr uint32_t kMaxLayers = 512;
+inline constexpr uint32_t kMaxHeads = 1024;
+inline constexpr uint32_t kMaxHeadWidth = 4096;
+inline constexpr uint32_t kMaxWidth = 1U << 22;
+
+uint32_t ReadCount(const Json& value, uint32_t most, std::optional<uint32_t> fallback = {});
+double ReadPositive(const Json& value, std::optional<double> fallback = {});
+uint32_t ReadActivation(const Json& value, std::string_view fallback);
+
+// Understands `rope_parameters` and `rope_scaling`, with `rope_type` or `type`.
+Rope ReadRope(const Json& config, uint32_t head_width, uint32_t max_positions);
+
+}  // namespace berth
+
+#endif  // BERTH_COMPILER_FAMILIES_CONFIG_H_

@@ -1,0 +1,73 @@
+#include "compiler/families/families.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "compiler/families/config.h"
+#include "driver_shim/api/berth_driver.h"
+
+namespace berth {
+namespace {
+
+struct Family {
+  std::string_view model_type;
+  Transformer (*describe)(const Json& config);
+};
+
+constexpr std::array kFamilies = {
+    Family{"gpt2", DescribeGpt2},
+    Family{"llama", DescribeLlama},
+    Family{"qwen2", DescribeQwen2},
+    Family{"qwen3", DescribeQwen3},
+};
+
+}  // namespace
+
+uint32_t ReadCount(const Json& value, uint32_t most, std::optional<uint32_t> fallback) {
+  return static_cast<uint32_t>(value.Integer(1, most, fallback));
+}
+
+double ReadPositive(const Json& value, std::optional<double> fallback) {
+  const double number = value.Number(fallback);
+  if (number > 0 && number < 1e30) return number;
+  value.Reject("and must be above 0 and below 1e30");
+  return 1;
+}
+
+uint32_t ReadActivation(const Json& value, std::string_view fallback) {
+  const std::map<std::string, uint32_t> activations = {
+      {"silu", BERTH_ACTIVATION_SILU},
+      {"swish", BERTH_ACTIVATION_SILU},
+      {"gelu_new", BERTH_ACTIVATION_GELU_TANH},
+      {"gelu_fast", BERTH_ACTIVATION_GELU_TANH},
+      {"gelu_pytorch_tanh", BERTH_ACTIVATION_GELU_TANH},
+      {"gelu", BERTH_ACTIVATION_GELU_ERF},
+      {"relu", BERTH_ACTIVATION_RELU}};
+  const auto found = activations.find(value.String(fallback));
+  if (found != activations.end()) return found->second;
+  value.RejectAsUnsupported("silu, gelu, gelu_new and relu");
+  return BERTH_ACTIVATION_NONE;
+}
+
+absl::StatusOr<Transformer> DescribeModel(const Json& config) {
+  const std::string model_type = config["model_type"].String();
+  const auto* family = std::ranges::find(kFamilies, model_type, &Family::model_type);
+  if (family == kFamilies.end()) {
+    config["model_type"].RejectAsUnsupported(absl::StrJoin(
+        kFamilies, ", ", [](std::string* out, const Family& next) { *out += next.model_type; }));
+    return config.status();
+  }
+  for (const char* key : {"quantization_config", "per_layer_config"}) {
+    if (!config[key].Members().empty()) config[key].RejectAsUnsupported();
+  }
+  if (!config["is_causal"].Bool(true)) config["is_causal"].RejectAsUnsupported();
+  Transformer model = family->describe(config);
+  BERTH_RETURN_IF_ERROR(config.status());
+  model.family = model_type;
+  return model;
+}
+
+}  // namespace berth

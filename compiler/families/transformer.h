@@ -1,0 +1,108 @@
+// A transformer in the terms that all families share. A family fills this in from
+// its config alone; the rest of the compiler knows no family.
+
+#ifndef BERTH_COMPILER_FAMILIES_TRANSFORMER_H_
+#define BERTH_COMPILER_FAMILIES_TRANSFORMER_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace berth {
+
+// A rectangle of a checkpoint's tensor, seen as outputs by inputs.
+struct Slice {
+  enum class Storage {
+    kMatrix,      // [outputs, inputs]
+    kTransposed,  // [inputs, outputs]
+    kVector,      // [outputs], seen as one column.
+  };
+
+  static Slice Matrix(std::string name, uint32_t rows, uint32_t columns,
+                      Storage storage = Storage::kMatrix) {
+    return {std::move(name), storage, rows, columns, 0, rows, 0, columns};
+  }
+  static Slice Vector(std::string name, uint32_t length) {
+    return Matrix(std::move(name), length, 1, Storage::kVector);
+  }
+
+  Slice Rows(uint32_t first, uint32_t count) const {
+    Slice part = *this;
+    part.first_row += first;
+    part.rows = count;
+    return part;
+  }
+
+  std::string tensor;
+  Storage storage = Storage::kMatrix;
+  uint32_t tensor_rows = 0;
+  uint32_t tensor_columns = 0;
+  uint32_t first_row = 0;
+  uint32_t rows = 0;
+  uint32_t first_column = 0;
+  uint32_t columns = 0;
+};
+
+// The weight and bias of a projection or a norm.
+struct Affine {
+  Affine Rows(uint32_t first, uint32_t count) const {
+    return {weight.Rows(first, count), bias ? std::optional(bias->Rows(first, count)) : bias};
+  }
+
+  Slice weight;
+  std::optional<Slice> bias;
+};
+
+struct TransformerLayer {
+  Affine attention_norm;
+  Affine query;
+  Affine key;
+  Affine value;
+  std::optional<Slice> query_norm;
+  std::optional<Slice> key_norm;
+  double attention_scale = 1;
+  Affine output;
+
+  Affine ffn_norm;
+  std::optional<Affine> gate;
+  Affine up;
+  Affine down;
+};
+
+// Rotary position embedding, with any scaling already applied.
+struct Rope {
+  std::vector<float> frequencies;  // Radians per position, for each pair of dimensions.
+  float magnitude = 1;
+};
+
+struct Transformer {
+  std::string family;
+  uint32_t vocabulary_size = 0;
+  uint32_t max_positions = 0;
+  uint32_t width = 0;
+  uint32_t heads = 0;
+  uint32_t kv_heads = 0;
+  uint32_t head_width = 0;
+  uint32_t norm_op = 0;     // A BERTH_OP_* value.
+  double norm_epsilon = 0;
+  uint32_t activation = 0;  // A BERTH_ACTIVATION_* value.
+
+  Slice embedding;
+  std::optional<Slice> position_embedding;
+  std::optional<Rope> rope;
+  std::vector<TransformerLayer> layers;
+  Affine final_norm;
+  Slice head;
+  // The config says that the head is the embedding, so either may not be stored.
+  bool ties_head = false;
+
+  // What a checkpoint may put before the names above.
+  std::string tensor_prefix;
+  // Endings of tensors that some checkpoints hold, and that are not weights.
+  std::vector<std::string> ignored_suffixes;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_COMPILER_FAMILIES_TRANSFORMER_H_

@@ -1,0 +1,42 @@
+// HTTP requests through libcurl. They follow redirects, use the proxy variables and
+// the system's certificates, and send the token to the first host only.
+
+#ifndef BERTH_COMPILER_SOURCE_HTTP_H_
+#define BERTH_COMPILER_SOURCE_HTTP_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "base/bytes.h"
+
+namespace berth {
+
+struct HttpRequest {
+  std::string url;
+  std::string bearer_token;
+};
+
+struct HttpResponse {
+  int status = 0;
+  // By lower-case name. A redirect's headers stay unless a later response has them too.
+  std::map<std::string, std::string> headers;
+
+  std::string header(const std::string& name) const {
+    return headers.contains(name) ? headers.at(name) : "";
+  }
+};
+
+// Both fail with kUnavailable if no complete answer arrives. Any answer is a response.
+absl::StatusOr<HttpResponse> HttpHead(const HttpRequest& request);
+
+// Asks for the bytes from `offset` on, and passes those of a successful response
+// to `consume` with their offset. A server may choose to start at 0 instead.
+absl::StatusOr<HttpResponse> HttpGet(const HttpRequest& request, uint64_t offset,
+                                     absl::FunctionRef<absl::Status(uint64_t, Bytes)> consume);
+
+}  // namespace berth
+
+#endif  // BERTH_COMPILER_SOURCE_HTTP_H_

@@ -1,0 +1,133 @@
+#include "compiler/source/safetensors.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "base/arithmetic.h"
+#include "base/json.h"
+#include "base/status.h"
+#include "base/utf8.h"
+#include "kernels/encoding.h"
+#include "kernels/tensor.h"
+
+namespace berth {
+namespace {
+
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr int64_t kMaxOffset = int64_t{1} << 52;
+
+const ElementType* TypeOf(std::string_view dtype) {
+  if (dtype == "F32") return FindElementType(BERTH_TYPE_F32);
+  if (dtype == "F16") return FindElementType(BERTH_TYPE_F16);
+  return dtype == "BF16" ? FindElementType(BERTH_TYPE_BF16) : nullptr;
+}
+
+absl::Status Truncated(const File& file, uint64_t size, uint64_t needed) {
+  return Error(absl::StatusCode::kDataLoss, Quoted(file.path().native()), " is truncated: it has ",
+               size, " bytes and needs ", needed, ". Download or copy it again.");
+}
+
+// The JSON that follows the file's first 8 bytes, which give its length.
+absl::StatusOr<std::string> ReadHeader(const File& file, uint64_t file_size) {
+  const std::string name = Quoted(file.path().native());
+  if (file_size == 0) return Invalid(name, " is empty. Download or copy it again.");
+  std::string head(std::min<uint64_t>(file_size, 64), '\0');
+  BERTH_RETURN_IF_ERROR(file.ReadAt(0, AsMutableBytes(head)));
+  if (IsGitLfsPointer(head)) return Invalid(name, kGitLfsAdvice);
+  uint64_t length = 0;
+  if (head.size() <= sizeof(length)) return Truncated(file, file_size, sizeof(length) + 2);
+  std::memcpy(&length, head.data(), sizeof(length));
+  if (length > kMaxHeaderBytes || head[sizeof(length)] != '{') {
+    return Invalid(name, " is not a safetensors file");
+  }
+  if (sizeof(length) + length > file_size) {
+    return Truncated(file, file_size, sizeof(length) + length);
+  }
+  std::string header(length, '\0');
+  BERTH_RETURN_IF_ERROR(file.ReadAt(sizeof(length), AsMutableBytes(header)));
+  return header;
+}
+
+}  // namespace
+
+absl::Status StoredTensor::Read(uint64_t first, std::span<float> out) const {
+  const ElementType* type = TypeOf(dtype);
+  if (type == nullptr) {
+    return Unimplemented("tensor ", Quoted(name), " has the type ", Quoted(dtype),
+                         ", which Berth does not read. It reads F32, F16 and BF16.");
+  }
+  std::vector<std::byte> stored(out.size() * type->block_bytes);
+  BERTH_RETURN_IF_ERROR(file->ReadAt(offset + first * type->block_bytes, stored));
+  DecodeRow(type->id, stored.data(), out);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
+  BERTH_ASSIGN_OR_RETURN(File opened, File::OpenForReading(path));
+  const auto file = std::make_shared<const File>(std::move(opened));
+  BERTH_ASSIGN_OR_RETURN(const uint64_t file_size, file->Size());
+  BERTH_ASSIGN_OR_RETURN(const std::string text, ReadHeader(*file, file_size));
+  BERTH_ASSIGN_OR_RETURN(const Json header, Json::Parse(text, "the header of " + Quoted(path.native())));
+
+  const uint64_t data = sizeof(uint64_t) + text.size();
+  uint64_t needed = data;
+  Checkpoint tensors;
+  for (const Json& entry : header.Members()) {
+    if (entry.name() == "__metadata__") continue;
+    StoredTensor tensor = {
+        .file = file, .name = std::string(entry.name()), .dtype = entry["dtype"].String()};
+    uint64_t elements = 1;
+    for (const Json& dimension : entry["shape"].Elements()) {
+      elements = SaturatingMultiply(elements, tensor.shape.emplace_back(dimension.Integer(0, kMaxOffset)));
+    }
+    const std::vector<Json> offsets = entry["data_offsets"].Elements();
+    if (offsets.size() != 2) {
+      entry["data_offsets"].Reject("and must be a start and an end");
+      break;
+    }
+    const int64_t begin = offsets[0].Integer(0, kMaxOffset);
+    const int64_t end = offsets[1].Integer(begin, kMaxOffset);
+    if (const ElementType* type = TypeOf(tensor.dtype);
+        type != nullptr &&
+        SaturatingMultiply(elements, type->block_bytes) != static_cast<uint64_t>(end - begin)) {
+      entry["data_offsets"].Reject("which does not match the tensor's shape");
+    }
+    tensor.offset = data + begin;
+    needed = std::max(needed, data + end);
+    tensors.emplace(entry.name(), std::move(tensor));
+  }
+  BERTH_RETURN_IF_ERROR(header.status());
+  if (needed > file_size) return Truncated(*file, file_size, needed);
+  return tensors;
+}
+
+absl::StatusOr<Checkpoint> OpenCheckpoint(ModelSource& source) {
+  BERTH_ASSIGN_OR_RETURN(const auto single, source.Find("model.safetensors"));
+  if (single) return OpenSafetensors(*single);
+  BERTH_ASSIGN_OR_RETURN(const auto index_path, source.Find("model.safetensors.index.json"));
+  if (!index_path) {
+    return Error(absl::StatusCode::kNotFound, Quoted(source.name()),
+                 " has neither model.safetensors nor model.safetensors.index.json. Berth reads "
+                 "weights from safetensors files only.");
+  }
+  BERTH_ASSIGN_OR_RETURN(const Json index, Json::Read(*index_path));
+  std::set<std::string> shards;
+  for (const Json& entry : index["weight_map"].Members()) shards.insert(entry.String());
+  if (shards.empty()) index["weight_map"].Reject("and must list the shards");
+  BERTH_RETURN_IF_ERROR(index.status());
+
+  Checkpoint checkpoint;
+  for (const std::string& shard : shards) {
+    BERTH_ASSIGN_OR_RETURN(const std::filesystem::path path, source.Require(shard));
+    BERTH_ASSIGN_OR_RETURN(Checkpoint tensors, OpenSafetensors(path));
+    checkpoint.merge(tensors);
+    if (!tensors.empty()) {
+      return Invalid("tensor ", Quoted(tensors.begin()->first), " is in two shards, one of them ",
+                     Quoted(path.native()));
+    }
+  }
+  return checkpoint;
+}
+
+}  // namespace berth

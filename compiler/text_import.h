@@ -1,0 +1,23 @@
+// Gathers a model's tokenizer, stop tokens and chat format from its files.
+
+#ifndef BERTH_COMPILER_TEXT_IMPORT_H_
+#define BERTH_COMPILER_TEXT_IMPORT_H_
+
+#include <array>
+
+#include "absl/status/statusor.h"
+#include "compiler/source/model_source.h"
+#include "proto/text_model.pb.h"
+
+namespace berth {
+
+// All that ImportTextModel() may read besides config.json. Each is optional.
+inline constexpr std::array kTextFiles = {"tokenizer.json", "tokenizer_config.json",
+                                          "generation_config.json", "chat_template.jinja",
+                                          "chat_template.json"};
+
+absl::StatusOr<text_model::TextModel> ImportTextModel(ModelSource& source);
+
+}  // namespace berth
+
+#endif  // BERTH_COMPILER_TEXT_IMPORT_H_

@@ -1,0 +1,24 @@
+#ifndef BERTH_COMPILER_TINY_MODEL_H_
+#define BERTH_COMPILER_TINY_MODEL_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+
+#include "calbin/calbin.h"
+#include "compiler/compile.h"
+
+namespace berth {
+
+inline constexpr int kTinyVocabularySize = 131;
+inline constexpr int kTinyContextLength = 320;
+
+// For tests: writes a two-layer Llama with seeded random weights and no tokenizer.
+void WriteTinyModel(const std::filesystem::path& folder, uint32_t seed);
+
+// WriteTinyModel() and Compile(), in a new test folder.
+std::shared_ptr<const Calbin> TinyCalbin(uint32_t seed = 1, const CompileOptions& options = {});
+
+}  // namespace berth
+
+#endif  // BERTH_COMPILER_TINY_MODEL_H_

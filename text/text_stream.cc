@@ -1,0 +1,64 @@
+#include "text/text_stream.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "base/utf8.h"
+
+namespace berth {
+
+absl::Status TextStream::CheckStopStrings(const std::vector<std::string>& stop_strings) {
+  if (stop_strings.size() > kMaxStopStrings) {
+    return Invalid("there are ", stop_strings.size(), " stop strings, and the limit is ",
+                   kMaxStopStrings);
+  }
+  for (const std::string& stop : stop_strings) {
+    if (stop.empty() || stop.size() > kMaxStopBytes || !IsValidUtf8(stop)) {
+      return Invalid("a stop string must be 1 to ", kMaxStopBytes, " bytes of UTF-8");
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string TextStream::Add(std::string_view bytes) {
+  bytes_.append(bytes);
+  Decode(/*finishing=*/false);
+  return Release(/*finishing=*/false);
+}
+
+std::string TextStream::Finish() {
+  Decode(/*finishing=*/true);
+  return Release(/*finishing=*/true);
+}
+
+void TextStream::Decode(bool finishing) {
+  std::string_view rest = bytes_;
+  while (!rest.empty()) {
+    const Utf8Character character = FirstCharacter(rest);
+    if (character.kind == Utf8Character::Kind::kIncomplete && !finishing) break;
+    const bool valid = character.kind == Utf8Character::Kind::kValid;
+    text_.append(valid ? rest.substr(0, character.length) : kReplacementCharacter);
+    rest.remove_prefix(character.length);
+  }
+  bytes_.erase(0, bytes_.size() - rest.size());
+}
+
+std::string TextStream::Release(bool finishing) {
+  if (stopped_) return "";
+  size_t end = std::string::npos;
+  for (const std::string& stop : stop_strings_) end = std::min(end, text_.find(stop));
+  stopped_ = end != std::string::npos;
+  if (!stopped_) {
+    const auto may_become_stop = [&](size_t start) {
+      return std::ranges::any_of(stop_strings_, [&](const std::string& stop) {
+        return stop.starts_with(std::string_view(text_).substr(start));
+      });
+    };
+    for (end = 0; end < text_.size() && (finishing || !may_become_stop(end));) ++end;
+  }
+  std::string released = text_.substr(0, end);
+  text_.erase(0, end);
+  return released;
+}
+
+}  // namespace berth

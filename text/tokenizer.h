@@ -1,0 +1,56 @@
+#ifndef BERTH_TEXT_TOKENIZER_H_
+#define BERTH_TEXT_TOKENIZER_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/text_model.pb.h"
+#include "text/added_tokens.h"
+#include "text/byte_pairs.h"
+#include "text/pattern.h"
+
+namespace berth {
+
+// Turns text into tokens as Hugging Face's `tokenizers` does. Thread-safe.
+class Tokenizer {
+ public:
+  static constexpr size_t kMaxTextBytes = size_t{2} << 20;
+
+  // `spec` is untrusted.
+  static absl::StatusOr<std::unique_ptr<const Tokenizer>> Create(text_model::Tokenizer spec);
+
+  // Adds no token of its own. Refuses text that is not UTF-8 or is over the limit.
+  absl::StatusOr<std::vector<int32_t>> Encode(
+      std::string_view text, ControlTokens control_tokens = ControlTokens::kParse) const;
+
+  // Encode(), between the tokens that the model expects around a plain prompt.
+  absl::StatusOr<std::vector<int32_t>> EncodePrompt(std::string_view text) const;
+
+  // What a token adds to the text, which may be part of a character. Empty for a
+  // control token and for an id outside the vocabulary.
+  std::string_view TokenBytes(int32_t token) const;
+
+ private:
+  explicit Tokenizer(text_model::Tokenizer spec) : spec_(std::move(spec)) {}
+  absl::Status Initialize();
+  std::string Normalize(std::string_view text) const;
+  // Applies the splits from index `split` on, and encodes the words that result.
+  absl::Status AppendWords(std::string_view text, int split, std::vector<int32_t>& tokens) const;
+
+  text_model::Tokenizer spec_;
+  std::vector<bool> is_control_;
+  AddedTokens raw_tokens_;
+  AddedTokens normalized_tokens_;
+  std::vector<std::optional<Pattern>> patterns_;  // By split.
+  std::optional<BytePairEncoder> byte_pairs_;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_TEXT_TOKENIZER_H_
