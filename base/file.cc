@@ -57,6 +57,18 @@ absl::StatusOr<File> File::OpenForWriting(const fs::path& path) {
   return Open(path, O_RDWR | O_CREAT);
 }
 
+absl::StatusOr<File> File::LockAsOwner(const fs::path& path) {
+  BERTH_ASSIGN_OR_RETURN(File file, Open(path, O_RDWR | O_CREAT | O_NOFOLLOW));
+  if (flock(file.descriptor_, LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) return SystemError("lock", path);
+    return Error(absl::StatusCode::kFailedPrecondition, "it is in use by process ",
+                 Printable(ReadFile(path, 32).value_or("?")));
+  }
+  BERTH_RETURN_IF_ERROR(file.Resize(0));
+  BERTH_RETURN_IF_ERROR(file.WriteAt(0, AsBytes(absl::StrCat(getpid()))));
+  return file;
+}
+
 File::File(File&& other) noexcept
     : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
 
@@ -115,8 +127,6 @@ absl::Status File::Lock() {
   }
   return absl::OkStatus();
 }
-
-bool File::TryLock() { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0; }
 // NOLINTEND(readability-make-member-function-const)
 
 absl::StatusOr<ReplacementFile> ReplacementFile::Create(const fs::path& path) {

@@ -24,6 +24,10 @@ class File {
   // Creates the file if need be, and keeps its contents.
   static absl::StatusOr<File> OpenForWriting(const std::filesystem::path& path);
 
+  // Locks a lock file without waiting, and writes this process's id into it. If another
+  // process has it, the error names that one.
+  static absl::StatusOr<File> LockAsOwner(const std::filesystem::path& path);
+
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
   ~File();
@@ -36,9 +40,8 @@ class File {
   absl::Status WriteAt(uint64_t offset, Bytes bytes);
   absl::Status Resize(uint64_t size);
 
-  // Take an advisory lock, held until the file is closed or the process dies.
+  // Waits for an advisory lock, held until the file is closed or the process dies.
   absl::Status Lock();
-  bool TryLock();
 
  private:
   friend class ReplacementFile;

@@ -37,7 +37,7 @@ struct Json::Document {
   absl::Status status;
 };
 
-absl::StatusOr<Json> Json::Parse(std::string_view text, std::string origin) {
+absl::StatusOr<Json> Json::Parse(std::string_view text, std::string origin, Root root) {
   if (text.empty()) return Invalid(origin, " is empty");
   if (IsGitLfsPointer(text)) return Invalid(origin, kGitLfsAdvice);
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
@@ -52,14 +52,16 @@ absl::StatusOr<Json> Json::Parse(std::string_view text, std::string origin) {
     reason.remove_prefix(reason.find(']') + 1);  // The library's error number.
     return Invalid(origin, " is not valid JSON:", Printable(reason.substr(0, 200)));
   }
-  if (!document->root.is_object()) return Invalid(origin, " is not a JSON object");
+  if (root == Root::kList ? !document->root.is_array() : !document->root.is_object()) {
+    return Invalid(origin, " is not a JSON ", root == Root::kList ? "list" : "object");
+  }
   document->origin = std::move(origin);
   return Json(document, &document->root, "", "");
 }
 
-absl::StatusOr<Json> Json::Read(const std::filesystem::path& path) {
+absl::StatusOr<Json> Json::Read(const std::filesystem::path& path, Root root) {
   BERTH_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxFileBytes));
-  return Parse(text, Quoted(path.native()));
+  return Parse(text, Quoted(path.native()), root);
 }
 
 Json Json::operator[](std::string_view key) const {

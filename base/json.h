@@ -29,9 +29,11 @@ class Json {
   static constexpr int kMaxDepth = 64;
   static constexpr uint64_t kMaxFileBytes = uint64_t{128} << 20;
 
+  enum class Root { kObject, kList };
+
   // `origin` begins every error message.
-  static absl::StatusOr<Json> Parse(std::string_view text, std::string origin);
-  static absl::StatusOr<Json> Read(const std::filesystem::path& path);
+  static absl::StatusOr<Json> Parse(std::string_view text, std::string origin, Root root = Root::kObject);
+  static absl::StatusOr<Json> Read(const std::filesystem::path& path, Root root = Root::kObject);
 
   Json operator[](std::string_view key) const;
 

@@ -103,7 +103,7 @@ class Verifier {
     for (const manifest::Port& port : ports) {
       const berth_tensor tensor = FromManifest(port.tensor());
       BERTH_RETURN_IF_ERROR(CheckTensor(tensor));
-      if (port.offset() < end || port.offset() % sizeof(float) != 0 ||
+      if (port.offset() < end || port.offset() % kPortAlignment != 0 || port.padded_axis() >= tensor.rank ||
           !FitsWithin(port.offset(), TensorBytes(tensor), region_bytes) ||
           port.chip() >= static_cast<uint32_t>(manifest_.chips_size())) {
         return Invalid("port ", Quoted(port.name()), " is out of place");
@@ -125,9 +125,22 @@ class Verifier {
         BERTH_RETURN_IF_ERROR(
             Annotate(CheckStream(segment.streams(chip), program, manifest_.chips(chip)),
                      absl::StrCat("chip ", chip)));
+        if (CollectivesOf(segment.streams(chip)) != CollectivesOf(segment.streams(0))) {
+          return Invalid("the collectives of chip ", chip, " do not match those of chip 0");
+        }
       }
     }
     return absl::OkStatus();
+  }
+
+  // Each one's op, and the shape that the other chips read.
+  static std::vector<std::pair<uint32_t, berth_tensor>> CollectivesOf(const manifest::Stream& stream) {
+    std::vector<std::pair<uint32_t, berth_tensor>> collectives;
+    for (const manifest::Command& command : stream.commands()) {
+      if (!berth_find_op(command.op())->collective) continue;
+      collectives.emplace_back(command.op(), FromManifest(command.operands(1).tensor()));
+    }
+    return collectives;
   }
 
   absl::Status CheckStream(const manifest::Stream& stream, const manifest::Program& program,
@@ -227,6 +240,11 @@ manifest::Reservations ComputeReservations(const manifest::Manifest& manifest,
   reservations.set_kv_page_bytes(kv_page_bytes);
   reservations.set_io_slot_bytes(SaturatingAdd(largest.input, largest.output));
   return reservations;
+}
+
+uint64_t ReservedBytes(const manifest::Reservations& reservations, uint32_t kv_pages) {
+  return SaturatingAdd(SaturatingAdd(reservations.parameter_bytes(), SaturatingMultiply(reservations.kv_page_bytes(), kv_pages)),
+                       reservations.workspace_bytes() + reservations.io_slot_bytes());
 }
 
 }  // namespace berth

@@ -16,6 +16,8 @@ inline constexpr int kMaxChips = 64;
 inline constexpr int kMaxPrograms = 64;
 inline constexpr int kMaxSegments = 1024;
 inline constexpr int kMaxGoldenSteps = 8;
+// Transfers start at ports, so this is the most alignment that a driver can ask for.
+inline constexpr uint64_t kPortAlignment = 256;
 inline constexpr uint64_t kMaxIoRegionBytes = 1 * kGiB;
 inline constexpr uint64_t kMaxWorkspaceBytes = 64 * kGiB;
 // For the text section and for native binaries, which are read whole.
@@ -29,6 +31,9 @@ absl::Status VerifyManifest(const manifest::Manifest& manifest, uint64_t manifes
 // What a chip's reservations must be. Its tensors must pass CheckTensor().
 manifest::Reservations ComputeReservations(const manifest::Manifest& manifest,
                                            const manifest::Chip& chip, uint64_t workspace_bytes);
+
+// All that a load with one slot and this many KV pages reserves.
+uint64_t ReservedBytes(const manifest::Reservations& reservations, uint32_t kv_pages);
 
 }  // namespace berth
 

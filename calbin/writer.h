@@ -22,6 +22,7 @@ class CalbinWriter {
 
   // The writer fills in the sections; the rest is the caller's.
   manifest::Manifest& manifest() { return manifest_; }
+  const manifest::Manifest& manifest() const { return manifest_; }
 
   // Ends the previous section, and returns the new one's index.
   uint32_t BeginSection(std::string_view name);

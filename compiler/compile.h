@@ -20,6 +20,9 @@ struct CompileOptions {
   uint32_t context_length = 0;
   // How many sequences each decode program has.
   std::vector<uint32_t> batches = {1, 4, 8, 16};
+  // How many linked chips the model is split over, and how.
+  uint32_t chips = 1;
+  std::string parallel = "tensor";
   Progress progress = IgnoreProgress;
 };
 

@@ -9,11 +9,13 @@
 
 namespace berth {
 
-// Runs a prefill of `tokens` but the last, and a decode step of the last, through
-// the reference interpreter, and adds both to the calbin as its golden. The
-// parameters must have been written.
-absl::Status AddDecoderGolden(std::span<const int32_t> tokens, uint32_t weight_type,
-                              CalbinWriter& writer);
+// Runs `tokens` through the reference interpreter, and adds the results to `output` as
+// its golden. A decoder prefills all but the last, and then decodes that one.
+//
+// `whole` is the same model for one chip, with its parameters written. It may be
+// `output` itself.
+absl::Status AddGolden(std::span<const int32_t> tokens, uint32_t weight_type, const CalbinWriter& whole,
+                       CalbinWriter& output);
 
 }  // namespace berth
 

@@ -4,13 +4,13 @@
 
 #include "base/arithmetic.h"
 #include "calbin/conversions.h"
+#include "calbin/verifier.h"
 #include "kernels/tensor.h"
 
 namespace berth {
 namespace {
 
-// Enough for a cache line, and for any GPU's buffer offsets.
-constexpr uint64_t kOperandAlignment = 256;
+constexpr uint64_t kOperandAlignment = kPortAlignment;
 
 berth_operand Place(manifest::Port& port, std::string_view name, const berth_tensor& tensor,
                     uint32_t space, uint64_t region_bytes) {

@@ -1,5 +1,4 @@
-// Turns a transformer into programs. This is where projections are fused and each
-// parameter gets its type.
+// Turns a transformer into programs.
 
 #ifndef BERTH_COMPILER_LOWERING_H_
 #define BERTH_COMPILER_LOWERING_H_
@@ -15,11 +14,17 @@
 
 namespace berth {
 
-// Adds the decoder, a program for each shape, and the chip to `manifest`. Returns
-// the recipes of the chip's parameters, which are left without sections.
-std::vector<Recipe> LowerDecoder(const Transformer& model, uint32_t weight_type,
-                                 uint32_t context_length, std::span<const DecoderShape> shapes,
-                                 manifest::Manifest& manifest);
+// What to compile a model for.
+struct Target {
+  uint32_t weight_type = 0;
+  uint32_t context_length = 0;
+  std::vector<DecoderShape> shapes;  // One for each program, smallest first.
+};
+
+// Adds the programs to `manifest`, and a chip for each shard. Returns each chip's
+// recipes by parameter id; the parameters are left without sections.
+std::vector<std::vector<Recipe>> Lower(std::span<const Transformer> shards, const Target& target,
+                                       manifest::Manifest& manifest);
 
 }  // namespace berth
 

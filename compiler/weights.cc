@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/utf8.h"
@@ -68,8 +69,8 @@ absl::Status Weights::Check(std::span<const Recipe> recipes) const {
     }
   }
   for (const auto& [name, tensor] : checkpoint_) {
-    const auto ends_name = [&](const std::string& suffix) { return name.ends_with(suffix); };
-    if (!used.contains(&tensor) && std::ranges::none_of(ignored_suffixes_, ends_name)) {
+    const auto is_in_name = [&](const std::string& part) { return absl::StrContains(name, part); };
+    if (!used.contains(&tensor) && std::ranges::none_of(ignored_tensors_, is_in_name)) {
       return Unimplemented(Quoted(tensor.file->path().native()), " has the tensor ", Quoted(name),
                            ", which is no part of the model that config.json describes");
     }
@@ -115,7 +116,11 @@ absl::Status Weights::Encode(const Recipe& recipe,
 const StoredTensor* Weights::Find(const std::string& name) const {
   auto found = checkpoint_.find(prefix_ + name);
   if (found == checkpoint_.end()) found = checkpoint_.find(name);
-  return found != checkpoint_.end() ? &found->second : nullptr;
+  if (found != checkpoint_.end()) return &found->second;
+  for (const auto& [suffix, older] : older_suffixes_) {
+    if (name.ends_with(suffix)) return Find(name.substr(0, name.size() - suffix.size()) + older);
+  }
+  return nullptr;
 }
 
 absl::StatusOr<const StoredTensor*> Weights::FindWithShape(const Slice& slice) const {
@@ -135,7 +140,12 @@ absl::StatusOr<const StoredTensor*> Weights::FindWithShape(const Slice& slice) c
 absl::Status Weights::Read(const Slice& slice, std::span<float> out) const {
   BERTH_ASSIGN_OR_RETURN(const StoredTensor* tensor, FindWithShape(slice));
   if (slice.storage != Slice::Storage::kTransposed) {
-    return tensor->Read(uint64_t{slice.first_row} * slice.tensor_columns, out);
+    // Whole rows lie together, and are one read.
+    const size_t run = slice.columns == slice.tensor_columns ? out.size() : slice.columns;
+    for (uint64_t i = 0; i < out.size() / run; ++i) {
+      BERTH_RETURN_IF_ERROR(tensor->Read((slice.first_row + i) * slice.tensor_columns + slice.first_column, out.subspan(i * run, run)));
+    }
+    return absl::OkStatus();
   }
   std::vector<float> column(slice.rows);
   for (uint64_t i = 0; i < slice.columns; ++i) {

@@ -20,7 +20,8 @@ class Weights {
   Weights(Checkpoint checkpoint, const Transformer& model)
       : checkpoint_(std::move(checkpoint)),
         prefix_(model.tensor_prefix),
-        ignored_suffixes_(model.ignored_suffixes) {}
+        ignored_tensors_(model.ignored_tensors),
+ older_suffixes_(model.older_suffixes) {}
 
   // Makes a tied head and embedding one tensor, whichever of them is stored. If both
   // are and they differ, they stay apart, as they do in transformers.
@@ -42,7 +43,8 @@ class Weights {
 
   Checkpoint checkpoint_;
   std::string prefix_;
-  std::vector<std::string> ignored_suffixes_;
+  std::vector<std::string> ignored_tensors_;
+  std::vector<std::pair<std::string, std::string>> older_suffixes_;
 };
 
 }  // namespace berth

@@ -109,10 +109,11 @@ absl::Status CheckRelations(const Command& command, const berth_op_signature& op
 }
 
 absl::Status CheckAttribute(double value, const berth_attribute_signature& signature) {
+  const size_t choices = signature.kind == BERTH_ATTRIBUTE_FLAG ? 2 : kActivationNames.size();
   const bool valid =
-      signature.kind == BERTH_ATTRIBUTE_ACTIVATION
-          ? value >= 0 && value < kActivationNames.size() && value == std::floor(value)
-          : value >= 0 && value <= std::numeric_limits<float>::max();
+      value >= 0 && (signature.kind == BERTH_ATTRIBUTE_REAL
+                         ? value <= std::numeric_limits<float>::max()
+                         : value < static_cast<double>(choices) && value == std::floor(value));
   return valid ? absl::OkStatus() : Invalid("attribute ", signature.name, " cannot be ", value);
 }
 
@@ -174,6 +175,20 @@ std::span<const berth_attribute_signature> AttributesOf(const berth_op_signature
 }
 
 std::span<const std::string_view> ActivationNames() { return kActivationNames; }
+
+std::vector<uint32_t> KernelTypesOf(uint32_t op) {
+  const auto has = [&](berth_role role) {
+    return std::ranges::count(OperandsOf(*berth_find_op(op)), role, &berth_operand_signature::role) > 0;
+  };
+  std::vector<uint32_t> types;
+  for (const ElementType& type : ElementTypes()) {
+    if (type.id == BERTH_TYPE_F32 || (has(BERTH_ROLE_WEIGHTS) && type.holds_weights) ||
+        (has(BERTH_ROLE_KV) && type.holds_kv)) {
+      types.push_back(type.id);
+    }
+  }
+  return types;
+}
 
 absl::Status CheckCommand(const Command& command, const RegionSizes& regions) {
   const berth_op_signature* op = berth_find_op(command.op);

@@ -53,6 +53,9 @@ std::span<const berth_attribute_signature> AttributesOf(const berth_op_signature
 // By BERTH_ACTIVATION_* value.
 std::span<const std::string_view> ActivationNames();
 
+// The types that a known op can have as its KernelType().
+std::vector<uint32_t> KernelTypesOf(uint32_t op);
+
 // Proves that the command matches its op's signature, that its accesses by offset
 // lie inside their regions, and that no result overlaps another operand. Parameter
 // and KV ids are left to the caller, who has the tables.

@@ -44,9 +44,9 @@ Command& OpCase::Add(uint32_t op, const Letters& letters, uint32_t type) {
     }
   }
   for (const berth_attribute_signature& attribute : AttributesOf(signature)) {
-    command.attributes.push_back(attribute.kind == BERTH_ATTRIBUTE_ACTIVATION
-                                     ? static_cast<double>(random_() % ActivationNames().size())
-                                     : 0.25);
+    const size_t choices = attribute.kind == BERTH_ATTRIBUTE_FLAG ? 2 : ActivationNames().size();
+    command.attributes.push_back(
+        attribute.kind == BERTH_ATTRIBUTE_REAL ? 0.25 : static_cast<double>(random_() % choices));
   }
   return commands_.emplace_back(std::move(command));
 }
@@ -55,6 +55,11 @@ void OpCase::LimitRows(Command& command, int32_t rows) {
   command.operands[BERTH_ROW_COUNT] =
       AddToWorkspace(MakeTensor(BERTH_TYPE_I32, {1}), BERTH_ROLE_INDICES);
   View<int32_t>(command.operands[BERTH_ROW_COUNT])[0] = rows;
+}
+
+Regions OpCase::RegionsFor(const Command& command) {
+  if (berth_find_op(command.op)->collective) parts_.fill(View<float>(command.operands[1]).data());
+  return {.workspace = AsMutableBytes(workspace_).data(), .parts = parts_};
 }
 
 berth_operand OpCase::AddParameter(const berth_tensor& tensor) {
@@ -93,20 +98,6 @@ berth_operand OpCase::AddToWorkspace(const berth_tensor& tensor, berth_role role
 
 MutableBytes OpCase::Contents(const berth_operand& operand) {
   return AsMutableBytes(workspace_).subspan(operand.location, TensorBytes(operand.tensor));
-}
-
-std::vector<uint32_t> KernelTypesOf(uint32_t op) {
-  const auto has = [&](berth_role role) {
-    return std::ranges::count(OperandsOf(*berth_find_op(op)), role, &berth_operand_signature::role) > 0;
-  };
-  std::vector<uint32_t> types;
-  for (const ElementType& type : ElementTypes()) {
-    if (type.id == BERTH_TYPE_F32 || (has(BERTH_ROLE_WEIGHTS) && type.holds_weights) ||
-        (has(BERTH_ROLE_KV) && type.holds_kv)) {
-      types.push_back(type.id);
-    }
-  }
-  return types;
 }
 
 }  // namespace berth

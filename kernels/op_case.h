@@ -3,6 +3,7 @@
 #ifndef BERTH_KERNELS_OP_CASE_H_
 #define BERTH_KERNELS_OP_CASE_H_
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <random>
@@ -32,6 +33,9 @@ class OpCase {
   // Gives a command a row count.
   void LimitRows(Command& command, int32_t rows);
 
+  // Valid until the next call. A collective gets two chips, whose parts are equal.
+  Regions RegionsFor(const Command& command);
+
   template <typename T>
   std::span<T> View(const berth_operand& operand) {
     return MutableViewAs<T>(Contents(operand));
@@ -41,7 +45,6 @@ class OpCase {
   const std::vector<berth_tensor>& parameter_tensors() const { return parameter_tensors_; }
   Bytes parameter(size_t id) const { return parameters_[id]; }
   std::vector<float>& workspace() { return workspace_; }
-  Regions regions() { return {.workspace = AsMutableBytes(workspace_).data()}; }
   RegionSizes region_sizes() const { return {.workspace = AsBytes(workspace_).size()}; }
   std::mt19937& random() { return random_; }
 
@@ -55,10 +58,8 @@ class OpCase {
   std::vector<berth_tensor> parameter_tensors_;
   std::vector<std::vector<std::byte>> parameters_;
   std::vector<float> workspace_;
+  std::array<const float*, 2> parts_{};
 };
-
-// The types that `op` can have as its KernelType().
-std::vector<uint32_t> KernelTypesOf(uint32_t op);
 
 }  // namespace berth
 

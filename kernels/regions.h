@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "kernels/command.h"
 
@@ -16,6 +17,8 @@ struct Regions {
   std::byte* workspace = nullptr;
   std::byte* input = nullptr;
   std::byte* output = nullptr;
+  // During a collective: every chip's operand 1, by logical chip.
+  std::span<const float* const> parts;
 
   // Null if the operand is absent.
   template <typename T>

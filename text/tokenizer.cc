@@ -47,7 +47,11 @@ absl::Status Tokenizer::Initialize() {
     if (split.pattern().empty()) continue;
     BERTH_ASSIGN_OR_RETURN(pattern, Pattern::Compile(split.pattern()));
   }
-  BERTH_ASSIGN_OR_RETURN(byte_pairs_, BytePairEncoder::Create(spec_));
+  if (spec_.has_word_pieces()) {
+    BERTH_ASSIGN_OR_RETURN(word_pieces_, WordPieceEncoder::Create(spec_));
+  } else {
+    BERTH_ASSIGN_OR_RETURN(byte_pairs_, BytePairEncoder::Create(spec_));
+  }
   return absl::OkStatus();
 }
 
@@ -70,8 +74,10 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
   return tokens;
 }
 
-absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodePrompt(std::string_view text) const {
+absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodePrompt(std::string_view text, size_t most_tokens) const {
   BERTH_ASSIGN_OR_RETURN(std::vector<int32_t> tokens, Encode(text));
+  const size_t around = spec_.prefix_size() + spec_.suffix_size();
+  tokens.resize(std::min(tokens.size(), most_tokens - std::min(most_tokens, around)));
   tokens.insert(tokens.begin(), spec_.prefix().begin(), spec_.prefix().end());
   tokens.insert(tokens.end(), spec_.suffix().begin(), spec_.suffix().end());
   return tokens;
@@ -94,7 +100,8 @@ absl::Status Tokenizer::AppendWords(std::string_view text, int split,
                                     std::vector<int32_t>& tokens) const {
   if (text.empty()) return absl::OkStatus();
   if (split == spec_.splits_size()) {
-    byte_pairs_->Append(text, tokens);
+    if (byte_pairs_) byte_pairs_->Append(text, tokens);
+    if (word_pieces_) word_pieces_->Append(text, tokens);
     return absl::OkStatus();
   }
   const text_model::Split& rule = spec_.splits(split);

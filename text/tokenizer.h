@@ -14,6 +14,7 @@
 #include "text/added_tokens.h"
 #include "text/byte_pairs.h"
 #include "text/pattern.h"
+#include "text/word_pieces.h"
 
 namespace berth {
 
@@ -29,8 +30,10 @@ class Tokenizer {
   absl::StatusOr<std::vector<int32_t>> Encode(
       std::string_view text, ControlTokens control_tokens = ControlTokens::kParse) const;
 
-  // Encode(), between the tokens that the model expects around a plain prompt.
-  absl::StatusOr<std::vector<int32_t>> EncodePrompt(std::string_view text) const;
+  // Encode(), between the tokens that the model expects around a plain prompt. The
+  // text's own tokens are cut short if there would be more than `most_tokens` in all.
+  absl::StatusOr<std::vector<int32_t>> EncodePrompt(std::string_view text,
+                                                    size_t most_tokens = SIZE_MAX) const;
 
   // What a token adds to the text, which may be part of a character. Empty for a
   // control token and for an id outside the vocabulary.
@@ -48,7 +51,9 @@ class Tokenizer {
   AddedTokens raw_tokens_;
   AddedTokens normalized_tokens_;
   std::vector<std::optional<Pattern>> patterns_;  // By split.
+  // One of these is set.
   std::optional<BytePairEncoder> byte_pairs_;
+  std::optional<WordPieceEncoder> word_pieces_;
 };
 
 }  // namespace berth

@@ -61,24 +61,60 @@ std::vector<Json> StepsOf(const Json& stage, std::string_view key) {
 class Importer {
  public:
   absl::StatusOr<text_model::Tokenizer> Import(const Json& json) && {
-    ReadSettings(json["model"]);
-    for (const Json& step : StepsOf(json["normalizer"], "normalizers")) ReadNormalizer(step);
-    ReadPreTokenizers(json["pre_tokenizer"]);
-    for (const Json& step : StepsOf(json["post_processor"], "processors")) ReadPostProcessor(step);
-    for (const Json& step : StepsOf(json["decoder"], "decoders")) {
-      if (step["type"].String() != "ByteLevel") step["type"].RejectAsUnsupported("ByteLevel");
+    const Json model = json["model"];
+    // The oldest files name no type.
+    const std::string type = model["type"].String(model["merges"].present() ? "BPE" : "WordPiece");
+    if (type == "BPE") {
+      ReadBytePairs(json);
+    } else if (type == "WordPiece") {
+      ReadWordPieces(json);
+    } else {
+      model["type"].RejectAsUnsupported("byte-level BPE and WordPiece");
     }
-    BERTH_RETURN_IF_ERROR(json.status());
-    ReadVocabulary(json["model"]);
-    for (const Json& merge : json["model"]["merges"].Elements()) ReadMerge(merge);
+    for (const Json& step : StepsOf(json["normalizer"], "normalizers")) ReadNormalizer(step);
+    for (const Json& step : StepsOf(json["post_processor"], "processors")) ReadPostProcessor(step);
     for (const Json& token : json["added_tokens"].Elements()) ReadAddedToken(token);
     BERTH_RETURN_IF_ERROR(json.status());
     return std::move(spec_);
   }
 
  private:
+  void ReadBytePairs(const Json& json) {
+    const Json model = json["model"];
+    ReadSettings(model);
+    ReadPreTokenizers(json["pre_tokenizer"]);
+    for (const Json& step : StepsOf(json["decoder"], "decoders")) {
+      if (step["type"].String() != "ByteLevel") step["type"].RejectAsUnsupported("ByteLevel");
+    }
+    text_model::BytePairs& pairs = *spec_.mutable_byte_pairs();
+    pairs.mutable_byte_tokens()->Resize(256, -1);
+    if (const std::optional<int32_t> unknown = ReadVocabulary(model)) pairs.set_unknown_token(*unknown);
+    for (int32_t id = 0; id < spec_.tokens_size(); ++id) {
+      const std::optional<std::string> bytes = BytesSpelledBy(spec_.tokens(id));
+      if (bytes) SetToken(id, *bytes);
+      if (bytes && bytes->size() == 1) pairs.set_byte_tokens(static_cast<uint8_t>((*bytes)[0]), id);
+    }
+    for (const Json& merge : model["merges"].Elements()) ReadMerge(merge);
+  }
+
+  void ReadWordPieces(const Json& json) {
+    const Json model = json["model"];
+    if (const Json type = json["pre_tokenizer"]["type"]; type.String("") != "BertPreTokenizer") {
+      type.RejectAsUnsupported("BertPreTokenizer for WordPiece");
+    }
+    text_model::Split& spaces = *spec_.add_splits();
+    spaces.set_pattern(ToPcre(R"(\s+)"));
+    spaces.set_drops_matches(true);
+    spec_.add_splits()->set_pattern(R"([!-/:-@\[-`{-~\p{P}])");  // Punctuation, with ASCII's symbols.
+    text_model::WordPieces& pieces = *spec_.mutable_word_pieces();
+    pieces.set_continuation_prefix(model["continuing_subword_prefix"].String("##"));
+    pieces.set_max_word_length(model["max_input_chars_per_word"].Integer(1, 1000, 100));
+    const std::optional<int32_t> unknown = ReadVocabulary(model);
+    if (!unknown) model["unk_token"].Reject("which the vocabulary does not have");
+    pieces.set_unknown_token(unknown.value_or(0));
+  }
+
   void ReadSettings(const Json& model) {
-    if (model["type"].String("BPE") != "BPE") model["type"].RejectAsUnsupported("byte-level BPE");
     if (!model["merges"].is_array()) model["merges"].Reject("and must be a list");
     if (model["dropout"].Number(0) != 0) model["dropout"].RejectAsUnsupported();
     if (model["byte_fallback"].Bool(false)) {
@@ -92,11 +128,24 @@ class Importer {
   }
 
   void ReadNormalizer(const Json& step) {
+    using enum text_model::Normalization;
+    const std::string type = step["type"].String();
     text_model::Normalization form{};
-    if (text_model::Normalization_Parse("NORMALIZATION_" + step["type"].String(), &form)) {
+    if (type == "BertNormalizer") {
+      const bool lowercase = step["lowercase"].Bool(true);
+      if (step["clean_text"].Bool(true)) spec_.add_normalizations(NORMALIZATION_CLEAN);
+      if (step["handle_chinese_chars"].Bool(true)) spec_.add_normalizations(NORMALIZATION_SPACE_IDEOGRAPHS);
+      if (step["strip_accents"].Bool(lowercase)) {
+        spec_.add_normalizations(NORMALIZATION_NFD);
+        spec_.add_normalizations(NORMALIZATION_DROP_MARKS);
+      }
+      if (lowercase) spec_.add_normalizations(NORMALIZATION_LOWERCASE);
+    } else if (type == "Lowercase") {
+      spec_.add_normalizations(NORMALIZATION_LOWERCASE);
+    } else if (type.starts_with("NF") && text_model::Normalization_Parse("NORMALIZATION_" + type, &form)) {
       spec_.add_normalizations(form);
     } else {
-      step["type"].RejectAsUnsupported("NFC, NFD, NFKC and NFKD");
+      step["type"].RejectAsUnsupported("NFC, NFD, NFKC, NFKD, Lowercase and BertNormalizer");
     }
   }
 
@@ -138,8 +187,18 @@ class Importer {
   void ReadPostProcessor(const Json& step) {
     const std::string type = step["type"].String();
     if (type == "ByteLevel") return;  // It changes offsets only.
+    if (type == "BertProcessing") {
+      // Each is a token's text and then its id.
+      for (const Json& part : step["cls"].Elements()) {
+        if (!part.is_string()) spec_.add_prefix(Id(part));
+      }
+      for (const Json& part : step["sep"].Elements()) {
+        if (!part.is_string()) spec_.add_suffix(Id(part));
+      }
+      return;
+    }
     if (type != "TemplateProcessing") {
-      return step["type"].RejectAsUnsupported("ByteLevel and TemplateProcessing");
+      return step["type"].RejectAsUnsupported("ByteLevel, BertProcessing and TemplateProcessing");
     }
     auto* side = spec_.mutable_prefix();
     for (const Json& piece : step["single"].Elements()) {
@@ -152,21 +211,16 @@ class Importer {
     }
   }
 
-  void ReadVocabulary(const Json& model) {
-    text_model::BytePairs& pairs = *spec_.mutable_byte_pairs();
-    pairs.mutable_byte_tokens()->Resize(256, -1);
+  // Returns the unknown token, if there is one.
+  std::optional<int32_t> ReadVocabulary(const Json& model) {
     for (const Json& entry : model["vocab"].Members()) {
-      const int32_t id = Id(entry);
-      ids_[entry.name()] = id;
-      const std::optional<std::string> bytes = BytesSpelledBy(entry.name());
-      SetToken(id, bytes ? *bytes : entry.name());
-      if (bytes && bytes->size() == 1) pairs.set_byte_tokens(static_cast<uint8_t>((*bytes)[0]), id);
+      ids_[entry.name()] = Id(entry);
+      SetToken(Id(entry), entry.name());
     }
     if (ids_.empty()) model["vocab"].Reject("and must list the tokens");
-    if (const auto unknown = ids_.find(model["unk_token"].String(""));
-        model["unk_token"].present() && unknown != ids_.end()) {
-      pairs.set_unknown_token(unknown->second);
-    }
+    const auto unknown = ids_.find(model["unk_token"].String(""));
+    if (!model["unk_token"].present() || unknown == ids_.end()) return std::nullopt;
+    return unknown->second;
   }
 
   // "left right" in older files, and ["left", "right"] in newer ones.

@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <memory>
 
@@ -37,10 +38,53 @@ bool IsWordCharacter(char32_t code) {
          category == UTF8PROC_CATEGORY_PC || joiner;
 }
 
+bool IsIdeograph(char32_t code) {
+  constexpr std::array<std::pair<char32_t, char32_t>, 7> kRanges = {{{0x3400, 0x4DBF},
+                                                                     {0x4E00, 0x9FFF},
+                                                                     {0xF900, 0xFAFF},
+                                                                     {0x20000, 0x2A6DF},
+                                                                     {0x2A700, 0x2B81F},
+                                                                     {0x2B920, 0x2CEAF},
+                                                                     {0x2F800, 0x2FA1F}}};
+  return std::ranges::any_of(kRanges, [&](auto range) { return code >= range.first && code <= range.second; });
+}
+
+// The normalizations that go character by character.
+std::u32string Replacement(char32_t code, text_model::Normalization form) {
+  const utf8proc_category_t category = CategoryOf(code);
+  if (form == text_model::NORMALIZATION_SPACE_IDEOGRAPHS && IsIdeograph(code)) return {U' ', code, U' '};
+  if (form == text_model::NORMALIZATION_DROP_MARKS && category == UTF8PROC_CATEGORY_MN) return {};
+  if (form == text_model::NORMALIZATION_LOWERCASE) {
+    // The one letter whose lower case is two characters.
+    if (code == U'\u0130') return U"i\u0307";
+    return {static_cast<char32_t>(utf8proc_tolower(static_cast<utf8proc_int32_t>(code)))};
+  }
+  if (form == text_model::NORMALIZATION_CLEAN) {
+    const bool is_layout = code == '\t' || code == '\n' || code == '\r';
+    if ((category >= UTF8PROC_CATEGORY_CC && !is_layout) || code == 0xFFFD) return {};
+    if (IsWhiteSpace(code)) return U" ";
+  }
+  return {code};
+}
+
+std::string ReplaceCharacters(std::string_view text, text_model::Normalization form) {
+  std::string result;
+  while (!text.empty()) {
+    const Utf8Character character = FirstCharacter(text);
+    for (const char32_t code : Replacement(character.code_point, form)) {
+      std::array<utf8proc_uint8_t, 4> bytes{};
+      result.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data()));
+    }
+    text.remove_prefix(character.length);
+  }
+  return result;
+}
+
 }  // namespace
 
 std::string NormalizeUnicode(std::string_view text, text_model::Normalization form) {
   using enum text_model::Normalization;
+  if (form >= NORMALIZATION_CLEAN) return ReplaceCharacters(text, form);
   if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return std::string(text);
   int options = UTF8PROC_STABLE;
   options |= form == NORMALIZATION_NFC || form == NORMALIZATION_NFKC ? UTF8PROC_COMPOSE

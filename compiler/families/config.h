@@ -13,6 +13,7 @@
 
 namespace berth {
 
+Transformer DescribeBert(const Json& config);
 Transformer DescribeGpt2(const Json& config);
 Transformer DescribeLlama(const Json& config);
 Transformer DescribeQwen2(const Json& config);
@@ -27,6 +28,11 @@ inline constexpr uint32_t kMaxWidth = 1U << 22;
 uint32_t ReadCount(const Json& value, uint32_t most, std::optional<uint32_t> fallback = {});
 double ReadPositive(const Json& value, std::optional<double> fallback = {});
 uint32_t ReadActivation(const Json& value, std::string_view fallback);
+
+// The tensors NAME.weight and NAME.bias.
+Affine NormWithBias(const std::string& name, uint32_t width);
+Affine Projection(const std::string& name, uint32_t outputs, uint32_t inputs,
+                  Slice::Storage storage = Slice::Storage::kMatrix);
 
 // Understands `rope_parameters` and `rope_scaling`, with `rope_type` or `type`.
 Rope ReadRope(const Json& config, uint32_t head_width, uint32_t max_positions);

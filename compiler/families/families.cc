@@ -18,6 +18,7 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
+    Family{"bert", DescribeBert},
     Family{"gpt2", DescribeGpt2},
     Family{"llama", DescribeLlama},
     Family{"qwen2", DescribeQwen2},
@@ -52,6 +53,14 @@ uint32_t ReadActivation(const Json& value, std::string_view fallback) {
   return BERTH_ACTIVATION_NONE;
 }
 
+Affine NormWithBias(const std::string& name, uint32_t width) {
+  return {Slice::Vector(name + ".weight", width), Slice::Vector(name + ".bias", width)};
+}
+
+Affine Projection(const std::string& name, uint32_t outputs, uint32_t inputs, Slice::Storage storage) {
+  return {Slice::Matrix(name + ".weight", outputs, inputs, storage), Slice::Vector(name + ".bias", outputs)};
+}
+
 absl::StatusOr<Transformer> DescribeModel(const Json& config) {
   const std::string model_type = config["model_type"].String();
   const auto* family = std::ranges::find(kFamilies, model_type, &Family::model_type);
@@ -63,8 +72,8 @@ absl::StatusOr<Transformer> DescribeModel(const Json& config) {
   for (const char* key : {"quantization_config", "per_layer_config"}) {
     if (!config[key].Members().empty()) config[key].RejectAsUnsupported();
   }
-  if (!config["is_causal"].Bool(true)) config["is_causal"].RejectAsUnsupported();
   Transformer model = family->describe(config);
+  if (config["is_causal"].Bool(!model.encoder) == model.encoder.has_value()) config["is_causal"].RejectAsUnsupported();
   BERTH_RETURN_IF_ERROR(config.status());
   model.family = model_type;
   return model;

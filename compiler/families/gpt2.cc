@@ -19,7 +19,7 @@ Transformer DescribeGpt2(const Json& config) {
       .activation = ReadActivation(config["activation_function"], "gelu_new"),
       .ties_head = config["tie_word_embeddings"].Bool(true),
       .tensor_prefix = "transformer.",
-      .ignored_suffixes = {".attn.bias", ".attn.masked_bias"}};
+      .ignored_tensors = {".attn.bias", ".attn.masked_bias"}};
   const uint32_t width = model.width;
   model.kv_heads = model.heads;
   model.head_width = width / model.heads;
@@ -27,12 +27,9 @@ Transformer DescribeGpt2(const Json& config) {
   if (config["add_cross_attention"].Bool(false)) config["add_cross_attention"].RejectAsUnsupported();
   if (!config["pruned_heads"].Members().empty()) config["pruned_heads"].RejectAsUnsupported();
 
-  const auto norm = [&](const std::string& name) {
-    return Affine{Slice::Vector(name + ".weight", width), Slice::Vector(name + ".bias", width)};
-  };
+  const auto norm = [&](const std::string& name) { return NormWithBias(name, width); };
   const auto projection = [](const std::string& name, uint32_t outputs, uint32_t inputs) {
-    return Affine{Slice::Matrix(name + ".weight", outputs, inputs, Slice::Storage::kTransposed),
-                  Slice::Vector(name + ".bias", outputs)};
+    return Projection(name, outputs, inputs, Slice::Storage::kTransposed);
   };
   const uint32_t ffn_width = ReadCount(config["n_inner"], kMaxWidth, 4 * width);
   const double scale = config["scale_attn_weights"].Bool(true) ? 1 / std::sqrt(model.head_width) : 1;

@@ -43,7 +43,7 @@ Transformer Describe(const Json& config, const Variant& variant) {
       .activation = ReadActivation(config["hidden_act"], "silu"),
       .ties_head = config["tie_word_embeddings"].Bool(false),
       .tensor_prefix = "model.",
-      .ignored_suffixes = {"rotary_emb.inv_freq"}};
+      .ignored_tensors = {"rotary_emb.inv_freq"}};
   const uint32_t width = model.width;
   model.kv_heads = ReadCount(config["num_key_value_heads"], kMaxHeads, model.heads);
   model.head_width = ReadCount(config["head_dim"], kMaxHeadWidth,
@@ -63,8 +63,8 @@ Transformer Describe(const Json& config, const Variant& variant) {
     return Affine{Slice::Vector(name + ".weight", width)};
   };
   const auto projection = [](const std::string& name, uint32_t outputs, uint32_t inputs, bool bias) {
-    Affine result = {Slice::Matrix(name + "_proj.weight", outputs, inputs)};
-    if (bias) result.bias = Slice::Vector(name + "_proj.bias", outputs);
+    Affine result = Projection(name + "_proj", outputs, inputs);
+    if (!bias) result.bias.reset();
     return result;
   };
   const uint32_t query_width = model.heads * model.head_width;

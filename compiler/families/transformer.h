@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace berth {
@@ -76,6 +77,16 @@ struct Rope {
   float magnitude = 1;
 };
 
+// What an encoder has in the place of a final norm and a head. It attends in both
+// directions, and its layers' norms follow their sublayers instead of preceding them.
+struct Encoder {
+  Slice type_embedding;
+  Affine embedding_norm;
+  bool pools_first_token = false;  // Else the embedding is the mean of all.
+  bool normalizes = false;
+  uint32_t trained_length = 0;  // If known.
+};
+
 struct Transformer {
   std::string family;
   uint32_t vocabulary_size = 0;
@@ -92,6 +103,7 @@ struct Transformer {
   std::optional<Slice> position_embedding;
   std::optional<Rope> rope;
   std::vector<TransformerLayer> layers;
+  std::optional<Encoder> encoder;
   Affine final_norm;
   Slice head;
   // The config says that the head is the embedding, so either may not be stored.
@@ -99,8 +111,10 @@ struct Transformer {
 
   // What a checkpoint may put before the names above.
   std::string tensor_prefix;
-  // Endings of tensors that some checkpoints hold, and that are not weights.
-  std::vector<std::string> ignored_suffixes;
+  // Parts of the names of tensors that some checkpoints hold, and the model does not use.
+  std::vector<std::string> ignored_tensors;
+  // Endings of the names above, each with what older checkpoints have instead.
+  std::vector<std::pair<std::string, std::string>> older_suffixes;
 };
 
 }  // namespace berth

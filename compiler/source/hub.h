@@ -25,7 +25,7 @@ class HubModel {
 
   // The file's path in the cache, or null if the model has no such file. An
   // interrupted download resumes, and a file counts only once it matches its hash.
-  // `name` must be a plain file name.
+  // `name` must have the form of an id: a plain name, with at most one folder.
   absl::StatusOr<std::optional<std::filesystem::path>> Fetch(const std::string& name) const;
 
  private:

@@ -28,7 +28,7 @@ absl::StatusOr<ModelSource> ModelSource::Open(const std::string& name, Progress 
 
 absl::StatusOr<std::optional<fs::path>> ModelSource::Find(const std::string& file) {
   // Names can come from a model's own index, and become paths and URLs.
-  if (!HubModel::IsId(file) || file.find('/') != std::string::npos) {
+  if (!HubModel::IsId(file)) {
     return Invalid(Quoted(name_), " refers to ", Quoted(file), ", which is not a plain file name");
   }
   std::optional<fs::path> path;

@@ -112,7 +112,10 @@ enum {
   BERTH_OP_MATMUL = 5,
   BERTH_OP_GATED_MATMUL = 6,
   BERTH_OP_STORE_KV = 7,
-  BERTH_OP_PAGED_ATTENTION = 8
+  BERTH_OP_PAGED_ATTENTION = 8,
+  BERTH_OP_ALL_REDUCE_NORM = 9,
+  BERTH_OP_ATTENTION = 10,
+  BERTH_OP_POOL = 11
 };
 enum { BERTH_ROW_COUNT = 0 };
 enum { BERTH_EMBED_IDS = 1, BERTH_EMBED_TABLE, BERTH_EMBED_ADDEND, BERTH_EMBED_OUT };
@@ -150,6 +153,16 @@ enum {
   BERTH_PAGED_KV,
   BERTH_PAGED_OUT
 };
+enum {
+  BERTH_REDUCE_PART = 1,
+  BERTH_REDUCE_WEIGHT,
+  BERTH_REDUCE_BIAS,
+  BERTH_REDUCE_RESIDUAL,
+  BERTH_REDUCE_SUM,
+  BERTH_REDUCE_OUT
+};
+enum { BERTH_ATTENTION_QKV = 1, BERTH_ATTENTION_MASK, BERTH_ATTENTION_OUT };
+enum { BERTH_POOL_X = 1, BERTH_POOL_MASK, BERTH_POOL_OUT };
 
 enum {
   BERTH_ACTIVATION_NONE = 0,
@@ -260,7 +273,7 @@ typedef struct berth_chip_info {
   uint32_t device;
   uint32_t max_jobs_in_flight; /* Of one model. At least 1. */
   uint64_t memory_bytes;
-  uint64_t alignment; /* Of every span's offset. A power of two. */
+  uint64_t alignment; /* Of every span's offset. A power of two, up to 256. */
   /* Chips with the same link group can share a plan. BERTH_NO_GROUP: no links. */
   int32_t link_group;
   /* At each level, a reset reaches all chips with the same group.
@@ -358,11 +371,28 @@ typedef struct berth_chip_health {
   /* BERTH_OK, or the BERTH_COMPUTE_FAULT or BERTH_DEVICE_LOST that awaits a reset. */
   berth_status status;
   char reason[256];
+  uint32_t reset_level; /* The lowest that may clear `status`. */
   uint64_t jobs_in_flight;
   uint64_t jobs_completed; /* Successfully. These counters survive resets. */
   uint64_t jobs_failed;
   uint64_t resets;
+  /* Changes whenever the chip gets on with a job, or waits for a peer. A chip that
+   * holds a job while this stands still is hung. A driver that sees no finer
+   * steps counts jobs. */
+  uint64_t progress;
 } berth_chip_health;
+
+/* ---- Extension "faults": failing on request, to prove recovery ---- */
+
+#define BERTH_FAULTS_EXTENSION "faults"
+
+typedef struct berth_faults_extension {
+  size_t struct_size;
+  /* Arms the fault called `kind` (see docs/drivers.md), to strike once the chip has
+   * started `after_jobs` more jobs. An unknown kind is BERTH_UNSUPPORTED. */
+  berth_status (*inject)(berth_driver* driver, uint32_t chip, const char* kind, uint32_t after_jobs,
+                         berth_error* error);
+} berth_faults_extension;
 
 /* ---- The calls ---- */
 

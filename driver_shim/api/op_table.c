@@ -14,9 +14,10 @@
 static const berth_op_signature kOps[] = {
     [BERTH_OP_EMBED] = {
         "embed",
-        "`out[i] = table[ids[i]] + addend[i]`. An id outside the table selects zeros.",
+        "`out[i] = table[ids[i]] + addend[i]`. An id outside the table selects zeros. Without "
+        "`ids`, row `i` has the id `i % n`.",
         {ROW_COUNT,
-         [BERTH_EMBED_IDS] = {"ids", BERTH_ROLE_INDICES, "r"},
+         [BERTH_EMBED_IDS] = {"ids", BERTH_ROLE_INDICES, "r", OPTIONAL},
          [BERTH_EMBED_TABLE] = {"table", BERTH_ROLE_WEIGHTS, "n,d"},
          [BERTH_EMBED_ADDEND] = {"addend", BERTH_ROLE_VALUES, "r,d", OPTIONAL},
          [BERTH_EMBED_OUT] = {"out", BERTH_ROLE_RESULT, "r,d"}}},
@@ -96,6 +97,42 @@ static const berth_op_signature kOps[] = {
          [BERTH_PAGED_KV] = {"kv", BERTH_ROLE_KV, "s,g,d"},
          [BERTH_PAGED_OUT] = {"out", BERTH_ROLE_RESULT, "lt,g,m,d"}},
         {{"scale", BERTH_ATTRIBUTE_REAL}}},
+
+    [BERTH_OP_ALL_REDUCE_NORM] = {
+        "all_reduce_norm",
+        "A collective. `sum` is `residual` plus every chip's `part`, added in f32 in the order "
+        "of the chips, so that all get the same bits. `out` is `layer_norm` of `sum` if `centre` "
+        "is set, and else `rms_norm` of it.",
+        {ROW_COUNT,
+         [BERTH_REDUCE_PART] = {"part", BERTH_ROLE_VALUES, "r,d"},
+         [BERTH_REDUCE_WEIGHT] = {"weight", BERTH_ROLE_VECTOR, "d"},
+         [BERTH_REDUCE_BIAS] = {"bias", BERTH_ROLE_VECTOR, "d", OPTIONAL},
+         [BERTH_REDUCE_RESIDUAL] = {"residual", BERTH_ROLE_VALUES, "r,d"},
+         [BERTH_REDUCE_SUM] = {"sum", BERTH_ROLE_RESULT, "r,d"},
+         [BERTH_REDUCE_OUT] = {"out", BERTH_ROLE_RESULT, "r,d"}},
+        {{"epsilon", BERTH_ATTRIBUTE_REAL}, {"centre", BERTH_ATTRIBUTE_FLAG}},
+        .collective = true},
+
+    [BERTH_OP_ATTENTION] = {
+        "attention",
+        "Attention without KV pages, on `qkv` as `store_kv` takes it. Every row sees each row of "
+        "its lane whose `mask` is not 0, including those past `row_count`. If there is none, it "
+        "gives zeros.",
+        {ROW_COUNT,
+         [BERTH_ATTENTION_QKV] = {"qkv", BERTH_ROLE_VALUES, "lt,gm+g+g,d"},
+         [BERTH_ATTENTION_MASK] = {"mask", BERTH_ROLE_INDICES, "l,t"},
+         [BERTH_ATTENTION_OUT] = {"out", BERTH_ROLE_RESULT, "lt,g,m,d"}},
+        {{"scale", BERTH_ATTRIBUTE_REAL}}},
+
+    [BERTH_OP_POOL] = {
+        "pool",
+        "The mean of each lane's rows whose `mask` is not 0, or the first of them if `first` is "
+        "set; zeros if there is none. `unit` divides it by its length, or by 1e-12 if that is more.",
+        {ROW_COUNT,
+         [BERTH_POOL_X] = {"x", BERTH_ROLE_VALUES, "lt,d"},
+         [BERTH_POOL_MASK] = {"mask", BERTH_ROLE_INDICES, "l,t"},
+         [BERTH_POOL_OUT] = {"out", BERTH_ROLE_RESULT, "l,d"}},
+        {{"first", BERTH_ATTRIBUTE_FLAG}, {"unit", BERTH_ATTRIBUTE_FLAG}}},
 };
 /* clang-format on */
 

@@ -38,6 +38,7 @@ typedef struct berth_operand_signature {
 
 typedef enum berth_attribute_kind {
   BERTH_ATTRIBUTE_NONE,      /* Past the op's last attribute. */
+  BERTH_ATTRIBUTE_FLAG,      /* 0 or 1. */
   BERTH_ATTRIBUTE_REAL,      /* Finite as an f32, and not negative. */
   BERTH_ATTRIBUTE_ACTIVATION /* A BERTH_ACTIVATION_* value. */
 } berth_attribute_kind;
@@ -52,6 +53,9 @@ typedef struct berth_op_signature {
   const char* meaning;
   berth_operand_signature operands[BERTH_MAX_OPERANDS];
   berth_attribute_signature attributes[BERTH_MAX_ATTRIBUTES];
+  /* All chips of a plan run their nth collective together, and each reads the
+   * others' operand 1. */
+  bool collective;
 } berth_op_signature;
 
 /* Null for an unknown op. Ops are numbered from 1 without gaps. */

@@ -1,4 +1,4 @@
-// paged_attention.
+// paged_attention and attention.
 //
 // A task takes a few queries that share a lane and a group through three passes:
 // scores, softmax and the weighted sum. Scores are summed over dimensions and
@@ -11,6 +11,7 @@
 #include "base/arithmetic.h"
 #include "kernels/cpu/layout.h"
 #include "kernels/cpu/ops.h"
+#include "kernels/tensor.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cc"
@@ -29,10 +30,13 @@ static_assert(KvLayout::kKeyPadding % kTileWidth == 0 && KvLayout::kValuePadding
 
 // The floats in a query's row of scores. A page's padding may spill past its end.
 // An odd number of cache lines keeps the rows out of each other's cache sets.
-size_t ScoreStride(const Command& command) {
-  const size_t positions =
-      command.dimension(BERTH_PAGED_PAGES, 1) * command.dimension(BERTH_PAGED_KV, 0);
+size_t ScoreStride(size_t positions) {
   return RoundUp(positions, KvLayout::kKeyPadding) + KvLayout::kKeyPadding + 16;
+}
+
+// Scratch starts with each thread's scores.
+uint64_t ScoreBytes(size_t positions, size_t threads) {
+  return SaturatingMultiply(kTileQueries * ScoreStride(positions) * sizeof(float), threads);
 }
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the vectors' attributes.
@@ -94,18 +98,72 @@ float Softmax(float* scores, size_t length, size_t end, float scale) {
   return length > 0 ? 1 / hn::ReduceSum(kFloats, total) : 0;
 }
 
-template <typename Element>
-class Attention {
+// The keys and values of `attention`, laid out as one page for each lane.
+class DensePages {
  public:
-  explicit Attention(const Call& call)
+  static berth_tensor Page(const Command& command) {
+    const berth_tensor& out = command.tensor(BERTH_ATTENTION_OUT);
+    return MakeTensor(BERTH_TYPE_F32, {command.tensor(BERTH_ATTENTION_MASK).dimensions[1],
+                                       out.dimensions[1], out.dimensions[3]});
+  }
+
+  explicit DensePages(const Call& call)
+      : mask_(call.Find<const int32_t>(BERTH_ATTENTION_MASK)),
+        length_(call.command.dimension(BERTH_ATTENTION_MASK, 1)) {}
+
+  // Copies in the rows that are not masked, with no gaps between them.
+  void Fill(const Call& call, float* pages) const {
+    const KvLayout layout(Page(call.command));
+    const size_t heads = call.command.dimension(BERTH_ATTENTION_QKV, 1);
+    const size_t groups = call.command.dimension(BERTH_ATTENTION_OUT, 1);
+    const size_t width = call.command.dimension(BERTH_ATTENTION_OUT, 3);
+    call.pool.Run(DivideRoundingUp(call.rows, length_) * groups, [&](size_t task, size_t) HWY_ATTR {
+      const size_t lane = task / groups;
+      const size_t group = task % groups;
+      float* keys = pages + layout.KeysAt(lane, group);
+      float* values = pages + layout.ValuesAt(lane, group);
+      for (size_t row = lane * length_; row < (lane + 1) * length_; ++row) {
+        if (mask_[row] == 0) continue;
+        const float* key =
+            call.Find(BERTH_ATTENTION_QKV) + ((row + 1) * heads - 2 * groups + group) * width;
+        for (size_t i = 0; i < width; ++i) keys[i * layout.key_stride] = key[i];
+        std::copy_n(key + groups * width, width, values);
+        ++keys;
+        values += layout.value_stride;
+      }
+    });
+  }
+
+  // As in PageTable.
+  size_t rows_per_lane() const { return length_; }
+  size_t page_length() const { return length_; }
+  size_t Page(size_t row, size_t /*position*/) const { return row / length_; }
+  size_t Length(size_t row) const {
+    const int32_t* lane = mask_ + row / length_ * length_;
+    return length_ - std::count(lane, lane + length_, 0);
+  }
+
+ private:
+  const int32_t* mask_;
+  size_t length_;
+};
+
+// For both ops, operand 1 starts each row with the queries, and the result comes last.
+template <typename Element, typename Table>
+class Attender {
+ public:
+  Attender(const Call& call, const Table& table, const berth_tensor& page, const Element* pages,
+           size_t most_positions)
       : call_(call),
-        table_(call.command, call.bindings.regions, call.bindings.kv_page_count),
-        layout_(call.command.tensor(BERTH_PAGED_KV)),
-        pages_(call.Find<const Element>(BERTH_PAGED_KV)),
-        groups_(call.command.dimension(BERTH_PAGED_QUERIES, 1)),
-        members_(call.command.dimension(BERTH_PAGED_QUERIES, 2)),
-        width_(call.command.dimension(BERTH_PAGED_QUERIES, 3)),
-        score_stride_(ScoreStride(call.command)) {}
+        table_(table),
+        layout_(page),
+        pages_(pages),
+        out_(call.Find<float>(call.command.operands.size() - 1)),
+        groups_(page.dimensions[1]),
+        members_(call.command.operands.back().tensor.dimensions[2]),
+        width_(page.dimensions[2]),
+        query_stride_(ElementCount(call.command.tensor(1)) / call.command.dimension(1, 0)),
+        score_stride_(ScoreStride(most_positions)) {}
 
   void Run() const {
     const size_t lane_rows = table_.rows_per_lane();
@@ -142,11 +200,11 @@ class Attention {
     std::array<size_t, kQueries> lengths;
     for (size_t i = 0; i < kQueries; ++i) {
       const size_t row = (first + i) / members_;
-      const size_t at = ((row * groups_ + group) * members_ + (first + i) % members_) * width_;
+      const size_t column = (group * members_ + (first + i) % members_) * width_;
       lengths[i] = i > 0 && (first + i) % members_ > 0 ? lengths[i - 1] : table_.Length(row);
       tile.end = std::max(tile.end, lengths[i]);
-      tile.queries[i] = call_.Find(BERTH_PAGED_QUERIES) + at;
-      tile.outs[i] = call_.Find<float>(BERTH_PAGED_OUT) + at;
+      tile.queries[i] = call_.Find(1) + row * query_stride_ + column;
+      tile.outs[i] = out_ + row * groups_ * members_ * width_ + column;
       tile.weights[i] = scores + i * score_stride_;
     }
     Score<kQueries>(tile, scores);
@@ -206,27 +264,49 @@ class Attention {
   }
 
   const Call& call_;
-  PageTable table_;
+  Table table_;
   KvLayout layout_;
   const Element* pages_;
+  float* out_;
   size_t groups_;
   size_t members_;
   size_t width_;
+  size_t query_stride_;
   size_t score_stride_;
 };
 
 }  // namespace
 
-void Attend(const Call& call) {
-  if (call.command.tensor(BERTH_PAGED_KV).type == BERTH_TYPE_F16) {
-    Attention<hwy::float16_t>(call).Run();
+size_t PagedPositions(const Command& command) {
+  return command.dimension(BERTH_PAGED_PAGES, 1) * command.dimension(BERTH_PAGED_KV, 0);
+}
+
+void AttendPaged(const Call& call) {
+  const PageTable table(call.command, call.bindings.regions, call.bindings.kv_page_count);
+  const berth_tensor& page = call.command.tensor(BERTH_PAGED_KV);
+  const size_t positions = PagedPositions(call.command);
+  if (page.type == BERTH_TYPE_F16) {
+    Attender(call, table, page, call.Find<const hwy::float16_t>(BERTH_PAGED_KV), positions).Run();
   } else {
-    Attention<float>(call).Run();
+    Attender(call, table, page, call.Find(BERTH_PAGED_KV), positions).Run();
   }
 }
 
-uint64_t ScoreBytes(const Command& command) {
-  return kTileQueries * ScoreStride(command) * sizeof(float);
+uint64_t PagedScratch(const Command& command, size_t threads) {
+  return ScoreBytes(PagedPositions(command), threads);
+}
+
+void AttendDense(const Call& call) {
+  const DensePages table(call);
+  auto* pages = reinterpret_cast<float*>(call.bindings.scratch +
+                                         ScoreBytes(table.page_length(), call.pool.threads()));
+  table.Fill(call, pages);
+  Attender(call, table, DensePages::Page(call.command), pages, table.page_length()).Run();
+}
+
+uint64_t DenseScratch(const Command& command, size_t threads) {
+  return ScoreBytes(command.dimension(BERTH_ATTENTION_MASK, 1), threads) +
+         command.dimension(BERTH_ATTENTION_MASK, 0) * KvPageBytes(DensePages::Page(command));
 }
 
 }  // namespace berth::cpu::HWY_NAMESPACE
@@ -235,13 +315,21 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace berth::cpu {
 
-HWY_EXPORT(Attend);
-HWY_EXPORT(ScoreBytes);
+HWY_EXPORT(AttendPaged);
+HWY_EXPORT(PagedScratch);
+HWY_EXPORT(AttendDense);
+HWY_EXPORT(DenseScratch);
 
-void PagedAttention(const Call& call) { HWY_DYNAMIC_DISPATCH(Attend)(call); }
+void PagedAttention(const Call& call) { HWY_DYNAMIC_DISPATCH(AttendPaged)(call); }
 
-uint64_t PagedAttentionScratchBytesPerThread(const Command& command) {
-  return HWY_DYNAMIC_DISPATCH(ScoreBytes)(command);
+uint64_t PagedAttentionScratchBytes(const Command& command, size_t threads) {
+  return HWY_DYNAMIC_DISPATCH(PagedScratch)(command, threads);
+}
+
+void Attention(const Call& call) { HWY_DYNAMIC_DISPATCH(AttendDense)(call); }
+
+uint64_t AttentionScratchBytes(const Command& command, size_t threads) {
+  return HWY_DYNAMIC_DISPATCH(DenseScratch)(command, threads);
 }
 
 }  // namespace berth::cpu

@@ -26,11 +26,15 @@ BoundCase::BoundCase(OpCase op_case, size_t kv_page_count, size_t threads)
       }
     }
   }
-  bindings_ = {.regions = case_.regions(),
-               .parameters = parameters_,
+  bindings_ = {.parameters = parameters_,
                .kv = {&kv_, 1},
                .kv_page_count = kv_page_count,
                .scratch = Allocate(scratch_bytes, kNan)};
+}
+
+void BoundCase::Run(const Command& command) {
+  bindings_.regions = case_.RegionsFor(command);
+  Execute(command, bindings_, pool_);
 }
 
 void BoundCase::RunAll() {

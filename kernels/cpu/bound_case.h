@@ -15,7 +15,7 @@ class BoundCase {
  public:
   BoundCase(OpCase op_case, size_t kv_page_count, size_t threads);
 
-  void Run(const Command& command) { Execute(command, bindings_, pool_); }
+  void Run(const Command& command);
   void RunAll();
 
   OpCase& op_case() { return case_; }

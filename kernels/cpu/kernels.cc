@@ -1,6 +1,8 @@
 #include "kernels/cpu/kernels.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "absl/log/log.h"
 #include "base/arithmetic.h"
@@ -17,8 +19,9 @@ void Embed(const Call& call) {
   const float* addend = call.Find(BERTH_EMBED_ADDEND);
   call.ForEachRow([&](size_t row) {
     const std::span out(call.Find<float>(BERTH_EMBED_OUT) + row * width, width);
-    if (ids[row] < table.dimensions[0]) {
-      UnpackRow(table, call.Find<const std::byte>(BERTH_EMBED_TABLE), ids[row], out);
+    const size_t id = ids != nullptr ? ids[row] : row % table.dimensions[0];
+    if (id < table.dimensions[0]) {
+      UnpackRow(table, call.Find<const std::byte>(BERTH_EMBED_TABLE), id, out);
     } else {
       std::ranges::fill(out, 0);
     }
@@ -39,6 +42,27 @@ void Gather(const Call& call) {
   });
 }
 
+void Pool(const Call& call) {
+  const size_t length = call.command.dimension(BERTH_POOL_MASK, 1);
+  const size_t width = call.command.dimension(BERTH_POOL_OUT, 1);
+  const size_t most = call.command.attributes[0] != 0 ? 1 : length;
+  call.ForEachRow([&](size_t lane) {
+    const std::span out(call.Find<float>(BERTH_POOL_OUT) + lane * width, width);
+    std::ranges::fill(out, 0);
+    size_t count = 0;
+    for (size_t row = lane * length; row < (lane + 1) * length && count < most; ++row) {
+      if (call.Find<const int32_t>(BERTH_POOL_MASK)[row] == 0) continue;
+      const float* x = call.Find(BERTH_POOL_X) + row * width;
+      for (size_t i = 0; i < width; ++i) out[i] += x[i];
+      ++count;
+    }
+    for (float& value : out) value /= static_cast<float>(std::max<size_t>(count, 1));
+    if (call.command.attributes[1] == 0) return;
+    const float norm = std::sqrt(std::inner_product(out.begin(), out.end(), out.begin(), 0.0F));
+    for (float& value : out) value /= std::max(norm, 1e-12F);
+  });
+}
+
 }  // namespace
 
 uint64_t ScratchBytes(const Command& command, size_t threads) {
@@ -49,7 +73,9 @@ uint64_t ScratchBytes(const Command& command, size_t threads) {
     case BERTH_OP_STORE_KV:
       return SaturatingMultiply(StoreKvScratchBytesPerThread(command), threads);
     case BERTH_OP_PAGED_ATTENTION:
-      return SaturatingMultiply(PagedAttentionScratchBytesPerThread(command), threads);
+      return PagedAttentionScratchBytes(command, threads);
+    case BERTH_OP_ATTENTION:
+      return AttentionScratchBytes(command, threads);
     default:
       return 0;
   }
@@ -73,6 +99,12 @@ void Execute(const Command& command, const Bindings& bindings, ThreadPool& pool)
       return StoreKv(call);
     case BERTH_OP_PAGED_ATTENTION:
       return PagedAttention(call);
+    case BERTH_OP_ALL_REDUCE_NORM:
+      return AllReduceNorm(call);
+    case BERTH_OP_ATTENTION:
+      return Attention(call);
+    case BERTH_OP_POOL:
+      return Pool(call);
     default:
       LOG(FATAL) << "op " << command.op << " has no CPU kernel";
   }

@@ -69,6 +69,11 @@ OpCase RandomCase(uint32_t op, uint32_t type, uint32_t seed) {
         id = static_cast<int32_t>(random() % (letters.at('n') + 2)) - 1;
       }
     }
+    if (op == BERTH_OP_ATTENTION || op == BERTH_OP_POOL) {
+      for (int32_t& mask : op_case.View<int32_t>(command.operands[BERTH_POOL_MASK])) {
+        mask = static_cast<int32_t>(random() % 3);
+      }
+    }
   }
   const auto rows = static_cast<int32_t>(random() % 100) - 1;
   for (Command& command : op_case.commands()) {
@@ -90,7 +95,7 @@ std::vector<float> RunReference(OpCase op_case) {
       },
       kPageCount);
   for (const Command& command : op_case.commands()) {
-    CHECK_OK(interpreter.Run(command, op_case.regions()));
+    CHECK_OK(interpreter.Run(command, op_case.RegionsFor(command)));
   }
   return op_case.workspace();
 }
@@ -181,6 +186,8 @@ TEST_P(KernelsTest, RowsComputedOneByOneEqualRowsComputedTogether) {
   const Letters letters = {{'r', 75}, {'n', 45}, {'k', 100}, {'d', 80}, {'l', 1},
                            {'t', 75}, {'g', 2},  {'m', 3},   {'s', 64}, {'p', 2}};
   for (uint32_t op = 1; berth_find_op(op) != nullptr; ++op) {
+    // In these two, a row depends on those after it.
+    if (op == BERTH_OP_ATTENTION || op == BERTH_OP_POOL) continue;
     for (const uint32_t type : KernelTypesOf(op)) {
       OpCase op_case(op);
       if (op == BERTH_OP_STORE_KV || op == BERTH_OP_PAGED_ATTENTION) {

@@ -33,6 +33,7 @@ struct Call {
 };
 
 void Norm(const Call& call);
+void AllReduceNorm(const Call& call);
 
 void Matmul(const Call& call);
 uint64_t MatmulScratchBytes(const Command& command);
@@ -41,7 +42,10 @@ void StoreKv(const Call& call);
 uint64_t StoreKvScratchBytesPerThread(const Command& command);
 
 void PagedAttention(const Call& call);
-uint64_t PagedAttentionScratchBytesPerThread(const Command& command);
+uint64_t PagedAttentionScratchBytes(const Command& command, size_t threads);
+
+void Attention(const Call& call);
+uint64_t AttentionScratchBytes(const Command& command, size_t threads);
 
 }  // namespace berth::cpu
 

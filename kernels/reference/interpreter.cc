@@ -1,6 +1,7 @@
 #include "kernels/reference/interpreter.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/status.h"
 #include "kernels/encoding.h"
@@ -40,6 +41,15 @@ class Interpreter::Step {
       case BERTH_OP_PAGED_ATTENTION:
         PagedAttention();
         break;
+      case BERTH_OP_ALL_REDUCE_NORM:
+        AllReduceNorm();
+        break;
+      case BERTH_OP_ATTENTION:
+        Attention();
+        break;
+      case BERTH_OP_POOL:
+        Pool();
+        break;
       default:
         return Unimplemented("op ", command_.op, " has no reference kernel");
     }
@@ -51,10 +61,9 @@ class Interpreter::Step {
     for (size_t row = 0; row < rows_; ++row) {
       const std::span<float> out = Values(BERTH_EMBED_OUT, row);
       std::ranges::fill(out, 0);
-      if (const size_t id = Index(BERTH_EMBED_IDS, row);
-          id < command_.dimension(BERTH_EMBED_TABLE, 0)) {
-        std::ranges::copy(Parameter(BERTH_EMBED_TABLE, id), out.begin());
-      }
+      const size_t size = command_.dimension(BERTH_EMBED_TABLE, 0);
+      const size_t id = command_.has(BERTH_EMBED_IDS) ? Index(BERTH_EMBED_IDS, row) : row % size;
+      if (id < size) std::ranges::copy(Parameter(BERTH_EMBED_TABLE, id), out.begin());
       const Row addend = Values(BERTH_EMBED_ADDEND, row);
       for (size_t i = 0; i < addend.size(); ++i) out[i] += addend[i];
     }
@@ -159,6 +168,69 @@ class Interpreter::Step {
         }
       }
     }
+  }
+
+  void AllReduceNorm() {
+    const std::vector<float> weight = Parameter(BERTH_REDUCE_WEIGHT);
+    const std::vector<float> bias = Parameter(BERTH_REDUCE_BIAS);
+    for (size_t row = 0; row < rows_; ++row) {
+      const std::span<float> sum = Values(BERTH_REDUCE_SUM, row);
+      std::ranges::copy(Values(BERTH_REDUCE_RESIDUAL, row), sum.begin());
+      for (const float* part : regions_.parts) {
+        for (size_t i = 0; i < sum.size(); ++i) sum[i] += part[row * sum.size() + i];
+      }
+      std::ranges::copy(
+          Normalize(sum, weight, bias, command_.attributes[0], command_.attributes[1] != 0),
+          Values(BERTH_REDUCE_OUT, row).begin());
+    }
+  }
+
+  void Attention() {
+    const size_t groups = command_.dimension(BERTH_ATTENTION_OUT, 1);
+    const size_t members = command_.dimension(BERTH_ATTENTION_OUT, 2);
+    const size_t queries = groups * members;
+    const auto head = [&](size_t row, size_t index) {
+      return Values(BERTH_ATTENTION_QKV, row * (queries + 2 * groups) + index);
+    };
+    for (size_t row = 0; row < rows_; ++row) {
+      const size_t lane = row / command_.dimension(BERTH_ATTENTION_MASK, 1);
+      for (size_t query = 0; query < queries; ++query) {
+        std::vector<Row> keys;
+        std::vector<Row> values;
+        for (const size_t seen : UnmaskedRows(BERTH_ATTENTION_MASK, lane)) {
+          keys.emplace_back(head(seen, queries + query / members));
+          values.emplace_back(head(seen, queries + groups + query / members));
+        }
+        std::ranges::copy(Attend(head(row, query), keys, values, command_.attributes[0]),
+                          Values(BERTH_ATTENTION_OUT, row * queries + query).begin());
+      }
+    }
+  }
+
+  void Pool() {
+    for (size_t lane = 0; lane < rows_; ++lane) {
+      std::vector<size_t> rows = UnmaskedRows(BERTH_POOL_MASK, lane);
+      if (command_.attributes[0] != 0 && !rows.empty()) rows.resize(1);
+      const std::span<float> out = Values(BERTH_POOL_OUT, lane);
+      for (size_t i = 0; i < out.size(); ++i) {
+        double mean = 0;
+        for (const size_t row : rows) {
+          mean += Values(BERTH_POOL_X, row)[i] / static_cast<double>(rows.size());
+        }
+        out[i] = static_cast<float>(mean);
+      }
+      const double length = command_.attributes[1] != 0 ? std::sqrt(Dot(out, out)) : 1;
+      for (float& value : out) value = static_cast<float>(value / std::max(length, 1e-12));
+    }
+  }
+
+  std::vector<size_t> UnmaskedRows(size_t mask, size_t lane) const {
+    const size_t length = command_.dimension(mask, 1);
+    std::vector<size_t> rows;
+    for (size_t row = lane * length; row < (lane + 1) * length; ++row) {
+      if (Index(mask, row) != 0) rows.push_back(row);
+    }
+    return rows;
   }
 
   // One row along the operand's last dimension. Empty if the operand is absent.

@@ -23,3 +23,5 @@ dependencies:
   - libutf8proc=2.11
   - libcurl=8
   - cli11=2.7
+  - ftxui=6.1
+  - prometheus-cpp=1.3

@@ -7,6 +7,7 @@ dependencies:
   - pytorch-cpu=2
   - gguf
   - grpcurl=1
+  - prometheus_client
   - pytest
   - mypy
   - pip

@@ -1,0 +1,152 @@
+#include "driver_shim/abi.h"
+
+#include <array>
+#include <bit>
+
+#include "base/status.h"
+#include "base/utf8.h"
+
+namespace berth {
+namespace {
+
+constexpr uint32_t kMaxChipsPerDriver = 4096;
+
+using Code = absl::StatusCode;
+
+// By berth_status.
+constexpr std::array kCodes = {Code::kOk,          Code::kInvalidArgument,    Code::kUnimplemented,
+                               Code::kResourceExhausted, Code::kUnavailable, Code::kFailedPrecondition,
+                               Code::kUnknown,     Code::kAborted,            Code::kInternal};
+
+template <typename T>
+uint32_t Count(const std::vector<T>& items) {
+  return static_cast<uint32_t>(items.size());
+}
+
+}  // namespace
+
+absl::Status FromAbi(berth_status status, std::string_view message) {
+  if (status == BERTH_OK) return absl::OkStatus();
+  return {status < kCodes.size() ? kCodes[status] : Code::kInternal,
+          message.empty() ? "the driver gave no reason" : Printable(message)};
+}
+
+berth_status ToAbi(const absl::Status& status) {
+  return std::min<berth_status>(std::ranges::find(kCodes, status.code()) - kCodes.begin(),
+                                BERTH_INTERNAL);
+}
+
+berth_status ToAbi(const absl::Status& status, berth_error* error) {
+  SetText(error->message, status.message());
+  return ToAbi(status);
+}
+
+void SetText(std::span<char> array, std::string_view text) {
+  array[text.copy(array.data(), array.size() - 1)] = '\0';
+}
+
+std::string GetText(std::span<const char> array) {
+  return Printable({array.data(), strnlen(array.data(), array.size())});
+}
+
+ProgramImage ProgramImage::From(const berth_program_desc& desc) {
+  const auto* binary = static_cast<const char*>(desc.native_binary);
+  ProgramImage image = {.name = desc.name != nullptr ? desc.name : "",
+                        .native_binary = {binary, binary + desc.native_binary_size},
+                        .regions = {desc.workspace_bytes, desc.input_bytes, desc.output_bytes}};
+  for (const berth_command* command : std::span(desc.commands, desc.command_count)) {
+    image.commands.push_back({command->op,
+                              {command->operands, command->operands + command->operand_count},
+                              {command->attributes, command->attributes + command->attribute_count}});
+  }
+  return image;
+}
+
+berth_command ProgramImage::View(const Command& command) {
+  return Sized<berth_command>({.op = command.op,
+                               .operand_count = Count(command.operands),
+                               .operands = command.operands.data(),
+                               .attribute_count = Count(command.attributes),
+                               .attributes = command.attributes.data()});
+}
+
+PlanPart PlanPart::From(const berth_plan_part& part) {
+  return {.program = part.program,
+          .parameters = {part.parameters, part.parameters + part.parameter_count},
+          .kv = {part.kv, part.kv + part.kv_count},
+          .kv_page_count = part.kv_page_count,
+          .workspace = part.workspace,
+          .input = part.input,
+          .output = part.output,
+          .uploads = {part.uploads, part.uploads + part.upload_count},
+          .downloads = {part.downloads, part.downloads + part.download_count}};
+}
+
+berth_plan_part PlanPart::View() const {
+  return Sized<berth_plan_part>({.program = program,
+                                 .parameters = parameters.data(),
+                                 .parameter_count = Count(parameters),
+                                 .kv = kv.data(),
+                                 .kv_count = Count(kv),
+                                 .kv_page_count = kv_page_count,
+                                 .workspace = workspace,
+                                 .input = input,
+                                 .output = output,
+                                 .uploads = uploads.data(),
+                                 .upload_count = Count(uploads),
+                                 .downloads = downloads.data(),
+                                 .download_count = Count(downloads)});
+}
+
+berth_status CreatePlan(const berth_driver_api& api, berth_driver* driver,
+                        std::span<const PlanPart> parts, berth_plan** plan, berth_error* error) {
+  std::vector<berth_plan_part> views(parts.size());
+  std::vector<const berth_plan_part*> pointers;
+  for (const PlanPart& part : parts) pointers.push_back(&(views[pointers.size()] = part.View()));
+  const auto desc = Sized<berth_plan_desc>({.parts = pointers.data(), .part_count = Count(pointers)});
+  return api.create_plan(driver, &desc, plan, error);
+}
+
+berth_status InjectFault(const berth_driver_api& api, berth_driver* driver, uint32_t chip,
+                         const std::string& kind, uint32_t after_jobs, berth_error* error) {
+  const bool has_extensions =
+      BERTH_HAS_MEMBER(berth_driver_api, &api, get_extension) && api.get_extension != nullptr;
+  const auto* faults = static_cast<const berth_faults_extension*>(
+      has_extensions ? api.get_extension(driver, BERTH_FAULTS_EXTENSION) : nullptr);
+  if (faults == nullptr) return ToAbi(Unimplemented("this driver cannot inject faults"), error);
+  return faults->inject(driver, chip, kind.c_str(), after_jobs, error);
+}
+
+absl::StatusOr<Inventory> Inventory::Take(const berth_driver_api& api, berth_driver* driver) {
+  berth_error error = {};
+  const auto check = [&](berth_status status) { return FromAbi(status, GetText(error.message)); };
+  Inventory result = {.info = Sized<berth_driver_info>()};
+  const berth_driver_info& info = result.info;
+  BERTH_RETURN_IF_ERROR(check(api.get_driver_info(driver, &result.info, &error)));
+  if (info.chip_count > kMaxChipsPerDriver || info.device_count > info.chip_count) {
+    return Invalid("it lists ", info.device_count, " devices and ", info.chip_count, " chips");
+  }
+  for (uint32_t i = 0; i < info.device_count; ++i) {
+    berth_device_info& device = result.devices.emplace_back(Sized<berth_device_info>());
+    BERTH_RETURN_IF_ERROR(check(api.get_device_info(driver, i, &device, &error)));
+  }
+  for (uint32_t i = 0; i < info.chip_count; ++i) {
+    berth_chip_info& chip = result.chips.emplace_back(Sized<berth_chip_info>());
+    BERTH_RETURN_IF_ERROR(check(api.get_chip_info(driver, i, &chip, &error)));
+    if (chip.device >= info.device_count || !std::has_single_bit(chip.alignment) || chip.alignment > 256) {
+      return Invalid("it gives chip ", i, " an invalid device or alignment");
+    }
+    for (uint32_t op = 1; berth_find_op(op) != nullptr; ++op) {
+      for (const uint32_t type : KernelTypesOf(op)) {
+        if (api.supports(driver, i, op, type) != 0) result.kernels.push_back({i, op, type});
+      }
+    }
+  }
+  return result;
+}
+
+bool Inventory::Supports(uint32_t chip, uint32_t op, uint32_t type) const {
+  return std::ranges::binary_search(kernels, std::array{chip, op, type});
+}
+
+}  // namespace berth

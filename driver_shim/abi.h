@@ -1,0 +1,113 @@
+// Helpers for C++ on either side of the C ABI.
+
+#ifndef BERTH_DRIVER_SHIM_ABI_H_
+#define BERTH_DRIVER_SHIM_ABI_H_
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "driver_shim/api/berth_driver.h"
+#include "kernels/command.h"
+
+namespace berth {
+
+// Each ABI status has an absl code of its own, so neither direction loses anything.
+absl::Status FromAbi(berth_status status, std::string_view message);
+berth_status ToAbi(const absl::Status& status);
+berth_status ToAbi(const absl::Status& status, berth_error* error);
+
+// `value` with its struct_size set.
+template <typename T>
+T Sized(T value = {}) {
+  value.struct_size = sizeof(T);
+  return value;
+}
+
+// Fills as much of the other side's struct as both sides know.
+template <typename T>
+void CopyOut(T value, T* out) {
+  value.struct_size = out->struct_size;
+  std::memcpy(out, &value, std::min(sizeof(T), out->struct_size));
+}
+
+// Cuts text short if it must. The array always ends in a NUL.
+void SetText(std::span<char> array, std::string_view text);
+// Safe to show, whatever the other side wrote.
+std::string GetText(std::span<const char> array);
+
+// A berth_program_desc that owns what it points to.
+struct ProgramImage {
+  static ProgramImage From(const berth_program_desc& desc);
+
+  // Calls `function` with a desc that is valid during the call.
+  template <typename Function>
+  auto WithDesc(const Function& function) const {
+    std::vector<berth_command> views(commands.size());
+    std::vector<const berth_command*> pointers;
+    for (const Command& command : commands) {
+      pointers.push_back(&(views[pointers.size()] = View(command)));
+    }
+    return function(Sized<berth_program_desc>({.name = name.c_str(),
+                                               .commands = pointers.data(),
+                                               .command_count = static_cast<uint32_t>(views.size()),
+                                               .native_binary = native_binary.data(),
+                                               .native_binary_size = native_binary.size(),
+                                               .workspace_bytes = regions.workspace,
+                                               .input_bytes = regions.input,
+                                               .output_bytes = regions.output}));
+  }
+
+  static berth_command View(const Command& command);
+
+  std::string name;
+  std::vector<Command> commands;
+  std::string native_binary;
+  RegionSizes regions;
+};
+
+// A berth_plan_part that owns what it points to.
+struct PlanPart {
+  static PlanPart From(const berth_plan_part& part);
+  berth_plan_part View() const;
+
+  berth_program* program = nullptr;
+  std::vector<berth_span> parameters;
+  std::vector<berth_span> kv;
+  uint32_t kv_page_count = 0;
+  berth_span workspace = {};
+  berth_span input = {};
+  berth_span output = {};
+  std::vector<berth_transfer> uploads;
+  std::vector<berth_transfer> downloads;
+};
+
+berth_status CreatePlan(const berth_driver_api& api, berth_driver* driver,
+                        std::span<const PlanPart> parts, berth_plan** plan, berth_error* error);
+
+// Fails with BERTH_UNSUPPORTED if the driver lacks the extension.
+berth_status InjectFault(const berth_driver_api& api, berth_driver* driver, uint32_t chip,
+                         const std::string& kind, uint32_t after_jobs, berth_error* error);
+
+// All that an open driver says of itself and that cannot change.
+struct Inventory {
+  // Checks that the answers are consistent.
+  static absl::StatusOr<Inventory> Take(const berth_driver_api& api, berth_driver* driver);
+
+  bool Supports(uint32_t chip, uint32_t op, uint32_t type) const;
+
+  berth_driver_info info = {};
+  std::vector<berth_device_info> devices;
+  std::vector<berth_chip_info> chips;
+  std::vector<std::array<uint32_t, 3>> kernels;  // Chip, op and type, sorted.
+};
+
+}  // namespace berth
+
+#endif  // BERTH_DRIVER_SHIM_ABI_H_

@@ -1,0 +1,174 @@
+#include "driver_shim/driver.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "base/status.h"
+
+namespace berth {
+template <typename Function, typename... Arguments>
+absl::Status Driver::Call(Function function, Arguments... arguments) const {
+  berth_error error;
+  error.message[0] = '\0';
+  const berth_status status = function(handle_, arguments..., &error);
+  return status == BERTH_OK ? absl::OkStatus() : FromAbi(status, GetText(error.message));
+}
+
+template <typename T>
+DriverObject<T> Driver::Own(T* object, void (*release)(berth_driver*, T*)) {
+  return {object, [this, release](T* released) {
+            if (handle_ != nullptr) release(handle_, released);
+          }};
+}
+
+absl::StatusOr<std::unique_ptr<Driver>> Driver::Open(const berth_driver_api& api,
+                                                     const DriverSpec& spec, uint32_t host_threads) {
+  std::unique_ptr<Driver> driver(new Driver(api));
+  std::vector<berth_option> options;
+  options.reserve(spec.options.size());
+  for (const auto& [key, value] : spec.options) options.push_back({key.c_str(), value.c_str()});
+  const auto args = Sized<berth_open_args>(
+      {.options = options.data(),
+       .option_count = static_cast<uint32_t>(options.size()),
+       .host_threads = host_threads,
+       .on_completion = [](void* self, const berth_completion* completion) {
+         static_cast<Driver*>(self)->Complete(*completion);
+       },
+       .context = driver.get()});
+  berth_error error = {};
+  berth_driver* handle = nullptr;
+  const berth_status status = api.open(&args, &handle, &error);
+  BERTH_RETURN_IF_ERROR(FromAbi(status, GetText(error.message)));
+  driver->handle_ = handle;
+  BERTH_ASSIGN_OR_RETURN(driver->inventory_, Inventory::Take(api, handle));
+  driver->name_ = spec.name.empty() ? GetText(driver->inventory_.info.name) : spec.name;
+  if (driver->name_.empty() ||
+      !std::ranges::all_of(driver->name_, [](char c) { return absl::ascii_islower(c); })) {
+    return Invalid("the driver's name must be lower-case letters");
+  }
+  return driver;
+}
+
+void Driver::Close() {
+  overdue_resets_.clear();  // Waits for them: nothing may overlap close().
+  if (handle_ != nullptr) api_.close(std::exchange(handle_, nullptr));
+}
+
+absl::StatusOr<DriverObject<berth_memory>> Driver::Allocate(uint32_t chip, uint64_t size) {
+  berth_memory* memory = nullptr;
+  if (size > 0) BERTH_RETURN_IF_ERROR(Call(api_.allocate, chip, size, &memory));
+  return Own(memory, api_.free);
+}
+
+absl::Status Driver::WriteTensor(const berth_span& to, const berth_tensor_rows& rows) {
+  return Call(api_.write_tensor, &to, &rows);
+}
+
+absl::StatusOr<berth_memory_statistics> Driver::MemoryStatistics(uint32_t chip) {
+  auto statistics = Sized<berth_memory_statistics>();
+  BERTH_RETURN_IF_ERROR(Call(api_.get_memory_statistics, chip, &statistics));
+  return statistics;
+}
+
+absl::StatusOr<DriverObject<berth_host_memory>> Driver::Register(uint32_t chip,
+                                                                 const Mapping& mapping) {
+  const auto range = Sized<berth_host_range>({.address = mapping.bytes().data(),
+                                              .size = mapping.bytes().size(),
+                                              .descriptor = mapping.descriptor()});
+  berth_host_memory* memory = nullptr;
+  BERTH_RETURN_IF_ERROR(Call(api_.register_host_memory, chip, &range, &memory));
+  return Own(memory, api_.unregister_host_memory);
+}
+
+absl::StatusOr<uint64_t> Driver::MeasureTensor(uint32_t chip, uint32_t space,
+                                               const berth_tensor& tensor) {
+  uint64_t bytes = 0;
+  BERTH_RETURN_IF_ERROR(Call(api_.measure_tensor, chip, space, &tensor, &bytes));
+  return bytes;
+}
+
+absl::StatusOr<berth_program_size> Driver::MeasureProgram(uint32_t chip, const ProgramImage& image) {
+  auto size = Sized<berth_program_size>();
+  BERTH_RETURN_IF_ERROR(image.WithDesc(
+      [&](const berth_program_desc& desc) { return Call(api_.measure_program, chip, &desc, &size); }));
+  return size;
+}
+
+absl::StatusOr<DriverObject<berth_program>> Driver::LoadProgram(uint32_t chip,
+                                                                const ProgramImage& image) {
+  berth_program* program = nullptr;
+  BERTH_RETURN_IF_ERROR(image.WithDesc(
+      [&](const berth_program_desc& desc) { return Call(api_.load_program, chip, &desc, &program); }));
+  return Own(program, api_.unload_program);
+}
+
+absl::StatusOr<DriverObject<berth_plan>> Driver::CreatePlan(std::span<const PlanPart> parts) {
+  berth_plan* plan = nullptr;
+  BERTH_RETURN_IF_ERROR(Call([&](berth_driver* handle, berth_error* error) {
+    return berth::CreatePlan(api_, handle, parts, &plan, error);
+  }));
+  return Own(plan, api_.destroy_plan);
+}
+
+absl::Status Driver::Submit(berth_plan* plan, CompletionListener& listener) {
+  auto job = Sized<berth_job>({.plan = plan});
+  {
+    const std::lock_guard lock(mutex_);
+    job.id = ++last_job_id_;
+    jobs_.emplace_back(job.id, &listener);
+  }
+  absl::Status status = Call(api_.submit, &job);
+  if (!status.ok()) Forget(listener);
+  return status;
+}
+
+void Driver::Forget(const CompletionListener& listener) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(jobs_, [&](const auto& job) { return job.second == &listener; });
+}
+
+void Driver::Complete(const berth_completion& completion) {
+  const std::lock_guard lock(mutex_);
+  const auto job =
+      std::ranges::find_if(jobs_, [&](const auto& next) { return next.first == completion.job_id; });
+  if (job == jobs_.end()) {
+    ++stray_completions_;
+    return;
+  }
+  using std::chrono::nanoseconds;
+  job->second->OnCompletion(
+      {.status = FromAbi(completion.status, completion.message != nullptr ? completion.message : ""),
+       .upload = nanoseconds(completion.upload_ns),
+       .compute = nanoseconds(completion.compute_ns),
+       .download = nanoseconds(completion.download_ns)});
+  jobs_.erase(job);
+}
+
+uint64_t Driver::stray_completions() const {
+  const std::lock_guard lock(mutex_);
+  return stray_completions_;
+}
+
+absl::StatusOr<berth_chip_health> Driver::QueryHealth(uint32_t chip) {
+  auto health = Sized<berth_chip_health>();
+  BERTH_RETURN_IF_ERROR(Call(api_.query_health, chip, &health));
+  return health;
+}
+
+absl::Status Driver::Reset(uint32_t chip, uint32_t level, std::chrono::milliseconds deadline) {
+  std::future<absl::Status> reset =
+      std::async(std::launch::async, [this, chip, level] { return Call(api_.reset, chip, level); });
+  if (reset.wait_for(deadline) == std::future_status::ready) return reset.get();
+  const std::lock_guard lock(mutex_);
+  overdue_resets_.push_back(std::move(reset));
+  return Error(absl::StatusCode::kDeadlineExceeded, "the reset did not end within ",
+               deadline.count(), " ms");
+}
+
+absl::Status Driver::InjectFault(uint32_t chip, const std::string& kind, uint32_t after_jobs) {
+  return Call([&](berth_driver* handle, berth_error* error) {
+    return berth::InjectFault(api_, handle, chip, kind, after_jobs, error);
+  });
+}
+
+}  // namespace berth

@@ -1,0 +1,104 @@
+#ifndef BERTH_DRIVER_SHIM_DRIVER_H_
+#define BERTH_DRIVER_SHIM_DRIVER_H_
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/mapping.h"
+#include "driver_shim/abi.h"
+#include "driver_shim/driver_spec.h"
+
+namespace berth {
+
+// Owns a driver's object. It must not outlive the Driver.
+template <typename T>
+using DriverObject = std::unique_ptr<T, std::function<void(T*)>>;
+
+struct Completion {
+  absl::Status status;  // The output is valid only if this is OK.
+  std::chrono::nanoseconds upload{};
+  std::chrono::nanoseconds compute{};
+  std::chrono::nanoseconds download{};
+};
+
+class CompletionListener {
+ public:
+  // Runs on a driver's thread. It must be quick, and must not call the Driver.
+  virtual void OnCompletion(Completion completion) = 0;
+
+ protected:
+  ~CompletionListener() = default;
+};
+
+// An open driver: the C ABI with ownership and statuses. berth_driver.h has the
+// contract of each call. Thread-safe.
+class Driver {
+ public:
+  // `host_threads` of 0 leaves the choice to the driver.
+  static absl::StatusOr<std::unique_ptr<Driver>> Open(const berth_driver_api& api,
+                                                      const DriverSpec& spec, uint32_t host_threads);
+  ~Driver() { Close(); }
+
+  // Ends all jobs. After it, all that may be done is to destroy objects, which is
+  // how to be rid of those that a hung job still uses.
+  void Close();
+
+  const std::string& name() const { return name_; }
+  const Inventory& inventory() const { return inventory_; }
+
+  absl::StatusOr<DriverObject<berth_memory>> Allocate(uint32_t chip, uint64_t size);
+  absl::Status WriteTensor(const berth_span& to, const berth_tensor_rows& rows);
+  absl::StatusOr<berth_memory_statistics> MemoryStatistics(uint32_t chip);
+  absl::StatusOr<DriverObject<berth_host_memory>> Register(uint32_t chip, const Mapping& mapping);
+
+  absl::StatusOr<uint64_t> MeasureTensor(uint32_t chip, uint32_t space, const berth_tensor& tensor);
+  absl::StatusOr<berth_program_size> MeasureProgram(uint32_t chip, const ProgramImage& image);
+  absl::StatusOr<DriverObject<berth_program>> LoadProgram(uint32_t chip, const ProgramImage& image);
+  absl::StatusOr<DriverObject<berth_plan>> CreatePlan(std::span<const PlanPart> parts);
+
+  // On success, `listener` hears of the job's end at most once, unless it is
+  // forgotten first. Any further completion of that job is counted and dropped.
+  absl::Status Submit(berth_plan* plan, CompletionListener& listener);
+  // After this returns, `listener` is not running and will not be called.
+  void Forget(const CompletionListener& listener);
+  uint64_t stray_completions() const;
+
+  absl::StatusOr<berth_chip_health> QueryHealth(uint32_t chip);
+  // Gives up with kDeadlineExceeded, and leaves the driver's call to go on.
+  absl::Status Reset(uint32_t chip, uint32_t level, std::chrono::milliseconds deadline);
+  absl::Status InjectFault(uint32_t chip, const std::string& kind, uint32_t after_jobs);
+
+ private:
+  explicit Driver(const berth_driver_api& api) : api_(api) {}
+  void Complete(const berth_completion& completion);
+
+  template <typename Function, typename... Arguments>
+  absl::Status Call(Function function, Arguments... arguments) const;
+  template <typename T>
+  DriverObject<T> Own(T* object, void (*release)(berth_driver*, T*));
+
+  const berth_driver_api& api_;
+  berth_driver* handle_ = nullptr;
+  std::string name_;
+  Inventory inventory_;
+
+  mutable std::mutex mutex_;
+  // These four are guarded by mutex_.
+  std::vector<std::pair<uint64_t, CompletionListener*>> jobs_;
+  uint64_t last_job_id_ = 0;
+  uint64_t stray_completions_ = 0;
+  std::vector<std::future<absl::Status>> overdue_resets_;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_DRIVER_SHIM_DRIVER_H_

@@ -1,0 +1,349 @@
+#include "driver_shim/worker/proxy.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "absl/strings/numbers.h"
+#include "base/status.h"
+#include "driver_shim/thunk.h"
+#include "driver_shim/worker/process.h"
+#include "kernels/tensor.h"
+
+namespace berth::worker {
+namespace {
+
+// What the proxy hands out for every kind of object.
+struct Remote {
+  std::shared_ptr<Process> process;  // The life that it belongs to.
+  uint32_t chip;
+  void* object;
+};
+
+const Remote& RemoteOf(const void* handle) { return *static_cast<const Remote*>(handle); }
+
+// Names each chip's worker by the lowest chip that it shares a device or a link with.
+std::vector<uint32_t> AssignWorkers(std::span<const berth_chip_info> chips) {
+  std::vector<uint32_t> workers(chips.size());
+  std::iota(workers.begin(), workers.end(), 0);
+  for (size_t i = 0; i < chips.size(); ++i) {
+    for (size_t j = 0; j < i; ++j) {
+      const bool linked =
+          chips[i].link_group != BERTH_NO_GROUP && chips[i].link_group == chips[j].link_group;
+      if ((!linked && chips[i].device != chips[j].device) || workers[i] == workers[j]) continue;
+      const auto [kept, merged] = std::minmax({workers[i], workers[j]});
+      std::ranges::replace(workers, merged, kept);
+    }
+  }
+  return workers;
+}
+
+// Each public method is the call of that name in berth_driver.h.
+class Proxy {
+ public:
+  absl::Status Open(const berth_open_args& args) {
+    std::vector<std::string> words;
+    int64_t patience = 0;
+    for (const berth_option& option : std::span(args.options, args.option_count)) {
+      if (option.key == kProgramOption) {
+        settings_.program = option.value;
+      } else if (option.key == kPluginOption) {
+        settings_.plugin = option.value;
+      } else if (option.key != kPatienceOption || !absl::SimpleAtoi(option.value, &patience)) {
+        words.insert(words.end(), {option.key, option.value});
+      }
+    }
+    settings_.patience = std::chrono::milliseconds(patience);
+    settings_.report = [report = args.on_completion, context = args.context](
+                           const berth_completion& completion) { report(context, &completion); };
+    open_request_ = Message::Of(Call::kOpen, uint32_t{0}, words, args.host_threads);
+
+    BERTH_ASSIGN_OR_RETURN(processes_[0], StartWorker(inventory_));
+    workers_ = AssignWorkers(inventory_.chips);
+    counters_.resize(workers_.size());
+    for (size_t chip = 0; chip < workers_.size(); ++chip) {
+      inventory_.chips[chip].reset_groups[BERTH_RESET_WORKER] = static_cast<int32_t>(workers_[chip]);
+      if (processes_.contains(workers_[chip])) continue;
+      Inventory again;
+      BERTH_ASSIGN_OR_RETURN(processes_[workers_[chip]], StartWorker(again));
+    }
+    return absl::OkStatus();
+  }
+
+  ~Proxy() {
+    for (const auto& [worker, process] : processes_) {
+      if (process == nullptr) continue;
+      process->Ask(Call::kClose, Message::Of(Call::kClose, worker)).IgnoreError();
+      process->Stop();
+    }
+  }
+
+  absl::Status GetDriverInfo(berth_driver_info* info) {
+    CopyOut(inventory_.info, info);
+    return absl::OkStatus();
+  }
+  absl::Status GetDeviceInfo(uint32_t device, berth_device_info* info) {
+    if (device >= inventory_.devices.size()) return Invalid("there is no device ", device);
+    CopyOut(inventory_.devices[device], info);
+    return absl::OkStatus();
+  }
+  absl::Status GetChipInfo(uint32_t chip, berth_chip_info* info) {
+    BERTH_RETURN_IF_ERROR(ProcessOf(chip).status());
+    CopyOut(inventory_.chips[chip], info);
+    return absl::OkStatus();
+  }
+  const Inventory& inventory() const { return inventory_; }
+
+  absl::Status Allocate(uint32_t chip, uint64_t size, berth_memory** memory) {
+    return Create(chip, Call::kAllocate, Message::Of(Call::kAllocate, chip, size), memory);
+  }
+  absl::Status Write(const berth_span* to, const void* data) {
+    return Access(Call::kWrite, *to, {static_cast<const char*>(data), to->size}).status();
+  }
+  absl::Status Read(const berth_span* from, void* data) {
+    BERTH_ASSIGN_OR_RETURN(Message reply, Access(Call::kRead, *from, ""));
+    reply.Take<std::string>().copy(static_cast<char*>(data), from->size);
+    return absl::OkStatus();
+  }
+  absl::Status WriteTensor(const berth_span* to, const berth_tensor_rows* rows) {
+    BERTH_RETURN_IF_ERROR(CheckTensor(rows->tensor));
+    if (rows->row_count > RowCount(rows->tensor)) return Invalid("the tensor has fewer rows");
+    const std::string data(static_cast<const char*>(rows->data), rows->row_count * RowBytes(rows->tensor));
+    return Access(Call::kWriteTensor, *to, data, Sized(*rows)).status();
+  }
+  absl::Status GetMemoryStatistics(uint32_t chip, berth_memory_statistics* statistics) {
+    BERTH_ASSIGN_OR_RETURN(Message reply, Ask(Call::kGetMemoryStatistics, chip));
+    CopyOut(reply.Take<berth_memory_statistics>(), statistics);
+    return absl::OkStatus();
+  }
+  absl::Status RegisterHostMemory(uint32_t chip, const berth_host_range* range,
+                                  berth_host_memory** memory) {
+    Message request = Message::Of(Call::kRegisterHostMemory, chip, range->size);
+    request.descriptor = range->descriptor;
+    return Create(chip, Call::kRegisterHostMemory, request, memory);
+  }
+
+  absl::Status MeasureTensor(uint32_t chip, uint32_t space, const berth_tensor* tensor, uint64_t* bytes) {
+    BERTH_ASSIGN_OR_RETURN(Message reply, Ask(Call::kMeasureTensor, chip, *tensor, space));
+    *bytes = reply.Take<uint64_t>();
+    return absl::OkStatus();
+  }
+  absl::Status MeasureProgram(uint32_t chip, const berth_program_desc* desc, berth_program_size* size) {
+    BERTH_ASSIGN_OR_RETURN(Message reply, Ask(Call::kMeasureProgram, chip, ProgramImage::From(*desc)));
+    CopyOut(reply.Take<berth_program_size>(), size);
+    return absl::OkStatus();
+  }
+  absl::Status LoadProgram(uint32_t chip, const berth_program_desc* desc, berth_program** program) {
+    return Create(chip, Call::kLoadProgram,
+                  Message::Of(Call::kLoadProgram, chip, ProgramImage::From(*desc)), program);
+  }
+
+  absl::Status CreatePlan(const berth_plan_desc* desc, berth_plan** plan) {
+    if (desc->part_count == 0 || desc->parts[0]->program == nullptr) {
+      return Invalid("a plan needs a program");
+    }
+    const uint32_t chip = RemoteOf(desc->parts[0]->program).chip;
+    BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
+    bool foreign = false;
+    const auto translate = [&]<typename T>(T*& handle) {
+      if (handle == nullptr) return;
+      foreign = foreign || RemoteOf(handle).process != process;
+      handle = static_cast<T*>(RemoteOf(handle).object);
+    };
+    std::vector<PlanPart> parts;
+    for (const berth_plan_part* given : std::span(desc->parts, desc->part_count)) {
+      PlanPart& part = parts.emplace_back(PlanPart::From(*given));
+      translate(part.program);
+      for (berth_span* span : {&part.workspace, &part.input, &part.output}) translate(span->memory);
+      for (auto* spans : {&part.parameters, &part.kv}) {
+        for (berth_span& span : *spans) translate(span.memory);
+      }
+      for (auto* transfers : {&part.uploads, &part.downloads}) {
+        for (berth_transfer& transfer : *transfers) {
+          translate(transfer.host);
+          translate(transfer.device.memory);
+        }
+      }
+    }
+    if (foreign) return FromAbi(BERTH_ABORTED, "the plan uses an object of another worker process");
+    return Create(chip, Call::kCreatePlan, Message::Of(Call::kCreatePlan, chip, parts), plan);
+  }
+
+  // A dead worker has released everything already.
+  void Release(Call call, const void* handle) {
+    if (handle == nullptr) return;
+    const Remote& remote = RemoteOf(handle);
+    remote.process->Ask(call, Message::Of(call, remote.chip, remote.object)).IgnoreError();
+    std::unique_lock lock(mutex_);
+    const auto released = remotes_.extract(handle);
+    lock.unlock();
+  }
+
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): it is one of the calls.
+  absl::Status Submit(const berth_job* job) {
+    if (job->plan == nullptr) return Invalid("a job needs a plan");
+    const Remote& plan = RemoteOf(job->plan);
+    return plan.process->Submit(
+        plan.chip, Sized<berth_job>({.id = job->id, .plan = static_cast<berth_plan*>(plan.object)}));
+  }
+
+  absl::Status QueryHealth(uint32_t chip, berth_chip_health* out) {
+    BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
+    absl::StatusOr<Message> reply = process->Ask(Call::kQueryHealth, Message::Of(Call::kQueryHealth, chip));
+    const std::lock_guard lock(mutex_);
+    Counters& counters = counters_[chip];
+    if (reply.ok() && process == processes_[workers_[chip]]) {
+      counters.latest = reply->Take<berth_chip_health>();
+    }
+    berth_chip_health health = counters.Total();
+    if (!reply.ok()) {
+      health.status = BERTH_DEVICE_LOST;
+      health.reset_level = BERTH_RESET_WORKER;
+      health.jobs_in_flight = 0;
+      SetText(health.reason, reply.status().message());
+    }
+    CopyOut(health, out);
+    return absl::OkStatus();
+  }
+
+  absl::Status Reset(uint32_t chip, uint32_t level) {
+    if (level != BERTH_RESET_WORKER) return Ask(Call::kReset, chip, level).status();
+    BERTH_ASSIGN_OR_RETURN(std::shared_ptr<Process> process, ProcessOf(chip));
+    process->Stop();
+    Inventory again;
+    BERTH_ASSIGN_OR_RETURN(process, StartWorker(again));
+    if (again.chips.size() != inventory_.chips.size()) {
+      return absl::InternalError("the new worker process sees other chips than the old one");
+    }
+    const std::lock_guard lock(mutex_);
+    processes_[workers_[chip]].swap(process);
+    for (size_t other = 0; other < workers_.size(); ++other) {
+      if (workers_[other] != workers_[chip]) continue;
+      counters_[other] = {.earlier = counters_[other].Total()};
+      ++counters_[other].earlier.resets;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Inject(uint32_t chip, const char* kind, uint32_t after_jobs) {
+    return Ask(Call::kInjectFault, chip, std::string(kind), after_jobs).status();
+  }
+
+ private:
+  // A chip's counters go on across the lives of its worker.
+  struct Counters {
+    berth_chip_health Total() const {
+      berth_chip_health total = latest;
+      total.jobs_completed += earlier.jobs_completed;
+      total.jobs_failed += earlier.jobs_failed;
+      total.resets += earlier.resets;
+      return total;
+    }
+
+    berth_chip_health earlier = {};
+    berth_chip_health latest = {};
+  };
+
+  absl::StatusOr<std::shared_ptr<Process>> StartWorker(Inventory& inventory) const {
+    BERTH_ASSIGN_OR_RETURN(std::shared_ptr<Process> process, Process::Start(settings_));
+    BERTH_ASSIGN_OR_RETURN(Message reply, process->Ask(Call::kOpen, open_request_));
+    inventory = reply.Take<Inventory>();
+    return process;
+  }
+
+  absl::StatusOr<std::shared_ptr<Process>> ProcessOf(uint32_t chip) {
+    if (chip >= workers_.size()) return Invalid("there is no chip ", chip);
+    const std::lock_guard lock(mutex_);
+    return processes_[workers_[chip]];
+  }
+
+  template <typename... Arguments>
+  absl::StatusOr<Message> Ask(Call call, uint32_t chip, const Arguments&... arguments) {
+    BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
+    return process->Ask(call, Message::Of(call, chip, arguments...));
+  }
+
+  template <typename T>
+  absl::Status Create(uint32_t chip, Call call, const Message& request, T** handle) {
+    BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
+    BERTH_ASSIGN_OR_RETURN(Message reply, process->Ask(call, request));
+    auto remote = std::make_unique<Remote>(Remote{process, chip, reply.Take<void*>()});
+    *handle = reinterpret_cast<T*>(remote.get());
+    const std::lock_guard lock(mutex_);
+    remotes_.emplace(*handle, std::move(remote));
+    return absl::OkStatus();
+  }
+
+  static absl::StatusOr<Message> Access(Call call, berth_span span, const std::string& data,
+                                        const berth_tensor_rows& rows = {}) {
+    if (span.memory == nullptr) return Invalid("the span has no memory");
+    const Remote& remote = RemoteOf(span.memory);
+    span.memory = static_cast<berth_memory*>(remote.object);
+    return remote.process->Ask(call, Message::Of(call, remote.chip, span, data, rows));
+  }
+
+  // These do not change once Open() has returned.
+  Process::Settings settings_;
+  Message open_request_;
+  Inventory inventory_;
+  std::vector<uint32_t> workers_;  // By chip.
+
+  std::mutex mutex_;
+  // These three are guarded by mutex_.
+  std::map<uint32_t, std::shared_ptr<Process>> processes_;  // By worker.
+  std::map<const void*, std::unique_ptr<Remote>> remotes_;
+  std::vector<Counters> counters_;  // By chip.
+};
+
+template <Call kCall, typename T>
+void Release(berth_driver* driver, T* object) {
+  DriverAs<Proxy>(driver).Release(kCall, object);
+}
+
+berth_status Open(const berth_open_args* args, berth_driver** driver, berth_error* error) {
+  return CatchExceptions(error, [&] {
+    auto proxy = std::make_unique<Proxy>();
+    const absl::Status status = proxy->Open(*args);
+    if (status.ok()) *driver = reinterpret_cast<berth_driver*>(proxy.release());
+    return status;
+  });
+}
+
+}  // namespace
+
+const berth_driver_api& ProxyApi() {
+  static constexpr berth_driver_api kApi = {
+      .struct_size = sizeof(berth_driver_api),
+      .abi_major = BERTH_ABI_MAJOR,
+      .open = Open,
+      .close = [](berth_driver* driver) { delete &DriverAs<Proxy>(driver); },
+      .get_driver_info = kThunk<&Proxy::GetDriverInfo>,
+      .get_device_info = kThunk<&Proxy::GetDeviceInfo>,
+      .get_chip_info = kThunk<&Proxy::GetChipInfo>,
+      .supports =
+          [](berth_driver* driver, uint32_t chip, uint32_t op, uint32_t type) {
+            return DriverAs<Proxy>(driver).inventory().Supports(chip, op, type) ? 1 : 0;
+          },
+      .allocate = kThunk<&Proxy::Allocate>,
+      .free = Release<Call::kFree>,
+      .write = kThunk<&Proxy::Write>,
+      .read = kThunk<&Proxy::Read>,
+      .write_tensor = kThunk<&Proxy::WriteTensor>,
+      .get_memory_statistics = kThunk<&Proxy::GetMemoryStatistics>,
+      .register_host_memory = kThunk<&Proxy::RegisterHostMemory>,
+      .unregister_host_memory = Release<Call::kUnregisterHostMemory>,
+      .measure_tensor = kThunk<&Proxy::MeasureTensor>,
+      .measure_program = kThunk<&Proxy::MeasureProgram>,
+      .load_program = kThunk<&Proxy::LoadProgram>,
+      .unload_program = Release<Call::kUnloadProgram>,
+      .create_plan = kThunk<&Proxy::CreatePlan>,
+      .destroy_plan = Release<Call::kDestroyPlan>,
+      .submit = kThunk<&Proxy::Submit>,
+      .query_health = kThunk<&Proxy::QueryHealth>,
+      .reset = kThunk<&Proxy::Reset>,
+      .get_extension = FaultsExtension<&Proxy::Inject>,
+  };
+  return kApi;
+}
+
+}  // namespace berth::worker

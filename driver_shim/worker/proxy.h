@@ -1,0 +1,22 @@
+#ifndef BERTH_DRIVER_SHIM_WORKER_PROXY_H_
+#define BERTH_DRIVER_SHIM_WORKER_PROXY_H_
+
+#include <string_view>
+
+#include "driver_shim/api/berth_driver.h"
+
+namespace berth::worker {
+
+// The proxy takes these options for itself, and passes the rest to the plugin.
+inline constexpr std::string_view kProgramOption = "worker.program";
+inline constexpr std::string_view kPluginOption = "worker.plugin";
+inline constexpr std::string_view kPatienceOption = "worker.patience_ms";
+
+// A driver that runs a plugin in worker processes: one for each device, or for each
+// set of linked devices. A worker that dies or stops answering leaves its chips
+// lost, and a reset of level BERTH_RESET_WORKER starts another.
+const berth_driver_api& ProxyApi();
+
+}  // namespace berth::worker
+
+#endif  // BERTH_DRIVER_SHIM_WORKER_PROXY_H_

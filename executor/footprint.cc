@@ -1,0 +1,85 @@
+#include "executor/footprint.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "base/utf8.h"
+#include "calbin/conversions.h"
+#include "kernels/tensor.h"
+
+namespace berth {
+namespace {
+
+absl::Status CheckSupport(const ProgramImage& image, const Chip& chip) {
+  const Inventory& inventory = chip.driver->inventory();
+  for (const Command& command : image.commands) {
+    const uint32_t type = KernelType(command);
+    if (!inventory.Supports(chip.index, command.op, type)) {
+      return Unimplemented("the driver ", chip.driver->name(), " lacks the op ",
+                           berth_find_op(command.op)->name, " for ", FindElementType(type)->name);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Footprint> Footprint::Measure(const Calbin& calbin, int logical_chip,
+                                             const Chip& chip, uint32_t kv_pages) {
+  const manifest::Manifest& manifest = calbin.manifest();
+  Driver& driver = *chip.driver;
+  const uint64_t alignment = chip.info().alignment;
+  const auto aligned = [&](uint64_t bytes) {
+    return RoundUp(std::min(bytes, kSaturated / 2), alignment);
+  };
+  Footprint result;
+  for (const manifest::Program& program : manifest.programs()) {
+    result.input_bytes = std::max(result.input_bytes, aligned(program.input_bytes()));
+    result.output_bytes = std::max(result.output_bytes, aligned(program.output_bytes()));
+    for (const manifest::Segment& segment : program.segments()) {
+      BERTH_ASSIGN_OR_RETURN(const ProgramImage image, ImageOf(calbin, program, segment, logical_chip));
+      BERTH_RETURN_IF_ERROR(CheckSupport(image, chip));
+      BERTH_ASSIGN_OR_RETURN(const berth_program_size size, driver.MeasureProgram(chip.index, image));
+      result.workspace_bytes = std::max(result.workspace_bytes, aligned(size.workspace_bytes));
+      result.code_bytes = SaturatingAdd(result.code_bytes, aligned(size.code_bytes));
+    }
+  }
+  for (const manifest::Parameter& parameter : manifest.chips(logical_chip).parameters()) {
+    BERTH_ASSIGN_OR_RETURN(const uint64_t bytes, driver.MeasureTensor(chip.index, BERTH_SPACE_PARAMETER,
+                                                                      FromManifest(parameter.tensor())));
+    result.parameter_bytes.push_back(aligned(bytes));
+  }
+  for (const manifest::Tensor& page : manifest.chips(logical_chip).kv()) {
+    BERTH_ASSIGN_OR_RETURN(const uint64_t bytes,
+                           driver.MeasureTensor(chip.index, BERTH_SPACE_KV, FromManifest(page)));
+    result.kv_bytes.push_back(aligned(SaturatingMultiply(bytes, kv_pages)));
+  }
+  return result;
+}
+
+uint64_t Footprint::total_bytes() const {
+  uint64_t total = 0;
+  for (const std::vector<uint64_t>& sizes :
+       {parameter_bytes, kv_bytes, {workspace_bytes, input_bytes, output_bytes, code_bytes}}) {
+    total = std::accumulate(sizes.begin(), sizes.end(), total, SaturatingAdd);
+  }
+  return total;
+}
+
+absl::StatusOr<ProgramImage> ImageOf(const Calbin& calbin, const manifest::Program& program,
+                                     const manifest::Segment& segment, int logical_chip) {
+  const manifest::Stream& stream = segment.streams(logical_chip);
+  ProgramImage image = {.name = program.name(),
+                        .regions = RegionSizesOf(program, calbin.manifest().chips(logical_chip))};
+  for (const manifest::Command& command : stream.commands()) {
+    image.commands.push_back(FromManifest(command));
+  }
+  if (stream.has_native_section()) {
+    BERTH_ASSIGN_OR_RETURN(image.native_binary, calbin.ReadSection(stream.native_section()));
+  }
+  return image;
+}
+
+}  // namespace berth

@@ -1,0 +1,37 @@
+#ifndef BERTH_EXECUTOR_FOOTPRINT_H_
+#define BERTH_EXECUTOR_FOOTPRINT_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "calbin/calbin.h"
+#include "executor/chip.h"
+
+namespace berth {
+
+// What one logical chip of a calbin takes on a real chip, as its driver measures it.
+struct Footprint {
+  // Fails, naming it, if the chip lacks an op or a type. Allocates nothing.
+  // `kv_pages` includes the golden's.
+  static absl::StatusOr<Footprint> Measure(const Calbin& calbin, int logical_chip, const Chip& chip,
+                                           uint32_t kv_pages);
+
+  uint64_t total_bytes() const;
+
+  // Every size is a multiple of the chip's alignment.
+  std::vector<uint64_t> parameter_bytes;  // By id.
+  std::vector<uint64_t> kv_bytes;         // By id, for all pages.
+  uint64_t workspace_bytes = 0;
+  uint64_t input_bytes = 0;
+  uint64_t output_bytes = 0;
+  uint64_t code_bytes = 0;
+};
+
+// One chip's part of one segment, as a driver takes it.
+absl::StatusOr<ProgramImage> ImageOf(const Calbin& calbin, const manifest::Program& program,
+                                     const manifest::Segment& segment, int logical_chip);
+
+}  // namespace berth
+
+#endif  // BERTH_EXECUTOR_FOOTPRINT_H_

@@ -1,0 +1,55 @@
+#ifndef BERTH_EXECUTOR_RESIDENT_MODEL_H_
+#define BERTH_EXECUTOR_RESIDENT_MODEL_H_
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "calbin/calbin.h"
+#include "executor/chip_image.h"
+#include "executor/job_slot.h"
+
+namespace berth {
+
+// A calbin on its chips, ready for jobs. Destroying it frees all that it has there,
+// which must wait until no job of its is on the device. Not thread-safe.
+class ResidentModel {
+ public:
+  // `chips` and `footprints` go by logical chip, and the chips share a driver.
+  static absl::StatusOr<std::unique_ptr<ResidentModel>> Load(
+      std::shared_ptr<const Calbin> calbin, std::span<const Chip> chips,
+      std::span<const Footprint> footprints, uint32_t kv_pages);
+
+  // Builds the job buffers afresh for a new generation, and keeps the parameters. It
+  // must succeed before any job, and again after a reset.
+  absl::Status StartGeneration(uint64_t generation);
+
+  // Call once a reset has ended its job, whether or not a completion said so.
+  void DiscardJobBuffers() { slot_.reset(); }
+
+  uint64_t generation() const { return generation_; }
+  std::span<const ChipImage> chips() const { return chips_; }
+  JobSlot& slot() { return *slot_; }
+  bool in_use_by_device() const { return slot_ != nullptr && slot_->in_use_by_device(); }
+
+  // Runs the calbin's golden. It disturbs no sequence's KV.
+  std::optional<JobFailure> RunGolden(std::chrono::milliseconds timeout);
+
+ private:
+  ResidentModel() = default;
+
+  std::shared_ptr<const Calbin> calbin_;
+  std::vector<ChipImage> chips_;
+  std::vector<std::string> expectations_;  // Of all golden steps, in order.
+  uint64_t generation_ = 0;
+  std::unique_ptr<JobSlot> slot_;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_EXECUTOR_RESIDENT_MODEL_H_

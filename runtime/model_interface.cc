@@ -1,0 +1,141 @@
+#include "runtime/model_interface.h"
+
+#include <algorithm>
+#include <random>
+
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "base/utf8.h"
+#include "calbin/conversions.h"
+#include "executor/decoder_scheduler.h"
+#include "executor/tensor_scheduler.h"
+#include "kernels/tensor.h"
+
+namespace berth {
+namespace {
+
+constexpr std::string_view kEmbeddingPort = "embedding";
+
+absl::Status Unsuited(std::string_view why) { return absl::FailedPreconditionError(why); }
+
+uint64_t RandomSeed() {
+  std::random_device device;
+  return uint64_t{device()} << 32 | device();
+}
+
+HostTensor Row(std::string name, const std::vector<int32_t>& values) {
+  return {std::move(name), MakeTensor(BERTH_TYPE_I32, {1, static_cast<uint32_t>(values.size())}),
+          std::string(reinterpret_cast<const char*>(values.data()), AsBytes(values).size())};
+}
+
+}  // namespace
+
+absl::StatusOr<ModelInterface> ModelInterface::Create(std::shared_ptr<const Calbin> calbin,
+                                                      uint32_t kv_tokens) {
+  if (kv_tokens > kMaxKvTokens) return Invalid("--kv-tokens may be at most ", kMaxKvTokens);
+  ModelInterface model;
+  if (calbin->manifest().has_decoder()) {
+    const manifest::Decoder& decoder = calbin->manifest().decoder();
+    model.kv_pages_ =
+        DivideRoundingUp(kv_tokens > 0 ? kv_tokens : decoder.context_length(), decoder.page_length());
+  }
+  BERTH_ASSIGN_OR_RETURN(text_model::TextModel text, calbin->ReadTextModel());
+  if (text.has_tokenizer()) {
+    BERTH_ASSIGN_OR_RETURN(model.tokenizer_, Annotate(Tokenizer::Create(std::move(*text.mutable_tokenizer())),
+                                                      Quoted(calbin->path().native())));
+  }
+  model.stop_tokens_.assign(text.stop_tokens().begin(), text.stop_tokens().end());
+  model.chat_ = text.chat();
+  model.calbin_ = std::move(calbin);
+  return model;
+}
+
+std::unique_ptr<Scheduler> ModelInterface::NewScheduler() const {
+  const manifest::Manifest& manifest = calbin_->manifest();
+  if (manifest.has_decoder()) return std::make_unique<DecoderScheduler>(manifest, kv_pages_);
+  return std::make_unique<TensorScheduler>(manifest);
+}
+
+absl::StatusOr<std::vector<int32_t>> ModelInterface::PromptTokens(const GenerateRequest& request) const {
+  const auto* tokens = std::get_if<std::vector<int32_t>>(&request.prompt);
+  if (tokenizer_ == nullptr && (tokens == nullptr || !request.stop_strings.empty())) {
+    return Unsuited(
+        "this model was compiled without a tokenizer.json, so it knows no text. Give it --tokens, "
+        "and no --stop.");
+  }
+  if (tokens != nullptr) return *tokens;
+  if (const auto* text = std::get_if<std::string>(&request.prompt)) return tokenizer_->EncodePrompt(*text);
+  return EncodeChat(chat_, *tokenizer_, std::get<std::vector<ChatMessage>>(request.prompt));
+}
+
+absl::StatusOr<Request> ModelInterface::Prepare(const GenerateRequest& request) const {
+  if (!calbin_->manifest().has_decoder()) {
+    return Unsuited("this model does not generate tokens. Use `berth embed` or `berth infer`.");
+  }
+  SequenceWork work = {.sampling = {request.temperature, request.top_k, request.top_p,
+                                    request.seed ? *request.seed : RandomSeed()},
+                       .stop_strings = request.stop_strings,
+                       .tokenizer = tokenizer_,
+                       .wants_logits = request.wants_logits};
+  BERTH_RETURN_IF_ERROR(work.sampling.Check());
+  BERTH_RETURN_IF_ERROR(TextStream::CheckStopStrings(work.stop_strings));
+  BERTH_ASSIGN_OR_RETURN(work.prompt, PromptTokens(request));
+  if (!request.ignore_stop_tokens) work.stop_tokens = stop_tokens_;
+
+  const manifest::Decoder& decoder = calbin_->manifest().decoder();
+  const size_t length = work.prompt.size();
+  const size_t kv_tokens = size_t{kv_pages_} * decoder.page_length();
+  if (length == 0) return Invalid("the prompt is empty");
+  if (length >= decoder.context_length()) {
+    return Invalid("the prompt is too long: it has ", length, " tokens, and the model's context of ",
+                   decoder.context_length(),
+                   " must hold the answer too. Shorten it, or compile with a larger --context.");
+  }
+  if (length > kv_tokens) {
+    return Invalid("the prompt is too long: it has ", length, " tokens, and the model has KV room for ",
+                   kv_tokens, ". Shorten it, or load with more --kv-tokens.");
+  }
+  for (const int32_t token : work.prompt) {
+    if (static_cast<uint32_t>(token) >= decoder.vocabulary_size()) {
+      return Invalid("token ", token, " is outside the model's vocabulary of ", decoder.vocabulary_size());
+    }
+  }
+  work.max_new_tokens = std::min<size_t>({request.max_tokens > 0 ? request.max_tokens : kDefaultMaxTokens,
+                                          decoder.context_length() - length, kv_tokens + 1 - length});
+  return Request{std::move(work), std::make_shared<Answer>(length)};
+}
+
+absl::StatusOr<Request> ModelInterface::Prepare(const EmbedRequest& request) const {
+  // The last program is the longest.
+  const manifest::Program& program = *calbin_->manifest().programs().rbegin();
+  const auto ids = std::ranges::find(program.inputs(), "input_ids", &manifest::Port::name);
+  if (tokenizer_ == nullptr || ids == program.inputs().end() ||
+      std::ranges::count(program.outputs(), kEmbeddingPort, &manifest::Port::name) == 0) {
+    return Unsuited("this model does not embed text. Use `berth generate` or `berth infer`.");
+  }
+  const size_t most = RowLength(FromManifest(ids->tensor()));
+  BERTH_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens,
+                         tokenizer_->EncodePrompt(request.text, request.truncate ? most : SIZE_MAX));
+  if (tokens.size() > most) {
+    return Invalid("the text is too long: it has ", tokens.size(), " tokens, and the model takes ", most,
+                   ". Shorten it, or use --truncate.");
+  }
+  const std::array inputs = {Row("input_ids", tokens),
+                             Row("attention_mask", std::vector<int32_t>(tokens.size(), 1))};
+  BERTH_ASSIGN_OR_RETURN(TensorWork work, FitTensors(calbin_->manifest(), inputs));
+  std::erase_if(work.outputs, [&](const auto& output) {
+    return calbin_->manifest().programs(work.program).outputs(output.first).name() != kEmbeddingPort;
+  });
+  if (work.outputs.empty() || work.outputs[0].second.type != BERTH_TYPE_F32) return Unsuited("the model's embedding is not f32");
+  return Request{std::move(work), std::make_shared<Answer>(tokens.size())};
+}
+
+absl::StatusOr<Request> ModelInterface::Prepare(std::span<const HostTensor> inputs) const {
+  if (calbin_->manifest().has_decoder()) {
+    return Unsuited("this model generates tokens, and takes no tensors. Use `berth generate`.");
+  }
+  BERTH_ASSIGN_OR_RETURN(TensorWork work, FitTensors(calbin_->manifest(), inputs));
+  return Request{std::move(work), std::make_shared<Answer>()};
+}
+
+}  // namespace berth

@@ -1,0 +1,48 @@
+#ifndef BERTH_RUNTIME_MODEL_INTERFACE_H_
+#define BERTH_RUNTIME_MODEL_INTERFACE_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "calbin/calbin.h"
+#include "executor/scheduler.h"
+#include "runtime/requests.h"
+#include "text/tokenizer.h"
+
+namespace berth {
+
+// Checks users' requests against one calbin, and turns them into work for its
+// scheduler. It needs no chip. Thread-safe.
+class ModelInterface {
+ public:
+  static constexpr uint32_t kMaxKvTokens = 1U << 24;
+
+  // `kv_tokens` of 0 is one full context.
+  static absl::StatusOr<ModelInterface> Create(std::shared_ptr<const Calbin> calbin, uint32_t kv_tokens);
+
+  const std::shared_ptr<const Calbin>& calbin() const { return calbin_; }
+  // For sequences, so without the golden's. 0 unless the model is a decoder.
+  uint32_t kv_pages() const { return kv_pages_; }
+
+  std::unique_ptr<Scheduler> NewScheduler() const;
+
+  absl::StatusOr<Request> Prepare(const GenerateRequest& request) const;
+  absl::StatusOr<Request> Prepare(const EmbedRequest& request) const;
+  absl::StatusOr<Request> Prepare(std::span<const HostTensor> inputs) const;
+
+ private:
+  absl::StatusOr<std::vector<int32_t>> PromptTokens(const GenerateRequest& request) const;
+
+  std::shared_ptr<const Calbin> calbin_;
+  uint32_t kv_pages_ = 0;
+  std::shared_ptr<const Tokenizer> tokenizer_;  // May be null.
+  std::vector<int32_t> stop_tokens_;
+  text_model::ChatFormat chat_;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_RUNTIME_MODEL_INTERFACE_H_

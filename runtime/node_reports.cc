@@ -1,0 +1,116 @@
+#include "runtime/node_reports.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+
+namespace berth {
+namespace {
+
+uint64_t BytesOf(const Reservation& reservation) {
+  return std::reduce(reservation.bytes.begin(), reservation.bytes.end());
+}
+
+ChipState StateOf(const ChipStatus& chip, bool has_models) {
+  if (chip.condition == ChipStatus::Condition::kFailed) return ChipState::kFailed;
+  if (chip.condition == ChipStatus::Condition::kRecovering) return ChipState::kRecovering;
+  if (chip.drained && !has_models) return ChipState::kDrained;
+  return chip.cordoned ? ChipState::kCordoned : ChipState::kHealthy;
+}
+
+std::string ActionFor(const ChipReport& chip) {
+  switch (chip.state) {
+    case ChipState::kHealthy:
+      return chip.recoveries_left > 0 ? "" : "Its next fault takes it out of service. See `berth events`.";
+    case ChipState::kCordoned:
+    case ChipState::kDrained:
+      return absl::StrCat("When its maintenance is over, run `berth uncordon ", chip.id, "`.");
+    case ChipState::kRecovering:
+      return "Wait. Requests go on once it is back.";
+    case ChipState::kFailed:
+      return absl::StrCat("Find the cause in `berth events`, then run `berth reset ", chip.id, "`.");
+  }
+  return "";
+}
+
+}  // namespace
+
+std::vector<ModelReport> ReportModels(const Node& node) {
+  const std::lock_guard lock(node.mutex);
+  std::vector<ModelReport> reports;
+  for (const auto& [name, model] : node.models) {
+    const Deployment& deployment = *model.current;
+    ModelReport& report = reports.emplace_back(
+        ModelReport{.name = name,
+                    .state = deployment.shown_state(),
+                    .reason = std::string(deployment.failure.message()),
+                    .generation = deployment.generation,
+                    .digest = deployment.digest,
+                    .path = deployment.request.path,
+                    .chips = node.fleet.Ids(deployment.reservation.chips),
+                    .pinned = !deployment.request.chips.empty(),
+                    .virtual_device = deployment.request.virtual_device,
+                    .memory_bytes = BytesOf(deployment.reservation),
+                    .counters = deployment.counters});
+    if (report.pinned) report.chips = deployment.request.chips;
+    if (!deployment.interface) continue;
+    const manifest::Decoder& decoder = deployment.interface->calbin()->manifest().decoder();
+    const Scheduler::Load load = deployment.executor->load();
+    report.context_length = decoder.context_length();
+    report.kv_tokens = uint64_t{deployment.interface->kv_pages()} * decoder.page_length();
+    report.kv_tokens_used = load.kv_pages_used * decoder.page_length();
+    report.waiting_requests = load.waiting;
+    report.running_requests = load.running;
+  }
+  return reports;
+}
+
+std::vector<ChipReport> ReportChips(const Node& node) {
+  std::vector<ChipReport> reports;
+  for (ChipIndex index = 0; index < node.fleet.size(); ++index) {
+    // The driver is asked first and without the lock: it may be slow to answer.
+    const Chip& chip = node.fleet.chip(index);
+    const berth_chip_health health = chip.driver->QueryHealth(chip.index).value_or(berth_chip_health{});
+    const berth_memory_statistics memory = chip.driver->MemoryStatistics(chip.index).value_or(berth_memory_statistics{});
+    ChipReport& report = reports.emplace_back(ChipReport{.id = chip.id,
+                                                         .reset_domain = node.fleet.domain(index),
+                                                         .memory_bytes = chip.info().memory_bytes,
+                                                         .memory_used_bytes = memory.used_bytes,
+                                                         .jobs_in_flight = health.jobs_in_flight,
+                                                         .jobs_completed = health.jobs_completed,
+                                                         .jobs_failed = health.jobs_failed,
+                                                         .resets = health.resets});
+    const std::lock_guard lock(node.mutex);
+    for (const std::shared_ptr<Deployment>& deployment : node.deployments) {
+      if (std::ranges::count(deployment->reservation.chips, index) > 0) report.models.push_back(deployment->request.name);
+    }
+    report.state = StateOf(node.chips[index], !report.models.empty());
+    report.reason = node.chips[index].reason;
+    if (health.status != BERTH_OK && !report.is_unhealthy()) {
+      // The supervisor is about to find the same.
+      report.state = ChipState::kRecovering;
+      report.reason = GetText(health.reason);
+    }
+    if (report.reason.empty() && node.chips[index].cordoned) report.reason = "an operator took it out for maintenance";
+    report.recoveries_left = node.budget.Left(report.reset_domain, std::chrono::system_clock::now());
+    report.action = ActionFor(report);
+  }
+  return reports;
+}
+
+std::vector<VirtualDevice> ReportVirtualDevices(const Node& node) {
+  const std::lock_guard lock(node.mutex);
+  std::vector<VirtualDevice> reports;
+  for (const auto& [name, device] : node.virtual_devices) {
+    VirtualDevice& report = reports.emplace_back(device);
+    for (const std::shared_ptr<Deployment>& deployment : node.deployments) {
+      if (deployment->request.virtual_device != name) continue;
+      report.memory_used_bytes += BytesOf(deployment->reservation);
+      report.models.push_back(deployment->request.name);
+    }
+  }
+  return reports;
+}
+
+}  // namespace berth

@@ -1,0 +1,45 @@
+// How a Runtime is set up. Every timeout and budget is named here.
+
+#ifndef BERTH_RUNTIME_OPTIONS_H_
+#define BERTH_RUNTIME_OPTIONS_H_
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runtime/reports.h"
+
+namespace berth {
+
+struct RuntimeOptions {
+  std::vector<std::string> drivers = {"sim"};  // Driver specs.
+  uint32_t threads = 0;                        // For drivers that compute on the host. 0: all.
+  std::filesystem::path state_folder;          // Empty keeps nothing.
+  bool allow_native = false;                   // Native programs cannot be verified.
+
+  // How long a chip that holds a job may show no progress.
+  std::chrono::milliseconds watchdog = std::chrono::seconds(10);
+  std::chrono::milliseconds reset_timeout = std::chrono::seconds(60);
+  // How long requests may go on once their model is unloaded or its chip drained.
+  std::chrono::milliseconds drain_timeout = std::chrono::seconds(30);
+  // The same once it is replaced, where nothing but the swap waits for them.
+  std::chrono::milliseconds replace_timeout = std::chrono::minutes(5);
+  std::chrono::milliseconds health_interval = std::chrono::milliseconds(500);
+  // Between two runs of each model's golden. 0 runs it only on loads and after faults.
+  std::chrono::milliseconds probe_interval = std::chrono::seconds(60);
+
+  // A reset domain that needs more recoveries than this within the window is taken
+  // out of service.
+  uint32_t reset_budget = 10;
+  std::chrono::milliseconds reset_window = std::chrono::minutes(10);
+
+  // Hears each event as it happens, on any thread. It must not call the Runtime.
+  std::function<void(const Event&)> on_event;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_RUNTIME_OPTIONS_H_

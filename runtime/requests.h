@@ -1,0 +1,54 @@
+// What can be asked of a Runtime.
+
+#ifndef BERTH_RUNTIME_REQUESTS_H_
+#define BERTH_RUNTIME_REQUESTS_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "text/chat.h"
+
+namespace berth {
+
+struct LoadRequest {
+  std::string name;
+  std::filesystem::path path;
+  // Pins the model, in the order of its logical chips. Without it the runtime
+  // chooses, and may move the model later.
+  std::vector<std::string> chips;
+  std::string virtual_device;
+  // The KV room that its sequences share. 0: one full context.
+  uint32_t kv_tokens = 0;
+  // Takes the place of a model of this name, and inherits its chips or virtual
+  // device, and its KV room, unless they are given.
+  bool replace = false;
+};
+
+inline constexpr uint32_t kDefaultMaxTokens = 256;
+
+struct GenerateRequest {
+  // Text, token ids or a conversation.
+  std::variant<std::string, std::vector<int32_t>, std::vector<ChatMessage>> prompt;
+  // 0 means kDefaultMaxTokens. The context and the KV room limit it too.
+  uint32_t max_tokens = 0;
+  double temperature = 0;
+  int32_t top_k = 0;
+  double top_p = 1;
+  std::optional<uint64_t> seed;  // Random if absent.
+  std::vector<std::string> stop_strings;
+  bool ignore_stop_tokens = false;
+  bool wants_logits = false;
+};
+
+struct EmbedRequest {
+  std::string text;
+  bool truncate = false;  // Else a text that is too long is refused.
+};
+
+}  // namespace berth
+
+#endif  // BERTH_RUNTIME_REQUESTS_H_

@@ -1,0 +1,40 @@
+// What tests of a whole Runtime share.
+
+#ifndef BERTH_RUNTIME_TESTING_H_
+#define BERTH_RUNTIME_TESTING_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/runtime.h"
+
+namespace berth {
+
+using Tokens = std::vector<int32_t>;
+
+// With a watchdog that is quick, no probes, and a budget that does not run out.
+RuntimeOptions TestOptions(const std::string& driver = "sim");
+
+// The path of TinyCalbin(seed), which is compiled once.
+std::filesystem::path TinyPath(uint32_t seed = 1, uint32_t chips = 1);
+
+// A sampled request that is decided by `seed`, with a prompt of up to 100 tokens.
+GenerateRequest SeededRequest(uint32_t seed, uint32_t new_tokens = 24);
+
+// Reads an answer to its end.
+absl::StatusOr<Tokens> Collect(const absl::StatusOr<std::shared_ptr<Answer>>& answer);
+
+// What SeededRequest(seed) gives alone, on a runtime of its own that nothing disturbs.
+Tokens Undisturbed(const std::filesystem::path& calbin, uint32_t seed, uint32_t new_tokens = 24);
+
+// Looks again at each event, and fails the test if `holds` is still false after a minute.
+void AwaitUntil(const Runtime& runtime, const std::function<bool()>& holds);
+
+size_t CountEvents(const Runtime& runtime, std::string_view kind);
+
+}  // namespace berth
+
+#endif  // BERTH_RUNTIME_TESTING_H_

@@ -1,0 +1,182 @@
+#include "server/translation.h"
+
+#include <algorithm>
+
+#include "absl/time/time.h"
+#include "base/status.h"
+#include "base/utf8.h"
+#include "kernels/tensor.h"
+
+namespace berth {
+namespace {
+
+void Copy(const std::vector<std::string>& from, google::protobuf::RepeatedPtrField<std::string>* to) {
+  to->Add(from.begin(), from.end());
+}
+
+uint64_t Nanoseconds(JobRecord::Clock::time_point time) {
+  return std::chrono::nanoseconds(time.time_since_epoch()).count();
+}
+
+}  // namespace
+
+absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request) {
+  const std::array given = {request.has_prompt(), request.tokens_size() > 0, request.messages_size() > 0};
+  if (std::ranges::count(given, true) != 1) {
+    return Invalid("a request needs exactly one of a prompt, tokens and messages");
+  }
+  GenerateRequest result = {.prompt = request.prompt(),
+                            .max_tokens = request.max_tokens(),
+                            .temperature = request.temperature(),
+                            .top_k = request.top_k(),
+                            .top_p = request.has_top_p() ? request.top_p() : 1,
+                            .stop_strings = {request.stop().begin(), request.stop().end()},
+                            .ignore_stop_tokens = request.ignore_eos()};
+  if (request.has_seed()) result.seed = request.seed();
+  if (request.tokens_size() > 0) result.prompt = std::vector(request.tokens().begin(), request.tokens().end());
+  if (request.messages_size() > 0) {
+    auto& messages = result.prompt.emplace<std::vector<ChatMessage>>();
+    for (const v1::Message& message : request.messages()) messages.push_back({message.role(), message.content()});
+  }
+  return result;
+}
+
+absl::StatusOr<HostTensor> FromApi(const v1::Tensor& tensor) {
+  const auto type = std::ranges::find(ElementTypes(), tensor.type(), &ElementType::name);
+  if (type == ElementTypes().end()) {
+    return Invalid("input ", Quoted(tensor.name()), " has the unknown type ", Quoted(tensor.type()));
+  }
+  HostTensor result = {tensor.name(), {type->id, static_cast<uint32_t>(tensor.shape_size())}, tensor.data()};
+  std::copy_n(tensor.shape().begin(), std::min(tensor.shape_size(), BERTH_MAX_RANK), result.tensor.dimensions);
+  return result;
+}
+
+v1::GenerateResponse ToApi(const AnswerPart& part, const Answer& answer) {
+  v1::GenerateResponse response;
+  if (part.token) response.add_tokens(*part.token);
+  response.set_text(part.text);
+  if (part.is_last) {
+    response.set_finish_reason(part.finish_reason == FinishReason::kStop ? "stop" : "length");
+    response.set_prompt_tokens(answer.prompt_tokens());
+  }
+  return response;
+}
+
+v1::Tensor ToApi(const HostTensor& tensor) {
+  v1::Tensor result;
+  result.set_name(tensor.name);
+  result.set_type(FindElementType(tensor.tensor.type)->name);
+  result.mutable_shape()->Add(tensor.tensor.dimensions, tensor.tensor.dimensions + tensor.tensor.rank);
+  result.set_data(tensor.bytes);
+  return result;
+}
+
+v1::Model ToApi(const ModelReport& model) {
+  v1::Model result;
+  v1::Model::State state{};
+  v1::Model::State_Parse(NameOf(model.state), &state);
+  result.set_name(model.name);
+  result.set_state(state);
+  result.set_reason(model.reason);
+  result.set_generation(model.generation);
+  result.set_digest(model.digest);
+  result.set_path(Printable(model.path));
+  Copy(model.chips, result.mutable_chips());
+  result.set_pinned(model.pinned);
+  result.set_virtual_device(model.virtual_device);
+  result.set_memory_bytes(model.memory_bytes);
+  result.set_context_length(model.context_length);
+  result.set_kv_tokens(model.kv_tokens);
+  result.set_kv_tokens_used(model.kv_tokens_used);
+  result.set_waiting_requests(model.waiting_requests);
+  result.set_running_requests(model.running_requests);
+  result.set_requests(model.counters.requests);
+  result.set_prefilled_tokens(model.counters.prefilled_tokens);
+  result.set_decoded_tokens(model.counters.decoded_tokens);
+  return result;
+}
+
+v1::Device ToApi(const DeviceReport& device) {
+  v1::Device result;
+  result.set_id(device.id);
+  result.set_driver(device.driver);
+  result.set_driver_version(device.driver_version);
+  result.set_model(device.model);
+  result.set_hardware_id(device.hardware_id);
+  result.set_bus_address(device.bus_address);
+  result.set_firmware_version(device.firmware_version);
+  result.set_numa_node(device.numa_node);
+  result.set_isolated(device.isolated);
+  result.set_deterministic(device.deterministic);
+  for (const DeviceReport::Chip& chip : device.chips) {
+    v1::Device::Chip& added = *result.add_chips();
+    added.set_id(chip.id);
+    added.set_memory_bytes(chip.memory_bytes);
+    added.set_reset_domain(chip.reset_domain);
+    Copy(chip.links, added.mutable_links());
+  }
+  return result;
+}
+
+v1::ChipHealth ToApi(const ChipReport& chip) {
+  v1::ChipHealth result;
+  v1::ChipHealth::State state{};
+  v1::ChipHealth::State_Parse(NameOf(chip.state), &state);
+  result.set_id(chip.id);
+  result.set_state(state);
+  result.set_reason(chip.reason);
+  result.set_action(chip.action);
+  result.set_reset_domain(chip.reset_domain);
+  Copy(chip.models, result.mutable_models());
+  result.set_memory_bytes(chip.memory_bytes);
+  result.set_memory_used_bytes(chip.memory_used_bytes);
+  result.set_jobs_in_flight(chip.jobs_in_flight);
+  result.set_jobs_completed(chip.jobs_completed);
+  result.set_jobs_failed(chip.jobs_failed);
+  result.set_resets(chip.resets);
+  result.set_recoveries_left(chip.recoveries_left);
+  return result;
+}
+
+v1::VirtualDevice ToApi(const VirtualDevice& device) {
+  v1::VirtualDevice result;
+  result.set_name(device.name);
+  Copy(device.chips, result.mutable_chips());
+  result.set_memory_quota_bytes(device.memory_quota_bytes);
+  result.set_owner(device.owner);
+  result.set_memory_used_bytes(device.memory_used_bytes);
+  Copy(device.models, result.mutable_models());
+  return result;
+}
+
+v1::Event ToApi(const Event& event) {
+  v1::Event result;
+  result.set_sequence(event.sequence);
+  result.set_time(absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::FromChrono(event.time), absl::UTCTimeZone()));
+  result.set_kind(event.kind);
+  result.set_subject(event.subject);
+  result.set_message(event.message);
+  result.set_warning(event.is_warning);
+  return result;
+}
+
+v1::Job ToApi(const TimelineEntry& entry) {
+  const JobRecord& record = entry.record;
+  v1::Job result;
+  result.set_model(entry.model);
+  result.set_generation(record.generation);
+  result.set_program(entry.program);
+  result.set_chips(entry.chips);
+  result.set_lanes(record.job.lanes);
+  result.set_tokens(record.job.tokens);
+  result.set_error(record.times.status.message());
+  result.set_submitted_ns(Nanoseconds(record.submitted));
+  result.set_completed_ns(Nanoseconds(record.completed));
+  result.set_delivered_ns(Nanoseconds(record.delivered));
+  result.set_upload_ns(record.times.upload.count());
+  result.set_compute_ns(record.times.compute.count());
+  result.set_download_ns(record.times.download.count());
+  return result;
+}
+
+}  // namespace berth

@@ -1,0 +1,343 @@
+#include "simulator/engine.h"
+
+#include <algorithm>
+#include <csignal>
+#include <limits>
+
+#include "base/status.h"
+
+namespace berth::sim {
+namespace {
+
+constexpr auto kSlowCompletionDelay = std::chrono::milliseconds(50);
+
+size_t DownloadStep(const BoundPart& part) { return part.program->image.commands.size() + 1; }
+
+// Null unless the step is a collective.
+const Command* CollectiveAt(const BoundPart& part, size_t step) {
+  if (step == 0 || step >= DownloadStep(part)) return nullptr;
+  const Command& command = part.program->image.commands[step - 1];
+  return berth_find_op(command.op)->collective ? &command : nullptr;
+}
+
+void Corrupt(Fault fault, MutableBytes bytes) {
+  const std::span<float> values = MutableViewAs<float>(bytes);
+  if (fault == Fault::kSilentCorruption) {
+    for (float& value : values) value = -value;
+  } else {
+    std::ranges::fill(values, std::numeric_limits<float>::quiet_NaN());
+  }
+}
+
+}  // namespace
+
+Engine::Engine(const Options& options, Report report)
+    : options_(options), report_(std::move(report)), pool_(options.threads) {
+  for (uint32_t chip = 0; chip < options.chip_count(); ++chip) {
+    chips_.push_back({.faults = {options.fault_period, options.fault_seed * 4096 + chip}});
+  }
+  thread_ = std::thread(&Engine::Run, this);
+}
+
+Engine::~Engine() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  thread_.join();
+  while (!jobs_.empty()) Finish(jobs_.front(), absl::AbortedError("the driver was closed"), 0);
+}
+
+absl::Status Engine::Submit(uint64_t id, const berth_plan& plan) {
+  std::unique_lock lock(mutex_);
+  for (const BoundPart& part : plan.parts) {
+    Chip& chip = chips_[part.origin.chip];
+    BERTH_RETURN_IF_ERROR(chip.fault);
+    BERTH_RETURN_IF_ERROR(CheckLocked(part.origin));
+    if (chip.faults.Take({Fault::kSubmitError})) {
+      return absl::UnavailableError("the queue refused the job (injected)");
+    }
+  }
+  if (std::ranges::count(jobs_, &plan, &Job::plan) > 0) {
+    return Invalid("the plan has a job in flight already");
+  }
+  const size_t parts = plan.parts.size();
+  Job& job = jobs_.emplace_back(Job{.id = id,
+                                    .plan = &plan,
+                                    .next_steps = std::vector<size_t>(parts),
+                                    .faults = std::vector<std::optional<Fault>>(parts),
+                                    .parts_left = parts,
+                                    .completion = Sized<berth_completion>({.job_id = id})});
+  for (size_t i = 0; i < parts; ++i) {
+    Chip& chip = chips_[plan.parts[i].origin.chip];
+    // Time spent idle is no credit to spend later.
+    chip.time_used = std::max(chip.time_used, time_floor_);
+    chip.queue.emplace_back(&job, i);
+    ++chip.counters.jobs_in_flight;
+  }
+  lock.unlock();
+  changed_.notify_all();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Origin> Engine::Stamp(uint32_t chip) {
+  const std::lock_guard lock(mutex_);
+  const Origin origin = {chip, chips_[chip].epoch};
+  BERTH_RETURN_IF_ERROR(CheckLocked(origin));
+  return origin;
+}
+
+absl::Status Engine::Check(Origin origin) {
+  const std::lock_guard lock(mutex_);
+  return CheckLocked(origin);
+}
+
+absl::Status Engine::CheckLocked(Origin origin) const {
+  const Chip& chip = chips_[origin.chip];
+  if (ToAbi(chip.fault) == BERTH_DEVICE_LOST) return chip.fault;
+  if (origin.epoch != chip.epoch) return absl::AbortedError("the object is from before a reset");
+  return absl::OkStatus();
+}
+
+berth_chip_health Engine::Health(uint32_t index) {
+  const std::lock_guard lock(mutex_);
+  Chip& chip = chips_[index];
+  if (chip.affliction != Fault::kHang && WaitsForPeer(chip)) ++chip.counters.progress;
+  berth_chip_health health = chip.counters;
+  health.status = ToAbi(chip.fault);
+  if (health.status == BERTH_DEVICE_LOST) health.reset_level = BERTH_RESET_DOMAIN;
+  SetText(health.reason, chip.fault.message());
+  return health;
+}
+
+absl::Status Engine::Reset(uint32_t named, std::span<const uint32_t> reach, uint32_t level) {
+  std::unique_lock lock(mutex_);
+  AwaitStep(lock);
+  if (chips_[named].faults.Take({Fault::kResetFailure})) {
+    return absl::InternalError("the chip did not come back from its reset (injected)");
+  }
+  if (level < BERTH_RESET_DOMAIN) BERTH_RETURN_IF_ERROR(CheckLocked({named, chips_[named].epoch}));
+  for (const uint32_t index : reach) {
+    FailJobsOn(index, absl::AbortedError("the chip was reset"));
+    Chip& chip = chips_[index];
+    chip.fault = absl::OkStatus();
+    chip.affliction.reset();
+    chip.epoch += level >= BERTH_RESET_CONFIGURATION ? 1 : 0;
+    ++chip.counters.resets;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Engine::Inject(uint32_t chip, Fault fault, uint32_t after_jobs) {
+  std::unique_lock lock(mutex_);
+  // These need no job to strike.
+  if (after_jobs == 0 && (fault == Fault::kDeviceLost || fault == Fault::kDriverCrash)) {
+    AwaitStep(lock);
+    Break(chip, fault);
+    return absl::OkStatus();
+  }
+  return chips_[chip].faults.Arm(fault, after_jobs);
+}
+
+bool Engine::TakeFault(uint32_t chip, Fault fault) {
+  const std::lock_guard lock(mutex_);
+  return chips_[chip].faults.Take({fault}).has_value();
+}
+
+void Engine::AwaitStep(std::unique_lock<std::mutex>& lock) {
+  ++interrupters_;
+  changed_.wait(lock, [&] { return !stepping_; });
+  --interrupters_;
+  changed_.notify_all();  // The engine goes on once the caller lets go of the lock.
+}
+
+void Engine::Run() {
+  std::unique_lock lock(mutex_);
+  while (!stopping_) {
+    if (interrupters_ > 0) {
+      changed_.notify_all();
+      changed_.wait(lock, [&] { return interrupters_ == 0; });
+    } else if (!slow_jobs_.empty() && slow_jobs_.front()->due <= Clock::now()) {
+      Finish(*slow_jobs_.front(), absl::OkStatus(), 0);
+    } else if (Chip* chip = NextChip()) {
+      Step(*chip, lock);
+    } else if (!slow_jobs_.empty()) {
+      changed_.wait_until(lock, Clock::time_point(slow_jobs_.front()->due));
+    } else {
+      changed_.wait(lock);
+    }
+  }
+}
+
+bool Engine::WaitsForPeer(const Chip& chip) const {
+  if (chip.queue.empty()) return false;
+  const auto [job, own] = chip.queue.front();
+  if (CollectiveAt(job->plan->parts[own], job->next_steps[own]) == nullptr) return false;
+  for (size_t i = 0; i < job->plan->parts.size(); ++i) {
+    const BoundPart& part = job->plan->parts[i];
+    if (CollectiveAt(part, job->next_steps[i]) == nullptr ||
+        chips_[part.origin.chip].affliction == Fault::kHang) {
+      return true;
+    }
+  }
+  return false;
+}
+
+Engine::Chip* Engine::NextChip() {
+  Chip* next = nullptr;
+  for (Chip& chip : chips_) {
+    if (chip.queue.empty() || chip.affliction == Fault::kHang || WaitsForPeer(chip)) continue;
+    if (next == nullptr || chip.time_used < next->time_used) next = &chip;
+  }
+  return next;
+}
+
+void Engine::Step(Chip& chip, std::unique_lock<std::mutex>& lock) {
+  Job& job = *chip.queue.front().first;
+  const size_t own = chip.queue.front().second;
+  const BoundPart& part = job.plan->parts[own];
+  const size_t step = job.next_steps[own];
+  if (Strike(part.origin.chip, job, own)) return;
+
+  const std::optional<Fault> corruption =
+      job.faults[own] == Fault::kCorruptOnce ? job.faults[own] : chip.affliction;
+  stepping_ = true;
+  lock.unlock();
+  const Clock::time_point start = Clock::now();
+  Execute(job, own, step, corruption);
+  const Clock::duration elapsed = Clock::now() - start;
+  lock.lock();
+  stepping_ = false;
+
+  time_floor_ = std::max(time_floor_, chip.time_used);
+  chip.time_used += elapsed;
+  const bool last = step == DownloadStep(part);
+  berth_completion& times = job.completion;
+  (step == 0 ? times.upload_ns : last ? times.download_ns : times.compute_ns) +=
+      std::chrono::nanoseconds(elapsed).count();
+  const bool collective = CollectiveAt(part, step) != nullptr;
+  for (size_t i = 0; i < job.next_steps.size(); ++i) {
+    if (i != own && !collective) continue;
+    ++job.next_steps[i];
+    ++chips_[job.plan->parts[i].origin.chip].counters.progress;
+  }
+  if (!last) return;
+  chip.queue.pop_front();
+  if (--job.parts_left == 0) Retire(job);
+}
+
+void Engine::Execute(const Job& job, size_t own, size_t step, std::optional<Fault> corruption) {
+  const std::vector<BoundPart>& parts = job.plan->parts;
+  const BoundPart& part = parts[own];
+  if (step == 0 || step == DownloadStep(part)) {
+    for (const Copy& copy : step == 0 ? part.uploads : part.downloads) {
+      std::ranges::copy(copy.from, copy.to.begin());
+      if (step > 0 && corruption) Corrupt(*corruption, copy.to);
+    }
+  } else if (CollectiveAt(part, step) == nullptr) {
+    cpu::Execute(part.program->image.commands[step - 1], part.bindings, pool_);
+  } else {
+    collective_parts_.clear();
+    for (size_t i = 0; i < parts.size(); ++i) {
+      collective_parts_.push_back(
+          parts[i].bindings.Find<const float>(*CollectiveAt(parts[i], job.next_steps[i]), 1));
+    }
+    for (size_t i = 0; i < parts.size(); ++i) {
+      cpu::Bindings bindings = parts[i].bindings;
+      bindings.regions.parts = collective_parts_;
+      cpu::Execute(*CollectiveAt(parts[i], job.next_steps[i]), bindings, pool_);
+    }
+  }
+}
+
+bool Engine::Strike(uint32_t index, Job& job, size_t part) {
+  using enum Fault;
+  Chip& chip = chips_[index];
+  std::optional<Fault>& fault = job.faults[part];
+  const BoundPart& bound = job.plan->parts[part];
+  const size_t step = job.next_steps[part];
+  if (step == 0) {
+    fault = chip.faults.Take({kCcuException, kHang, kCorruptOutput, kCorruptOnce, kSilentCorruption,
+                              kDeviceLost, kDriverCrash, kSlowCompletion, kLateCompletion,
+                              kDuplicateCompletion});
+    chip.faults.CountJob();
+  }
+  // Halfway, so that the job leaves some of its KV written and some not.
+  if (!fault || step < DownloadStep(bound) / 2) return false;
+  if (fault == kCorruptOutput || fault == kSilentCorruption) chip.affliction = fault;
+  if (fault != kCcuException && fault != kHang && fault != kDeviceLost && fault != kDriverCrash) {
+    return false;
+  }
+  Break(index, *fault);
+  return true;
+}
+
+void Engine::Break(uint32_t index, Fault fault) {
+  if (fault == Fault::kDriverCrash) {
+    (void)std::raise(SIGKILL);
+  } else if (fault == Fault::kHang) {
+    chips_[index].affliction = fault;
+  } else if (fault == Fault::kCcuException) {
+    chips_[index].fault = FromAbi(BERTH_COMPUTE_FAULT, "compute unit exception (injected)");
+    FailJobsOn(index, chips_[index].fault);
+  } else {
+    const uint32_t width = options_.resets_whole_board ? options_.chips_per_board : 1;
+    for (uint32_t lost = index / width * width; lost < (index / width + 1) * width; ++lost) {
+      chips_[lost].fault = FromAbi(BERTH_DEVICE_LOST, "the device fell off the bus (injected)");
+      FailJobsOn(lost, chips_[lost].fault);
+    }
+  }
+}
+
+void Engine::Retire(Job& job) {
+  if (std::ranges::count(job.faults, Fault::kSlowCompletion) == 0) {
+    return Finish(job, absl::OkStatus(), 0);
+  }
+  job.due = Clock::now() + kSlowCompletionDelay;
+  slow_jobs_.push_back(&job);
+}
+
+void Engine::Finish(Job& job, const absl::Status& status, uint32_t culprit) {
+  const std::string message(status.message());
+  berth_completion completion = job.completion;
+  completion.status = ToAbi(status);
+  completion.chip = culprit;
+  completion.message = status.ok() ? nullptr : message.c_str();
+  const auto has = [&](Fault fault) { return status.ok() && std::ranges::count(job.faults, fault) > 0; };
+  const bool late = has(Fault::kLateCompletion);
+  const bool duplicate = has(Fault::kDuplicateCompletion);
+  const Origin first = job.plan->parts[0].origin;
+
+  for (const BoundPart& part : job.plan->parts) {
+    Chip& chip = chips_[part.origin.chip];
+    std::erase_if(chip.queue, [&](const auto& entry) { return entry.first == &job; });
+    --chip.counters.jobs_in_flight;
+    ++(status.ok() ? chip.counters.jobs_completed : chip.counters.jobs_failed);
+  }
+  std::erase(slow_jobs_, &job);
+  jobs_.remove_if([&](const Job& next) { return &next == &job; });
+
+  // A late completion turns up with the first job after its chip's next reset.
+  std::erase_if(late_completions_, [&](const auto& held) {
+    const bool due = held.first.chip == first.chip && held.first.epoch != first.epoch;
+    if (due) report_(held.second);
+    return due;
+  });
+  if (late) {
+    late_completions_.emplace_back(first, completion);
+    return;
+  }
+  report_(completion);
+  if (duplicate) report_(completion);
+}
+
+void Engine::FailJobsOn(uint32_t chip, const absl::Status& status) {
+  for (auto next = jobs_.begin(); next != jobs_.end();) {
+    Job& job = *next++;
+    const auto is_on_chip = [&](const BoundPart& part) { return part.origin.chip == chip; };
+    if (std::ranges::any_of(job.plan->parts, is_on_chip)) Finish(job, status, chip);
+  }
+}
+
+}  // namespace berth::sim

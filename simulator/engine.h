@@ -1,0 +1,115 @@
+#ifndef BERTH_SIMULATOR_ENGINE_H_
+#define BERTH_SIMULATOR_ENGINE_H_
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kernels/cpu/thread_pool.h"
+#include "simulator/faults.h"
+#include "simulator/objects.h"
+#include "simulator/options.h"
+
+namespace berth::sim {
+
+// Runs the jobs of all chips, and keeps each chip's health. Thread-safe.
+//
+// One thread takes the chips' steps (an upload, a command, a download) in turn, and
+// gives each the whole pool. The chip that has had least time goes next. So chips
+// progress independently, a collective is just a step that waits for the peers, and
+// the host never runs more threads than it was asked to.
+class Engine {
+ public:
+  using Report = std::function<void(const berth_completion&)>;
+
+  Engine(const Options& options, Report report);
+  ~Engine();  // Aborts the jobs in flight.
+
+  absl::Status Submit(uint64_t id, const berth_plan& plan);
+
+  // The chip's present epoch, or the reason that it cannot be used.
+  absl::StatusOr<Origin> Stamp(uint32_t chip);
+  // Whether an object's chip can be used, and the object is not stale.
+  absl::Status Check(Origin origin);
+
+  berth_chip_health Health(uint32_t chip);
+
+  // `reach` is the chips that go down together; `chip` is the one that was named.
+  absl::Status Reset(uint32_t chip, std::span<const uint32_t> reach, uint32_t level);
+
+  absl::Status Inject(uint32_t chip, Fault fault, uint32_t after_jobs);
+  bool TakeFault(uint32_t chip, Fault fault);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Job {
+    uint64_t id;
+    const berth_plan* plan;
+    // For each part: 0 is the upload, then come the commands and the download.
+    std::vector<size_t> next_steps;
+    std::vector<std::optional<Fault>> faults;  // By part.
+    size_t parts_left;
+    berth_completion completion;
+    Clock::time_point due;  // Of a completion that is held back.
+  };
+
+  struct Chip {
+    FaultSchedule faults;
+    std::deque<std::pair<Job*, size_t>> queue;  // With the chip's part of the job.
+    absl::Status fault;                         // Stays until a reset.
+    std::optional<Fault> affliction;            // A hang or corruption, which does too.
+    uint64_t epoch = 0;
+    Clock::duration time_used{};
+    berth_chip_health counters = {};
+  };
+
+  // All of these need mutex_.
+  void Run();
+  absl::Status CheckLocked(Origin origin) const;
+  bool WaitsForPeer(const Chip& chip) const;
+  Chip* NextChip();
+  void Step(Chip& chip, std::unique_lock<std::mutex>& lock);
+  // Returns whether a fault has stopped the chip or ended its job.
+  bool Strike(uint32_t chip, Job& job, size_t part);
+  void Break(uint32_t chip, Fault fault);
+  void Retire(Job& job);
+  void Finish(Job& job, const absl::Status& status, uint32_t culprit);
+  void FailJobsOn(uint32_t chip, const absl::Status& status);
+  void AwaitStep(std::unique_lock<std::mutex>& lock);
+
+  // Runs with mutex_ released.
+  void Execute(const Job& job, size_t part, size_t step, std::optional<Fault> corruption);
+
+  const Options options_;
+  const Report report_;
+  cpu::ThreadPool pool_;
+  std::vector<const float*> collective_parts_;  // Of the engine's thread.
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // The rest is guarded by mutex_.
+  std::vector<Chip> chips_;
+  std::list<Job> jobs_;
+  std::vector<Job*> slow_jobs_;
+  std::vector<std::pair<Origin, berth_completion>> late_completions_;
+  Clock::duration time_floor_{};  // The time_used of the chip that ran last.
+  bool stepping_ = false;
+  int interrupters_ = 0;  // Threads that wait for the step to end.
+  bool stopping_ = false;
+
+  std::thread thread_;
+};
+
+}  // namespace berth::sim
+
+#endif  // BERTH_SIMULATOR_ENGINE_H_

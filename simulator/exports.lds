@@ -1,0 +1,1 @@
+{ global: berth_get_driver_api; local: *; };

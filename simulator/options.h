@@ -1,0 +1,32 @@
+#ifndef BERTH_SIMULATOR_OPTIONS_H_
+#define BERTH_SIMULATOR_OPTIONS_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "driver_shim/api/berth_driver.h"
+
+namespace berth::sim {
+
+// What a driver spec can say. docs/drivers.md lists the keys.
+struct Options {
+  static absl::StatusOr<Options> Parse(const berth_open_args& args);
+
+  uint32_t chip_count() const { return boards * chips_per_board; }
+
+  uint32_t boards = 1;
+  uint32_t chips_per_board = 2;
+  uint64_t memory_bytes = 0;  // Of each chip.
+  bool resets_whole_board = false;
+  bool links_boards = false;
+  std::string serial;  // Makes the boards count as hardware that one process owns.
+  uint32_t threads = 0;
+  // If not 0, one job in this many meets a fault that the seed chooses.
+  uint32_t fault_period = 0;
+  uint32_t fault_seed = 0;
+};
+
+}  // namespace berth::sim
+
+#endif  // BERTH_SIMULATOR_OPTIONS_H_

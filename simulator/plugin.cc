@@ -1,0 +1,66 @@
+// The simulator's table of calls.
+
+#include "base/status.h"
+#include "driver_shim/thunk.h"
+#include "simulator/simulator.h"
+
+namespace berth::sim {
+namespace {
+
+template <typename T>
+void Release(berth_driver* driver, T* object) {
+  DriverAs<Simulator>(driver).Release(object);
+}
+
+berth_status Open(const berth_open_args* args, berth_driver** driver, berth_error* error) {
+  return CatchExceptions(error, [&]() -> absl::Status {
+    if (args == nullptr || driver == nullptr || !BERTH_HAS_MEMBER(berth_open_args, args, context) ||
+        args->on_completion == nullptr) {
+      return Invalid("open() needs its arguments");
+    }
+    BERTH_ASSIGN_OR_RETURN(const Options options, Options::Parse(*args));
+    *driver = reinterpret_cast<berth_driver*>(new Simulator(options, [report = args->on_completion, context = args->context](
+                                            const berth_completion& completion) {
+      report(context, &completion);
+    }));
+    return absl::OkStatus();
+  });
+}
+
+int Supports(berth_driver* /*driver*/, uint32_t /*chip*/, uint32_t op, uint32_t type) {
+  return berth_find_op(op) != nullptr && std::ranges::count(KernelTypesOf(op), type) > 0 ? 1 : 0;
+}
+
+constexpr berth_driver_api kApi = {
+    .struct_size = sizeof(berth_driver_api),
+    .abi_major = BERTH_ABI_MAJOR,
+    .open = Open,
+    .close = [](berth_driver* driver) { delete &DriverAs<Simulator>(driver); },
+    .get_driver_info = kThunk<&Simulator::GetDriverInfo>,
+    .get_device_info = kThunk<&Simulator::GetDeviceInfo>,
+    .get_chip_info = kThunk<&Simulator::GetChipInfo>,
+    .supports = Supports,
+    .allocate = kThunk<&Simulator::Allocate>,
+    .free = [](berth_driver* driver, berth_memory* memory) { DriverAs<Simulator>(driver).Free(memory); },
+    .write = kThunk<&Simulator::Write>,
+    .read = kThunk<&Simulator::Read>,
+    .write_tensor = kThunk<&Simulator::WriteTensor>,
+    .get_memory_statistics = kThunk<&Simulator::GetMemoryStatistics>,
+    .register_host_memory = kThunk<&Simulator::RegisterHostMemory>,
+    .unregister_host_memory = Release<berth_host_memory>,
+    .measure_tensor = kThunk<&Simulator::MeasureTensor>,
+    .measure_program = kThunk<&Simulator::MeasureProgram>,
+    .load_program = kThunk<&Simulator::LoadProgram>,
+    .unload_program = Release<berth_program>,
+    .create_plan = kThunk<&Simulator::CreatePlan>,
+    .destroy_plan = Release<berth_plan>,
+    .submit = kThunk<&Simulator::Submit>,
+    .query_health = kThunk<&Simulator::QueryHealth>,
+    .reset = kThunk<&Simulator::Reset>,
+    .get_extension = FaultsExtension<&Simulator::Inject>,
+};
+
+}  // namespace
+}  // namespace berth::sim
+
+const berth_driver_api* berth_get_driver_api() { return &berth::sim::kApi; }

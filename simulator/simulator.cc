@@ -1,0 +1,241 @@
+#include "simulator/simulator.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/byte_size.h"
+#include "base/status.h"
+#include "base/version.h"
+#include "kernels/cpu/instruction_set.h"
+#include "kernels/cpu/layout.h"
+#include "kernels/tensor.h"
+#include "simulator/binding.h"
+
+namespace berth::sim {
+
+Simulator::Simulator(const Options& options, Engine::Report report)
+    : options_(options), memory_(options.chip_count()), engine_(options, std::move(report)) {}
+
+absl::Status Simulator::GetDriverInfo(berth_driver_info* info) const {
+  berth_driver_info result = {.name = "sim",
+                              .device_count = options_.boards,
+                              .chip_count = options_.chip_count(),
+                              .deterministic = 1};
+  SetText(result.version, kVersion);
+  CopyOut(result, info);
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::GetDeviceInfo(uint32_t device, berth_device_info* info) const {
+  if (device >= options_.boards) return Invalid("there is no device ", device);
+  berth_device_info result = {.numa_node = -1};
+  SetText(result.model, absl::StrCat("Software NPU (", cpu::CurrentInstructionSet().name, ", ",
+                                     options_.threads, " threads)"));
+  SetText(result.firmware_version, kVersion);
+  if (!options_.serial.empty()) {
+    SetText(result.hardware_id, absl::StrCat("sim-", options_.serial, "-", device));
+  }
+  CopyOut(result, info);
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::GetChipInfo(uint32_t chip, berth_chip_info* info) const {
+  BERTH_RETURN_IF_ERROR(CheckChip(chip));
+  berth_chip_info result = {.device = chip / options_.chips_per_board,
+                            .max_jobs_in_flight = 2,
+                            .memory_bytes = options_.memory_bytes,
+                            .alignment = kAlignment,
+                            .link_group = LinkGroup(chip)};
+  for (uint32_t level = 0; level < BERTH_RESET_LEVEL_COUNT; ++level) {
+    result.reset_groups[level] = ResetGroup(chip, level);
+  }
+  CopyOut(result, info);
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::Allocate(uint32_t chip, uint64_t size, berth_memory** memory) {
+  BERTH_RETURN_IF_ERROR(CheckChip(chip));
+  if (size == 0) return Invalid("an allocation needs a size");
+  BERTH_ASSIGN_OR_RETURN(const Origin origin, engine_.Stamp(chip));
+  if (engine_.TakeFault(chip, Fault::kAllocationFailure)) {
+    return absl::ResourceExhaustedError("the allocation failed (injected)");
+  }
+  const std::lock_guard lock(mutex_);
+  const uint64_t free = options_.memory_bytes - UsedBytes(chip);
+  if (size > free || RoundUp(size, kAlignment) > free) {
+    return Error(absl::StatusCode::kResourceExhausted, "cannot allocate ", FormatBytes(size),
+                 " on a chip that has ", FormatBytes(free), " free");
+  }
+  BERTH_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Private(size));
+  auto owned = std::make_unique<berth_memory>(berth_memory{origin, std::move(mapping)});
+  *memory = owned.get();
+  memory_[chip].emplace(*memory, std::move(owned));
+  return absl::OkStatus();
+}
+
+void Simulator::Free(berth_memory* memory) {
+  if (memory == nullptr) return;
+  std::unique_lock lock(mutex_);
+  // Unmapping takes a while, so it happens after the lock has gone.
+  const auto released = memory_[memory->origin.chip].extract(memory);
+  lock.unlock();
+}
+
+absl::Status Simulator::Write(const berth_span* to, const void* data) {
+  BERTH_ASSIGN_OR_RETURN(const MutableBytes bytes, Access(*to));
+  std::copy_n(static_cast<const std::byte*>(data), bytes.size(), bytes.begin());
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::Read(const berth_span* from, void* data) {
+  BERTH_ASSIGN_OR_RETURN(const MutableBytes bytes, Access(*from));
+  std::ranges::copy(bytes, static_cast<std::byte*>(data));
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::WriteTensor(const berth_span* to, const berth_tensor_rows* rows) {
+  BERTH_ASSIGN_OR_RETURN(const MutableBytes bytes, Access(*to));
+  BERTH_ASSIGN_OR_RETURN(const uint64_t size, sim::MeasureTensor(BERTH_SPACE_PARAMETER, rows->tensor));
+  if (size > bytes.size() || !FitsWithin(rows->first_row, rows->row_count, RowCount(rows->tensor))) {
+    return Invalid("the rows of ", Describe(rows->tensor), " do not fit their span");
+  }
+  cpu::PackRows(rows->tensor, rows->first_row, rows->row_count,
+                static_cast<const std::byte*>(rows->data), bytes.data());
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::GetMemoryStatistics(uint32_t chip, berth_memory_statistics* statistics) {
+  BERTH_RETURN_IF_ERROR(CheckChip(chip));
+  const std::lock_guard lock(mutex_);
+  CopyOut({.used_bytes = UsedBytes(chip), .allocation_count = memory_[chip].size()}, statistics);
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::RegisterHostMemory(uint32_t chip, const berth_host_range* range,
+                                           berth_host_memory** memory) {
+  BERTH_RETURN_IF_ERROR(CheckChip(chip));
+  BERTH_RETURN_IF_ERROR(engine_.Stamp(chip).status());
+  if (range->address == nullptr) return Invalid("host memory needs an address");
+  *memory = Keep(berth_host_memory{chip, {static_cast<std::byte*>(range->address), range->size}});
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::MeasureTensor(uint32_t chip, uint32_t space, const berth_tensor* tensor,
+                                      uint64_t* bytes) const {
+  BERTH_RETURN_IF_ERROR(CheckChip(chip));
+  BERTH_ASSIGN_OR_RETURN(*bytes, sim::MeasureTensor(space, *tensor));
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::MeasureProgram(uint32_t chip, const berth_program_desc* desc,
+                                       berth_program_size* size) const {
+  BERTH_RETURN_IF_ERROR(CheckChip(chip));
+  BERTH_ASSIGN_OR_RETURN(const uint64_t bytes,
+                         MeasureWorkspace(ProgramImage::From(*desc), options_.threads));
+  CopyOut({.workspace_bytes = bytes}, size);
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::LoadProgram(uint32_t chip, const berth_program_desc* desc,
+                                    berth_program** program) {
+  BERTH_RETURN_IF_ERROR(CheckChip(chip));
+  BERTH_ASSIGN_OR_RETURN(const Origin origin, engine_.Stamp(chip));
+  ProgramImage image = ProgramImage::From(*desc);
+  BERTH_ASSIGN_OR_RETURN(const uint64_t bytes, MeasureWorkspace(image, options_.threads));
+  *program = Keep(berth_program{origin, std::move(image), bytes});
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::CreatePlan(const berth_plan_desc* desc, berth_plan** plan) {
+  std::vector<PlanPart> parts;
+  for (const berth_plan_part* part : std::span(desc->parts, desc->part_count)) {
+    parts.push_back(PlanPart::From(*part));
+  }
+  BERTH_ASSIGN_OR_RETURN(berth_plan bound, BindPlan(parts));
+  for (const BoundPart& part : bound.parts) {
+    BERTH_RETURN_IF_ERROR(engine_.Check(part.origin));
+    if (LinkGroup(part.origin.chip) != LinkGroup(bound.parts[0].origin.chip)) {
+      return Invalid("the chips of a plan must be linked");
+    }
+  }
+  *plan = Keep(std::move(bound));
+  return absl::OkStatus();
+}
+
+void Simulator::Release(void* object) {
+  const std::lock_guard lock(mutex_);
+  objects_.erase(object);
+}
+
+absl::Status Simulator::Submit(const berth_job* job) {
+  return job->plan != nullptr ? engine_.Submit(job->id, *job->plan) : Invalid("a job needs a plan");
+}
+
+absl::Status Simulator::QueryHealth(uint32_t chip, berth_chip_health* health) {
+  BERTH_RETURN_IF_ERROR(CheckChip(chip));
+  CopyOut(engine_.Health(chip), health);
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::Reset(uint32_t chip, uint32_t level) {
+  BERTH_RETURN_IF_ERROR(CheckChip(chip));
+  if (ResetGroup(chip, level) == BERTH_NO_GROUP) {
+    return Unimplemented("the simulator has no reset of level ", level);
+  }
+  std::vector<uint32_t> reach;
+  for (uint32_t other = 0; other < options_.chip_count(); ++other) {
+    if (ResetGroup(other, level) == ResetGroup(chip, level)) reach.push_back(other);
+  }
+  BERTH_RETURN_IF_ERROR(engine_.Reset(chip, reach, level));
+  if (level < BERTH_RESET_CONFIGURATION) return absl::OkStatus();
+  const std::lock_guard lock(mutex_);
+  for (const uint32_t reached : reach) {
+    for (const auto& [key, memory] : memory_[reached]) {
+      if (!engine_.Check(memory->origin).ok()) memory->mapping.Discard();
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::Inject(uint32_t chip, const char* kind, uint32_t after_jobs) {
+  BERTH_RETURN_IF_ERROR(CheckChip(chip));
+  BERTH_ASSIGN_OR_RETURN(const Fault fault, ParseFault(kind));
+  return engine_.Inject(chip, fault, after_jobs);
+}
+
+absl::Status Simulator::CheckChip(uint32_t chip) const {
+  return chip < options_.chip_count() ? absl::OkStatus() : Invalid("there is no chip ", chip);
+}
+
+absl::StatusOr<MutableBytes> Simulator::Access(const berth_span& span) {
+  if (span.memory != nullptr) BERTH_RETURN_IF_ERROR(engine_.Check(span.memory->origin));
+  return Resolve(span);
+}
+
+int32_t Simulator::LinkGroup(uint32_t chip) const {
+  return options_.links_boards ? 0 : static_cast<int32_t>(chip / options_.chips_per_board);
+}
+
+int32_t Simulator::ResetGroup(uint32_t chip, uint32_t level) const {
+  if (level > BERTH_RESET_DOMAIN) return BERTH_NO_GROUP;
+  const bool whole_board = level == BERTH_RESET_DOMAIN && options_.resets_whole_board;
+  return static_cast<int32_t>(whole_board ? chip / options_.chips_per_board : chip);
+}
+
+uint64_t Simulator::UsedBytes(uint32_t chip) const {
+  uint64_t used = 0;
+  for (const auto& [key, memory] : memory_[chip]) {
+    used += RoundUp(memory->mapping.bytes().size(), kAlignment);
+  }
+  return used;
+}
+
+template <typename T>
+T* Simulator::Keep(T object) {
+  auto owned = std::make_shared<T>(std::move(object));
+  const std::lock_guard lock(mutex_);
+  objects_.emplace(owned.get(), owned);
+  return owned.get();
+}
+
+}  // namespace berth::sim

@@ -1,0 +1,68 @@
+#ifndef BERTH_SIMULATOR_SIMULATOR_H_
+#define BERTH_SIMULATOR_SIMULATOR_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "simulator/engine.h"
+#include "simulator/objects.h"
+#include "simulator/options.h"
+
+namespace berth::sim {
+
+// The simulated boards. Each method is the call of that name in berth_driver.h.
+class Simulator {
+ public:
+  Simulator(const Options& options, Engine::Report report);
+
+  absl::Status GetDriverInfo(berth_driver_info* info) const;
+  absl::Status GetDeviceInfo(uint32_t device, berth_device_info* info) const;
+  absl::Status GetChipInfo(uint32_t chip, berth_chip_info* info) const;
+
+  absl::Status Allocate(uint32_t chip, uint64_t size, berth_memory** memory);
+  void Free(berth_memory* memory);
+  absl::Status Write(const berth_span* to, const void* data);
+  absl::Status Read(const berth_span* from, void* data);
+  absl::Status WriteTensor(const berth_span* to, const berth_tensor_rows* rows);
+  absl::Status GetMemoryStatistics(uint32_t chip, berth_memory_statistics* statistics);
+  absl::Status RegisterHostMemory(uint32_t chip, const berth_host_range* range,
+                                  berth_host_memory** memory);
+
+  absl::Status MeasureTensor(uint32_t chip, uint32_t space, const berth_tensor* tensor,
+                             uint64_t* bytes) const;
+  absl::Status MeasureProgram(uint32_t chip, const berth_program_desc* desc,
+                              berth_program_size* size) const;
+  absl::Status LoadProgram(uint32_t chip, const berth_program_desc* desc, berth_program** program);
+  absl::Status CreatePlan(const berth_plan_desc* desc, berth_plan** plan);
+  // For host memory, programs and plans.
+  void Release(void* object);
+
+  absl::Status Submit(const berth_job* job);
+  absl::Status QueryHealth(uint32_t chip, berth_chip_health* health);
+  absl::Status Reset(uint32_t chip, uint32_t level);
+  absl::Status Inject(uint32_t chip, const char* kind, uint32_t after_jobs);
+
+ private:
+  absl::Status CheckChip(uint32_t chip) const;
+  absl::StatusOr<MutableBytes> Access(const berth_span& span);
+  int32_t LinkGroup(uint32_t chip) const;
+  int32_t ResetGroup(uint32_t chip, uint32_t level) const;
+  uint64_t UsedBytes(uint32_t chip) const;  // Needs mutex_.
+  template <typename T>
+  T* Keep(T object);
+
+  const Options options_;
+  std::mutex mutex_;
+  // These two are guarded by mutex_.
+  std::vector<std::map<const berth_memory*, std::unique_ptr<berth_memory>>> memory_;  // By chip.
+  std::map<const void*, std::shared_ptr<void>> objects_;
+  Engine engine_;  // Last, so that it stops before the objects go.
+};
+
+}  // namespace berth::sim
+
+#endif  // BERTH_SIMULATOR_SIMULATOR_H_

@@ -1,0 +1,77 @@
+// Nothing may grow over many loads and swaps.
+
+#include <fstream>
+#include <thread>
+
+#include "base/byte_size.h"
+#include "base/testing.h"
+#include "runtime/testing.h"
+
+namespace berth {
+namespace {
+
+// A sanitizer is slow, and keeps freed memory resident. It finds leaks in its own way.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr int kCycles = 20;
+constexpr uint64_t kResidentSlack = kGiB;
+#else
+constexpr int kCycles = 1000;
+constexpr uint64_t kResidentSlack = 2 * kMiB;
+#endif
+
+struct Usage {
+  uint64_t device_bytes;
+  uint64_t resident_bytes;
+  int64_t threads;
+  int64_t descriptors;
+};
+
+Usage Measure(const Runtime& runtime) {
+  uint64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  const auto count = [](const char* folder) { return std::ranges::distance(std::filesystem::directory_iterator(folder)); };
+  return {runtime.Health()[0].memory_used_bytes, pages * getpagesize(), count("/proc/self/task"), count("/proc/self/fd")};
+}
+
+// The first cycles fill the event log, the timeline and the allocator's caches.
+void ExpectFlat(const Runtime& runtime, const std::function<void(int)>& run_cycles) {
+  run_cycles(kCycles / 3);
+  const Usage before = Measure(runtime);
+  run_cycles(kCycles);
+  // A thread that has been joined can still be listed for a moment.
+  AwaitUntil(runtime, [&] { return Measure(runtime).threads <= before.threads; });
+  const Usage after = Measure(runtime);
+  EXPECT_EQ(after.device_bytes, before.device_bytes);
+  EXPECT_EQ(after.descriptors, before.descriptors);
+  EXPECT_LE(after.resident_bytes, before.resident_bytes + kResidentSlack);
+  std::cout << "resident: " << before.resident_bytes << " bytes before, " << after.resident_bytes << " after\n";
+}
+
+TEST(LeakTest, LoadInferUnloadCycles) {
+  const auto runtime = Must(Runtime::Create(TestOptions("sim:chips=1")));
+  const Tokens expected = Undisturbed(TinyPath(), 1);
+  ExpectFlat(*runtime, [&](int cycles) {
+    for (int i = 0; i < cycles; ++i) {
+      ASSERT_OK(runtime->Load({.name = "a", .path = TinyPath()}));
+      ASSERT_EQ(Must(Collect(runtime->Generate("a", SeededRequest(1)))), expected);
+      ASSERT_OK(runtime->Unload("a"));
+    }
+  });
+}
+
+TEST(LeakTest, SwapsUnderTraffic) {
+  const auto runtime = Must(Runtime::Create(TestOptions("sim:chips=1")));
+  const Tokens expected = Undisturbed(TinyPath(), 1);
+  const LoadRequest load = {.name = "a", .path = TinyPath(), .replace = true};
+  ASSERT_OK(runtime->Load(load));
+  ExpectFlat(*runtime, [&](int cycles) {
+    const auto ask = [&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) ASSERT_EQ(Must(Collect(runtime->Generate("a", SeededRequest(1)))), expected);
+    };
+    const std::array clients = {std::jthread(ask), std::jthread(ask)};
+    for (int i = 0; i < cycles; ++i) ASSERT_OK(runtime->Load(load));
+  });
+}
+
+}  // namespace
+}  // namespace berth

@@ -1,0 +1,54 @@
+// The calls of the gRPC API, without gRPC's headers.
+
+#ifndef BERTH_TOOLS_CLI_CLIENT_H_
+#define BERTH_TOOLS_CLI_CLIENT_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "proto/berth.pb.h"
+
+namespace berth::cli {
+
+// Each call fails with a message that says so if the server is not there. Those that
+// only read give up after a minute; the others wait for as long as the work takes.
+class Client {
+ public:
+  // `address` is as Address::Resolve() takes it. Nothing is sent yet.
+  explicit Client(std::string_view address);
+  ~Client();
+
+  absl::StatusOr<v1::Model> LoadModel(const v1::LoadModelRequest& request);
+  absl::StatusOr<v1::UnloadModelResponse> UnloadModel(const v1::UnloadModelRequest& request);
+  absl::StatusOr<v1::ListModelsResponse> ListModels();
+  absl::Status Generate(const v1::GenerateRequest& request, const std::function<void(const v1::GenerateResponse&)>& consume);
+  absl::StatusOr<v1::InferResponse> Infer(const v1::InferRequest& request);
+  absl::StatusOr<v1::EmbedResponse> Embed(const v1::EmbedRequest& request);
+
+  absl::StatusOr<v1::ListDevicesResponse> ListDevices();
+  absl::StatusOr<v1::Health> GetHealth();
+  absl::StatusOr<v1::Events> ListEvents();
+  absl::Status WatchEvents(const std::function<void(const v1::Events&)>& consume);
+  absl::StatusOr<v1::ListJobsResponse> ListJobs();
+
+  absl::StatusOr<v1::VirtualDevice> CreateVirtualDevice(const v1::VirtualDevice& request);
+  absl::StatusOr<v1::DeleteVirtualDeviceResponse> DeleteVirtualDevice(const v1::DeleteVirtualDeviceRequest& request);
+  absl::StatusOr<v1::ListVirtualDevicesResponse> ListVirtualDevices();
+
+  absl::StatusOr<v1::Health> Cordon(const v1::Target& target);
+  absl::StatusOr<v1::Health> Drain(const v1::Target& target);
+  absl::StatusOr<v1::Health> Uncordon(const v1::Target& target);
+  absl::StatusOr<v1::Health> Reset(const v1::Target& target);
+  absl::StatusOr<v1::Fault> Inject(const v1::Fault& fault);
+
+ private:
+  class Connection;
+  std::unique_ptr<Connection> connection_;
+};
+
+}  // namespace berth::cli
+
+#endif  // BERTH_TOOLS_CLI_CLIENT_H_

@@ -1,0 +1,94 @@
+// The commands of `berth`, and their arguments. main.cc parses them; docs/cli.md
+// describes them.
+
+#ifndef BERTH_TOOLS_CLI_COMMANDS_H_
+#define BERTH_TOOLS_CLI_COMMANDS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "compiler/compile.h"
+#include "runtime/options.h"
+
+namespace berth::cli {
+
+struct RequestArguments {
+  std::optional<std::string> prompt;
+  std::vector<int32_t> tokens;
+  bool chat = false;
+  std::optional<std::string> system;
+  uint32_t max_tokens = 0;
+  double temperature = 0;
+  int32_t top_k = 0;
+  double top_p = 1;
+  std::optional<uint64_t> seed;
+  std::vector<std::string> stop;
+  bool ignore_eos = false;
+};
+
+// Each command reads the members that it has flags for.
+struct Arguments {
+  bool json = false;
+  std::string address;
+
+  std::string source;  // A calbin, a folder or a hub id.
+  std::string name;    // A model, a virtual device, or a chip or domain.
+  std::string output;
+  std::string text;
+  CompileOptions compile;
+  RuntimeOptions runtime;
+  RequestArguments request;
+
+  // inspect
+  bool disassemble = false;
+  std::string program;
+  // bench
+  uint32_t prompt_tokens = 512;
+  uint32_t new_tokens = 64;
+  uint32_t sequences = 1;
+  // serve
+  std::vector<std::string> model_roots;
+  std::vector<std::string> loads;
+  std::string metrics;
+  bool allow_faults = false;
+  // load and vdevice
+  std::vector<std::string> chips;
+  std::string virtual_device;
+  uint32_t kv_tokens = 0;
+  bool replace = false;
+  uint64_t memory = 0;
+  std::string owner;
+  // embed and infer
+  bool truncate = false;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  // events
+  bool follow = false;
+  // fault
+  std::string fault;
+  uint32_t after_jobs = 0;
+};
+
+using CommandFunction = absl::Status(const Arguments&);
+
+// Without a server.
+CommandFunction CompileCommand, InspectCommand, VerifyCommand, TokenizeCommand, VersionCommand;
+CommandFunction RunCommand, BenchCommand, ServeCommand;
+// On models.
+CommandFunction LoadCommand, UnloadCommand, ModelsCommand;
+CommandFunction GenerateCommand, EmbedCommand, InferCommand;
+// On the node.
+CommandFunction DevicesCommand, HealthCommand, EventsCommand, TopCommand, TimelineCommand;
+CommandFunction CreateVdeviceCommand, ListVdevicesCommand, DeleteVdeviceCommand;
+CommandFunction ResetCommand, CordonCommand, DrainCommand, UncordonCommand, FaultCommand;
+
+// The path of a calbin: `source` itself if it is a file, or else its compiled form in
+// the user's cache.
+absl::StatusOr<std::filesystem::path> CalbinFor(const std::string& source, CompileOptions options);
+
+}  // namespace berth::cli
+
+#endif  // BERTH_TOOLS_CLI_COMMANDS_H_

@@ -1,0 +1,90 @@
+// Writes the server's latest jobs as a trace: a process for each set of chips, and a
+// track in it for each model.
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/str_format.h"
+#include "base/file.h"
+#include "base/status.h"
+#include "base/utf8.h"
+#include "tools/cli/client.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/output.pb.h"
+#include "tools/cli/terminal.h"
+
+namespace berth::cli {
+namespace {
+
+class TraceBuilder {
+ public:
+  void Add(const v1::Job& job) {
+    process_ = IdOf(job.chips(), "process_name", job.chips());
+    track_ = IdOf(job.chips() + " " + job.model(), "thread_name", job.model());
+    auto& args = *Slice(job.program(), job.submitted_ns(), job.completed_ns()).mutable_args();
+    args["generation"] = absl::StrCat(job.generation());
+    args["lanes"] = absl::StrCat(job.lanes());
+    args["tokens"] = absl::StrCat(job.tokens());
+    if (!job.error().empty()) args["error"] = job.error();
+    // A driver gives durations and no times, so these are laid back from the end.
+    uint64_t end = job.completed_ns();
+    for (const auto& [name, duration] : {std::pair("download", job.download_ns()), std::pair("compute", job.compute_ns()),
+                                         std::pair("upload", job.upload_ns())}) {
+      const uint64_t start = end - std::min(duration, end - job.submitted_ns());
+      Slice(name, start, end);
+      end = start;
+    }
+    Slice("queued", job.submitted_ns(), end);
+    Slice("deliver", job.completed_ns(), job.delivered_ns());
+  }
+
+  const Trace& trace() const { return trace_; }
+
+ private:
+  uint32_t IdOf(const std::string& key, std::string_view kind, const std::string& label) {
+    const auto [entry, is_new] = ids_.try_emplace(key, ids_.size() + 1);
+    if (is_new) {
+      Trace::Event& event = *trace_.add_traceevents();
+      event.set_name(kind);
+      event.set_ph("M");
+      event.set_pid(kind == "process_name" ? entry->second : process_);
+      event.set_tid(entry->second);
+      (*event.mutable_args())["name"] = label;
+    }
+    return entry->second;
+  }
+
+  Trace::Event& Slice(std::string_view name, uint64_t start_ns, uint64_t end_ns) {
+    // Whole microseconds, so that rounding cannot push a slice out of its parent.
+    const uint64_t start = start_ns / 1000;
+    const uint64_t end = end_ns / 1000;
+    Trace::Event& event = *trace_.add_traceevents();
+    event.set_name(name);
+    event.set_ph("X");
+    event.set_pid(process_);
+    event.set_tid(track_);
+    event.set_ts(static_cast<double>(start));
+    event.set_dur(static_cast<double>(end - start));
+    return event;
+  }
+
+  Trace trace_;
+  std::map<std::string, uint32_t> ids_;
+  uint32_t process_ = 0;
+  uint32_t track_ = 0;
+};
+
+}  // namespace
+
+absl::Status TimelineCommand(const Arguments& arguments) {
+  BERTH_ASSIGN_OR_RETURN(const v1::ListJobsResponse jobs, Client(arguments.address).ListJobs());
+  TraceBuilder builder;
+  for (const v1::Job& job : jobs.jobs()) builder.Add(job);
+  BERTH_RETURN_IF_ERROR(WriteFile(arguments.output, ToJson(builder.trace())));
+  Written written;
+  written.set_path(Printable(arguments.output));
+  written.set_jobs(jobs.jobs_size());
+  return Report(arguments.json, written, absl::StrFormat("%s has %d jobs. Open it in Perfetto.\n", written.path(), written.jobs()));
+}
+
+}  // namespace berth::cli

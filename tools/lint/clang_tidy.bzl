@@ -1,0 +1,54 @@
+"""Runs clang-tidy on each source file of a C or C++ target, as a cached action."""
+
+load("@toolchain//:prefix.bzl", "TOOLCHAIN_PREFIX")
+
+_TRIPLE = "x86_64-conda-linux-gnu"
+
+def _compiler_flags(source, compilation):
+    return [
+        "-std=c11" if source.extension == "c" else "-std=c++20",
+        "-DNDEBUG",
+        # One instruction set's copy of each kernel is enough to lint.
+        "-DHWY_COMPILE_ONLY_STATIC",
+        "--target=" + _TRIPLE,
+        "--gcc-toolchain=" + TOOLCHAIN_PREFIX,
+        "--sysroot=%s/%s/sysroot" % (TOOLCHAIN_PREFIX, _TRIPLE),
+        "-isystem" + TOOLCHAIN_PREFIX + "/include",
+    ] + ["-iquote" + folder for folder in compilation.quote_includes.to_list()]
+
+def _clang_tidy(target, context):
+    if CcInfo not in target:
+        return []
+    compilation = target[CcInfo].compilation_context
+    stamps = []
+    for source in getattr(context.rule.files, "srcs", []):
+        if not source.is_source or source.extension not in ["c", "cc"]:
+            continue
+        stamp = context.actions.declare_file("%s.%s.tidy" % (target.label.name, source.basename))
+        context.actions.run_shell(
+            command = '"$@" && touch ' + stamp.path,
+            arguments = [
+                context.file._program.path,
+                "--quiet",
+                "--config-file=" + context.file._config.path,
+                source.path,
+                "--",
+            ] + _compiler_flags(source, compilation),
+            inputs = depset(
+                [source, context.file._config, context.file._program],
+                transitive = [compilation.headers],
+            ),
+            outputs = [stamp],
+            mnemonic = "ClangTidy",
+            progress_message = "Linting " + source.short_path,
+        )
+        stamps.append(stamp)
+    return [OutputGroupInfo(clang_tidy = depset(stamps))]
+
+clang_tidy = aspect(
+    implementation = _clang_tidy,
+    attrs = {
+        "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
+        "_program": attr.label(default = "@lint//:clang-tidy", allow_single_file = True),
+    },
+)
