@@ -32,7 +32,8 @@ class Json {
   enum class Root { kObject, kList };
 
   // `origin` begins every error message.
-  static absl::StatusOr<Json> Parse(std::string_view text, std::string origin, Root root = Root::kObject);
+  static absl::StatusOr<Json> Parse(std::string_view text, std::string origin,
+                                    Root root = Root::kObject);
   static absl::StatusOr<Json> Read(const std::filesystem::path& path, Root root = Root::kObject);
 
   Json operator[](std::string_view key) const;

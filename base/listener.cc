@@ -23,12 +23,14 @@ std::optional<std::string> DescribeListener(std::string_view name) {
   const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   const absl::Cleanup close_probe = [&] { close(probe); };
   // EAGAIN comes from a listener whose backlog is full.
-  if (connect(probe, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 && errno != EAGAIN) {
+  if (connect(probe, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 &&
+      errno != EAGAIN) {
     return std::nullopt;
   }
   ucred peer = {};
   socklen_t size = sizeof(peer);
-  if (getsockopt(probe, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.pid <= 0) return "another process";
+  if (getsockopt(probe, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.pid <= 0)
+    return "another process";
   std::string program;
   std::getline(std::ifstream(absl::StrCat("/proc/", peer.pid, "/comm")), program);
   return absl::StrCat("process ", peer.pid, " (", Printable(program), ", user ", peer.uid, ")");

@@ -10,19 +10,18 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-#define BERTH_RETURN_IF_ERROR(expression)                             \
-  do {                                                                \
-    if (absl::Status berth_status = (expression); !berth_status.ok()) \
-      return berth_status;                                            \
+#define BERTH_RETURN_IF_ERROR(expression)                                                  \
+  do {                                                                                     \
+    if (absl::Status berth_status = (expression); !berth_status.ok()) return berth_status; \
   } while (false)
 
 #define BERTH_JOIN_EXPANDED(left, right) left##right
 #define BERTH_JOIN(left, right) BERTH_JOIN_EXPANDED(left, right)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
-#define BERTH_ASSIGN_OR_RETURN(target, expression)                 \
-  auto BERTH_JOIN(berth_result_, __LINE__) = (expression);         \
-  if (!BERTH_JOIN(berth_result_, __LINE__).ok())                   \
+#define BERTH_ASSIGN_OR_RETURN(target, expression)                  \
+  auto BERTH_JOIN(berth_result_, __LINE__) = (expression);          \
+  if (!BERTH_JOIN(berth_result_, __LINE__).ok())                    \
     return std::move(BERTH_JOIN(berth_result_, __LINE__)).status(); \
   target = *std::move(BERTH_JOIN(berth_result_, __LINE__))
 // NOLINTEND(bugprone-macro-parentheses)

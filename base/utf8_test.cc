@@ -7,8 +7,8 @@ namespace {
 
 TEST(Utf8Test, RefusesOverlongFormsSurrogatesAndCutCharacters) {
   EXPECT_TRUE(IsValidUtf8("aé€😀"));
-  for (const char* bytes : {"\xC0\x80", "\xE0\x80\x80", "\xED\xA0\x80", "\xF4\x90\x80\x80", "\x80",
-                            "\xF0\x9F\x98"}) {
+  for (const char* bytes :
+       {"\xC0\x80", "\xE0\x80\x80", "\xED\xA0\x80", "\xF4\x90\x80\x80", "\x80", "\xF0\x9F\x98"}) {
     EXPECT_FALSE(IsValidUtf8(bytes)) << Printable(bytes);
   }
 }

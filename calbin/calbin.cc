@@ -61,7 +61,8 @@ absl::Status Calbin::ReadManifest() {
   if (file_bytes_ < end) return truncated(end);
   if (file_bytes_ > end) return Corrupt("it goes on past its manifest");
   if (header.manifest_size > kMaxManifestBytes) {
-    return Invalid(name, " has a manifest larger than the limit of ", FormatBytes(kMaxManifestBytes));
+    return Invalid(name, " has a manifest larger than the limit of ",
+                   FormatBytes(kMaxManifestBytes));
   }
 
   std::string bytes(header.manifest_size, '\0');
@@ -82,7 +83,8 @@ absl::Status Calbin::StreamSection(uint32_t index, uint64_t piece_bytes,
   std::vector<std::byte> buffer(std::min(piece_bytes, section.size()));
   Hasher hasher;
   for (uint64_t done = 0; done < section.size(); done += piece_bytes) {
-    const MutableBytes piece = std::span(buffer).first(std::min(piece_bytes, section.size() - done));
+    const MutableBytes piece =
+        std::span(buffer).first(std::min(piece_bytes, section.size() - done));
     BERTH_RETURN_IF_ERROR(file_.ReadAt(section.offset() + done, piece));
     hasher.Add(piece);
     BERTH_RETURN_IF_ERROR(consume(piece));

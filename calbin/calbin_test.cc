@@ -14,30 +14,63 @@ namespace {
 // One rms_norm from the input region to the output region.
 constexpr std::string_view kManifest = R"pb(
   chips {
-    parameters { tensor { type: 1 dimensions: 2 } section: 0 }
+    parameters {
+      tensor { type: 1 dimensions: 2 }
+      section: 0
+    }
     reservations { parameter_bytes: 8 io_slot_bytes: 16 }
   }
   programs {
     name: "norm"
     input_bytes: 8
-    inputs { name: "x" tensor { type: 1 dimensions: [ 1, 2 ] } }
+    inputs {
+      name: "x"
+      tensor {
+        type: 1
+        dimensions: [ 1, 2 ]
+      }
+    }
     output_bytes: 8
-    outputs { name: "y" tensor { type: 1 dimensions: [ 1, 2 ] } }
+    outputs {
+      name: "y"
+      tensor {
+        type: 1
+        dimensions: [ 1, 2 ]
+      }
+    }
     segments {
       streams {
         commands {
           op: 3
           operands {}
-          operands { space: 4 tensor { type: 1 dimensions: [ 1, 2 ] } }
-          operands { space: 1 tensor { type: 1 dimensions: 2 } }
+          operands {
+            space: 4
+            tensor {
+              type: 1
+              dimensions: [ 1, 2 ]
+            }
+          }
+          operands {
+            space: 1
+            tensor { type: 1 dimensions: 2 }
+          }
           operands {}
-          operands { space: 5 tensor { type: 1 dimensions: [ 1, 2 ] } }
+          operands {
+            space: 5
+            tensor {
+              type: 1
+              dimensions: [ 1, 2 ]
+            }
+          }
           attributes: 0
         }
       }
     }
   }
-  golden { input: "12345678" expectations { section: 1 tolerance: 0.1 } }
+  golden {
+    input: "12345678"
+    expectations { section: 1 tolerance: 0.1 }
+  }
 )pb";
 
 using Edit = std::function<void(manifest::Manifest&)>;

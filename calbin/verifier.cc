@@ -103,7 +103,8 @@ class Verifier {
     for (const manifest::Port& port : ports) {
       const berth_tensor tensor = FromManifest(port.tensor());
       BERTH_RETURN_IF_ERROR(CheckTensor(tensor));
-      if (port.offset() < end || port.offset() % kPortAlignment != 0 || port.padded_axis() >= tensor.rank ||
+      if (port.offset() < end || port.offset() % kPortAlignment != 0 ||
+          port.padded_axis() >= tensor.rank ||
           !FitsWithin(port.offset(), TensorBytes(tensor), region_bytes) ||
           port.chip() >= static_cast<uint32_t>(manifest_.chips_size())) {
         return Invalid("port ", Quoted(port.name()), " is out of place");
@@ -134,7 +135,8 @@ class Verifier {
   }
 
   // Each one's op, and the shape that the other chips read.
-  static std::vector<std::pair<uint32_t, berth_tensor>> CollectivesOf(const manifest::Stream& stream) {
+  static std::vector<std::pair<uint32_t, berth_tensor>> CollectivesOf(
+      const manifest::Stream& stream) {
     std::vector<std::pair<uint32_t, berth_tensor>> collectives;
     for (const manifest::Command& command : stream.commands()) {
       if (!berth_find_op(command.op())->collective) continue;
@@ -178,7 +180,8 @@ class Verifier {
       return Invalid("there is no program ", step.program());
     }
     const manifest::Program& program = manifest_.programs(static_cast<int>(step.program()));
-    if (step.input().size() != program.input_bytes()) return Invalid("its input has the wrong size");
+    if (step.input().size() != program.input_bytes())
+      return Invalid("its input has the wrong size");
     BERTH_RETURN_IF_ERROR(
         CheckCount("expectations", step.expectations_size(), 1, program.outputs_size()));
     for (const manifest::Expectation& expectation : step.expectations()) {
@@ -187,7 +190,8 @@ class Verifier {
       }
       const manifest::Port& port = program.outputs(static_cast<int>(expectation.output()));
       const berth_tensor tensor = FromManifest(port.tensor());
-      BERTH_RETURN_IF_ERROR(UseSection(expectation.section(), RowBytes(tensor), TensorBytes(tensor)));
+      BERTH_RETURN_IF_ERROR(
+          UseSection(expectation.section(), RowBytes(tensor), TensorBytes(tensor)));
       const bool can_fail = expectation.tolerance() >= 0 && expectation.tolerance() < 1;
       if (!can_fail) return Invalid("its tolerance must be at least 0 and below 1");
     }
@@ -243,7 +247,8 @@ manifest::Reservations ComputeReservations(const manifest::Manifest& manifest,
 }
 
 uint64_t ReservedBytes(const manifest::Reservations& reservations, uint32_t kv_pages) {
-  return SaturatingAdd(SaturatingAdd(reservations.parameter_bytes(), SaturatingMultiply(reservations.kv_page_bytes(), kv_pages)),
+  return SaturatingAdd(SaturatingAdd(reservations.parameter_bytes(),
+                                     SaturatingMultiply(reservations.kv_page_bytes(), kv_pages)),
                        reservations.workspace_bytes() + reservations.io_slot_bytes());
 }
 

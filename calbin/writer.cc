@@ -31,7 +31,8 @@ absl::Status CalbinWriter::Append(Bytes bytes) {
 }
 
 absl::Status CalbinWriter::ReadBack(uint32_t section, uint64_t offset, MutableBytes out) const {
-  return output_.file().ReadAt(manifest_.sections(static_cast<int>(section)).offset() + offset, out);
+  return output_.file().ReadAt(manifest_.sections(static_cast<int>(section)).offset() + offset,
+                               out);
 }
 
 absl::Status CalbinWriter::Verify() const {

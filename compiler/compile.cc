@@ -36,18 +36,22 @@ constexpr size_t kGoldenTokens = 5;
 struct Plan {
   Transformer model;
   Target target;
+  std::string weights;
 };
 
-absl::StatusOr<std::vector<DecoderShape>> ChooseShapes(const Plan& plan, const CompileOptions& options) {
+absl::StatusOr<std::vector<DecoderShape>> ChooseShapes(const Plan& plan,
+                                                       const CompileOptions& options) {
   const uint32_t context = plan.target.context_length;
   std::vector<DecoderShape> shapes;
   if (plan.model.encoder) {
-    for (uint32_t tokens = kShortestEncoding; tokens < context; tokens *= 2) shapes.push_back({.tokens = tokens});
+    for (uint32_t tokens = kShortestEncoding; tokens < context; tokens *= 2)
+      shapes.push_back({.tokens = tokens});
     shapes.push_back({.tokens = context});
     return shapes;
   }
   const std::set<uint32_t> batches(options.batches.begin(), options.batches.end());
-  if (batches.empty() || batches.size() > 16 || *batches.begin() < 1 || *batches.rbegin() > kMaxDecodeBatch) {
+  if (batches.empty() || batches.size() > 16 || *batches.begin() < 1 ||
+      *batches.rbegin() > kMaxDecodeBatch) {
     return Invalid("there must be 1 to 16 batch sizes, each from 1 to ", kMaxDecodeBatch);
   }
   for (const uint32_t lanes : batches) shapes.push_back({.lanes = lanes});
@@ -59,17 +63,20 @@ absl::StatusOr<std::vector<DecoderShape>> ChooseShapes(const Plan& plan, const C
 }
 
 absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options) {
-  const auto type = std::ranges::find(ElementTypes(), options.weights, &ElementType::name);
-  if (type == ElementTypes().end() || !type->holds_weights) {
-    return Invalid("the weights must be f32, bf16, q8 or q4, not ", Quoted(options.weights));
-  }
   if (options.parallel != "tensor") {
     return Unimplemented("Berth splits a model by tensor, not by ", Quoted(options.parallel));
   }
-  Plan plan = {.target = {.weight_type = type->id}};
+  Plan plan;
   BERTH_ASSIGN_OR_RETURN(const Json config, source.RequireJson("config.json"));
   BERTH_ASSIGN_OR_RETURN(plan.model, DescribeModel(config));
   BERTH_RETURN_IF_ERROR(SplitTensors(plan.model, options.chips).status());
+
+  plan.weights = !options.weights.empty() ? options.weights : plan.model.encoder ? "f32" : "q8";
+  const auto type = std::ranges::find(ElementTypes(), plan.weights, &ElementType::name);
+  if (type == ElementTypes().end() || !type->holds_weights) {
+    return Invalid("the weights must be f32, bf16, q8 or q4, not ", Quoted(plan.weights));
+  }
+  plan.target.weight_type = type->id;
 
   const uint32_t longest = std::min(plan.model.max_positions, kMaxContextLength);
   uint32_t usual = kDefaultContextLimit;
@@ -77,7 +84,8 @@ absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options
     BERTH_RETURN_IF_ERROR(ImportPooling(source, *encoder));
     if (encoder->trained_length > 0) usual = encoder->trained_length;
   }
-  const uint32_t context = options.context_length > 0 ? options.context_length : std::min(longest, usual);
+  const uint32_t context =
+      options.context_length > 0 ? options.context_length : std::min(longest, usual);
   if (context < 2 || context > longest) {
     return Invalid("the context must be 2 to ", longest, " tokens for this model, not ", context);
   }
@@ -88,7 +96,8 @@ absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options
 
 // Real words where there is a tokenizer: on nonsense, a model is at its most
 // sensitive to rounding.
-absl::StatusOr<std::vector<int32_t>> GoldenTokens(const text_model::TextModel& text, const Plan& plan) {
+absl::StatusOr<std::vector<int32_t>> GoldenTokens(const text_model::TextModel& text,
+                                                  const Plan& plan) {
   const size_t count = std::min<size_t>(kGoldenTokens, plan.target.context_length);
   std::vector<int32_t> tokens;
   if (text.has_tokenizer()) {
@@ -110,10 +119,13 @@ absl::StatusOr<CalbinWriter> WriteModel(const Plan& plan, uint32_t chips, const 
   // The first chip has a part of every tensor.
   BERTH_RETURN_IF_ERROR(weights.Check(recipes[0]));
   uint64_t total = 0;
-  for (const manifest::Chip& chip : writer.manifest().chips()) total += chip.reservations().parameter_bytes();
+  for (const manifest::Chip& chip : writer.manifest().chips())
+    total += chip.reservations().parameter_bytes();
 
   uint64_t done = 0;
-  const auto advance = [&](uint64_t bytes) { progress("Converting weights", done += bytes, total); };
+  const auto advance = [&](uint64_t bytes) {
+    progress("Converting weights", done += bytes, total);
+  };
   std::map<std::string, uint32_t> sections;  // What several chips have is stored once.
   for (int chip = 0; chip < writer.manifest().chips_size(); ++chip) {
     auto parameter = writer.manifest().mutable_chips(chip)->mutable_parameters()->begin();
@@ -133,7 +145,8 @@ absl::StatusOr<CalbinWriter> WriteModel(const Plan& plan, uint32_t chips, const 
   return writer;
 }
 
-absl::Status CompileFrom(ModelSource& source, const CompileOptions& options, const fs::path& output) {
+absl::Status CompileFrom(ModelSource& source, const CompileOptions& options,
+                         const fs::path& output) {
   BERTH_ASSIGN_OR_RETURN(Plan plan, MakePlan(source, options));
   BERTH_ASSIGN_OR_RETURN(const text_model::TextModel text, ImportTextModel(source));
   BERTH_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens, GoldenTokens(text, plan));
@@ -142,15 +155,18 @@ absl::Status CompileFrom(ModelSource& source, const CompileOptions& options, con
   Weights weights(std::move(checkpoint), plan.model);
   BERTH_RETURN_IF_ERROR(weights.TieHead(plan.model));
 
-  BERTH_ASSIGN_OR_RETURN(CalbinWriter writer, WriteModel(plan, options.chips, weights, output, options.progress));
+  BERTH_ASSIGN_OR_RETURN(CalbinWriter writer,
+                         WriteModel(plan, options.chips, weights, output, options.progress));
   // The golden of a split model comes from the whole one, so that it checks the split
   // too. That file is never committed.
   std::optional<CalbinWriter> whole;
   if (options.chips > 1) {
-    BERTH_ASSIGN_OR_RETURN(CalbinWriter unsplit, WriteModel(plan, 1, weights, output, IgnoreProgress));
+    BERTH_ASSIGN_OR_RETURN(CalbinWriter unsplit,
+                           WriteModel(plan, 1, weights, output, IgnoreProgress));
     whole.emplace(std::move(unsplit));
   }
-  BERTH_RETURN_IF_ERROR(AddGolden(tokens, plan.target.weight_type, whole ? *whole : writer, writer));
+  BERTH_RETURN_IF_ERROR(
+      AddGolden(tokens, plan.target.weight_type, whole ? *whole : writer, writer));
 
   manifest::Manifest& manifest = writer.manifest();
   manifest.set_text_section(writer.BeginSection("text"));
@@ -161,7 +177,7 @@ absl::Status CompileFrom(ModelSource& source, const CompileOptions& options, con
     property.set_value(value);
   };
   describe("family", plan.model.family);
-  describe("weights", options.weights);
+  describe("weights", plan.weights);
   if (options.chips > 1) describe("parallel", options.parallel);
   describe("compiler", kVersion);
   BERTH_RETURN_IF_ERROR(Annotate(writer.Verify(), "the model does not fit the calbin format"));
@@ -184,10 +200,10 @@ absl::StatusOr<fs::path> CompileCached(const std::string& source, const CompileO
   BERTH_RETURN_IF_ERROR(OpenCheckpoint(files).status());
 
   const std::string key =
-      absl::StrCat(kVersion, " ", options.weights, " ", plan.target.context_length, " ", options.chips, " ",
-                   absl::StrJoin(options.batches, ","), "\n", files.Fingerprint());
+      absl::StrCat(kVersion, " ", plan.weights, " ", plan.target.context_length, " ", options.chips,
+                   " ", absl::StrJoin(options.batches, ","), "\n", files.Fingerprint());
   const fs::path folder = UserCacheFolder() / "berth/calbins";
-  const fs::path path = folder / absl::StrCat(plan.model.family, "-", options.weights, "-",
+  const fs::path path = folder / absl::StrCat(plan.model.family, "-", plan.weights, "-",
                                               HexDigest(AsBytes(key)), ".calbin");
   if (Calbin::Open(path).ok()) return path;
   BERTH_RETURN_IF_ERROR(CreateFolders(folder));

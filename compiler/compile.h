@@ -15,7 +15,9 @@ inline constexpr uint32_t kDefaultContextLimit = 8192;
 inline constexpr uint32_t kMaxDecodeBatch = 256;
 
 struct CompileOptions {
-  std::string weights = "q8";  // f32, bf16, q8 or q4.
+  // f32, bf16, q8 or q4. Empty means q8 for a decoder. For an encoder it means f32:
+  // those are small, and their embeddings are compared with ones made elsewhere.
+  std::string weights;
   // 0 takes the model's own, up to kDefaultContextLimit.
   uint32_t context_length = 0;
   // How many sequences each decode program has.

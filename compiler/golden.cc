@@ -27,7 +27,8 @@ double ToleranceFor(uint32_t weight_type) {
 }
 
 // Each in the first program that is large enough, which is the smallest.
-std::vector<Step> DecoderSteps(const manifest::Manifest& manifest, std::span<const int32_t> tokens) {
+std::vector<Step> DecoderSteps(const manifest::Manifest& manifest,
+                               std::span<const int32_t> tokens) {
   constexpr std::array<int32_t, 1> kPages = {0};
   const size_t prompt = tokens.size() - 1;
   std::vector<Step> steps;
@@ -41,7 +42,8 @@ std::vector<Step> DecoderSteps(const manifest::Manifest& manifest, std::span<con
   return steps;
 }
 
-std::vector<Step> EncoderSteps(const manifest::Manifest& manifest, std::span<const int32_t> tokens) {
+std::vector<Step> EncoderSteps(const manifest::Manifest& manifest,
+                               std::span<const int32_t> tokens) {
   const manifest::Program& program = manifest.programs(0);
   std::vector<std::byte> input(program.input_bytes());
   const auto port = [&](int index) {
@@ -54,8 +56,8 @@ std::vector<Step> EncoderSteps(const manifest::Manifest& manifest, std::span<con
 
 }  // namespace
 
-absl::Status AddGolden(std::span<const int32_t> tokens, uint32_t weight_type, const CalbinWriter& whole,
-                       CalbinWriter& output) {
+absl::Status AddGolden(std::span<const int32_t> tokens, uint32_t weight_type,
+                       const CalbinWriter& whole, CalbinWriter& output) {
   const manifest::Manifest& manifest = whole.manifest();
   const manifest::Chip& chip = manifest.chips(0);
   reference::Interpreter interpreter(
@@ -64,7 +66,8 @@ absl::Status AddGolden(std::span<const int32_t> tokens, uint32_t weight_type, co
       },
       /*kv_page_count=*/1);
 
-  for (Step& step : manifest.has_decoder() ? DecoderSteps(manifest, tokens) : EncoderSteps(manifest, tokens)) {
+  for (Step& step :
+       manifest.has_decoder() ? DecoderSteps(manifest, tokens) : EncoderSteps(manifest, tokens)) {
     const manifest::Program& program = manifest.programs(step.program);
     const RegionSizes sizes = RegionSizesOf(program, chip);
     std::vector<std::byte> workspace(sizes.workspace);
@@ -72,7 +75,8 @@ absl::Status AddGolden(std::span<const int32_t> tokens, uint32_t weight_type, co
     for (const manifest::Command& stored : program.segments(0).streams(0).commands()) {
       const Command command = FromManifest(stored);
       BERTH_RETURN_IF_ERROR(CheckCommand(command, sizes));
-      BERTH_RETURN_IF_ERROR(interpreter.Run(command, {workspace.data(), step.input.data(), results.data()}));
+      BERTH_RETURN_IF_ERROR(
+          interpreter.Run(command, {workspace.data(), step.input.data(), results.data()}));
     }
 
     manifest::GoldenStep& golden = *output.manifest().add_golden();
@@ -81,13 +85,16 @@ absl::Status AddGolden(std::span<const int32_t> tokens, uint32_t weight_type, co
     for (int i = 0; i < program.outputs_size(); ++i) {
       // The first row of each: the only lane's logits, or the first token's state.
       const manifest::Port& port = program.outputs(i);
-      const Bytes expected = std::span(results).subspan(port.offset(), RowBytes(FromManifest(port.tensor())));
+      const Bytes expected =
+          std::span(results).subspan(port.offset(), RowBytes(FromManifest(port.tensor())));
       if (!AllFinite(ViewAs<float>(expected))) {
-        return Invalid("the model's ", port.name(), " are not finite. Try wider --weights, such as f32.");
+        return Invalid("the model's ", port.name(),
+                       " are not finite. Try wider --weights, such as f32.");
       }
       manifest::Expectation& expectation = *golden.add_expectations();
       expectation.set_output(i);
-      expectation.set_section(output.BeginSection(absl::StrCat("golden ", program.name(), " ", port.name())));
+      expectation.set_section(
+          output.BeginSection(absl::StrCat("golden ", program.name(), " ", port.name())));
       expectation.set_tolerance(ToleranceFor(weight_type));
       expectation.set_ignore_offset(manifest.has_decoder());
       BERTH_RETURN_IF_ERROR(output.Append(expected));

@@ -14,8 +14,8 @@ namespace berth {
 //
 // `whole` is the same model for one chip, with its parameters written. It may be
 // `output` itself.
-absl::Status AddGolden(std::span<const int32_t> tokens, uint32_t weight_type, const CalbinWriter& whole,
-                       CalbinWriter& output);
+absl::Status AddGolden(std::span<const int32_t> tokens, uint32_t weight_type,
+                       const CalbinWriter& whole, CalbinWriter& output);
 
 }  // namespace berth
 

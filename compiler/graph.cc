@@ -68,7 +68,8 @@ berth_operand PortBuilder::AddOutput(std::string_view name, const berth_tensor& 
 berth_operand StreamBuilder::Temporary(std::initializer_list<uint32_t> dimensions) {
   const berth_tensor tensor = MakeTensor(BERTH_TYPE_F32, dimensions);
   temporary_bytes_.push_back(RoundUp(TensorBytes(tensor), kOperandAlignment));
-  return {.space = BERTH_SPACE_WORKSPACE, .location = temporary_bytes_.size() - 1, .tensor = tensor};
+  return {
+      .space = BERTH_SPACE_WORKSPACE, .location = temporary_bytes_.size() - 1, .tensor = tensor};
 }
 
 berth_operand StreamBuilder::Emit(uint32_t op, std::vector<berth_operand> operands,

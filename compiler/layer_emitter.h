@@ -17,7 +17,8 @@ inline constexpr berth_operand kAbsent = {};
 class LayerEmitter {
  public:
   // With `is_split`, `model` is one of several shards.
-  LayerEmitter(const Transformer& model, bool is_split, uint32_t weight_type, ParameterTable& parameters)
+  LayerEmitter(const Transformer& model, bool is_split, uint32_t weight_type,
+               ParameterTable& parameters)
       : model_(model), is_split_(is_split), weight_type_(weight_type), parameters_(parameters) {}
 
   // For the commands that follow. `row_count` may be absent.
@@ -27,7 +28,8 @@ class LayerEmitter {
   }
 
   // Puts the row count before `operands`.
-  berth_operand Emit(uint32_t op, std::vector<berth_operand> operands, std::vector<double> attributes = {});
+  berth_operand Emit(uint32_t op, std::vector<berth_operand> operands,
+                     std::vector<double> attributes = {});
 
   berth_operand LookUp(berth_operand ids, berth_operand table, berth_operand addend = kAbsent);
   berth_operand Gather(berth_operand ids, berth_operand x);
@@ -43,8 +45,8 @@ class LayerEmitter {
     berth_operand normed;
   };
   // Ends a sublayer: projects `x`, adds it over all chips and to `residual`, and norms that.
-  Merged Merge(const Affine& projection, berth_operand x, berth_operand residual, const Affine& norm,
-               berth_operand out = kAbsent);
+  Merged Merge(const Affine& projection, berth_operand x, berth_operand residual,
+               const Affine& norm, berth_operand out = kAbsent);
 
   // Temporaries: a value for each query head, and plain rows.
   berth_operand Heads();
@@ -58,8 +60,11 @@ class LayerEmitter {
 
  private:
   berth_operand Project(const std::vector<Affine>& projections, berth_operand x,
-                        berth_operand residual = kAbsent, uint32_t activation = BERTH_ACTIVATION_NONE);
-  berth_operand OrRows(berth_operand out) { return out.space != BERTH_SPACE_NONE ? out : Rows(model_.width); }
+                        berth_operand residual = kAbsent,
+                        uint32_t activation = BERTH_ACTIVATION_NONE);
+  berth_operand OrRows(berth_operand out) {
+    return out.space != BERTH_SPACE_NONE ? out : Rows(model_.width);
+  }
 
   const Transformer& model_;
   bool is_split_;

@@ -31,8 +31,10 @@ uint32_t HeadType(const Target& target) {
   return target.weight_type == BERTH_TYPE_Q4_0 ? uint32_t{BERTH_TYPE_Q8_0} : target.weight_type;
 }
 
-Ports DeclareDecoder(const manifest::Decoder& decoder, DecoderShape shape, manifest::Program& program) {
-  program.set_name(shape.tokens == 1 ? absl::StrCat("decode_b", shape.lanes) : absl::StrCat("prefill_", shape.tokens));
+Ports DeclareDecoder(const manifest::Decoder& decoder, DecoderShape shape,
+                     manifest::Program& program) {
+  program.set_name(shape.tokens == 1 ? absl::StrCat("decode_b", shape.lanes)
+                                     : absl::StrCat("prefill_", shape.tokens));
   PortBuilder builder(program);
   Ports ports;
   for (const NamedTensor& input : DecoderInputs(decoder, shape)) {
@@ -51,7 +53,8 @@ Ports DeclareEncoder(const Transformer& model, uint32_t tokens, manifest::Progra
   const Ports ports = {
       .inputs = {builder.AddInput("input_ids", row), builder.AddInput("attention_mask", row),
                  builder.AddInput("token_type_ids", row)},
-      .outputs = {builder.AddOutput("last_hidden_state", MakeTensor(BERTH_TYPE_F32, {1, tokens, model.width})),
+      .outputs = {builder.AddOutput("last_hidden_state",
+                                    MakeTensor(BERTH_TYPE_F32, {1, tokens, model.width})),
                   builder.AddOutput("embedding", MakeTensor(BERTH_TYPE_F32, {1, model.width}))}};
   for (manifest::Port& port : *program.mutable_inputs()) port.set_padded_axis(1);
   program.mutable_outputs(kHiddenStates)->set_padded_axis(1);
@@ -63,7 +66,8 @@ Ports DeclareEncoder(const Transformer& model, uint32_t tokens, manifest::Progra
 }
 
 berth_operand PositionTable(const Transformer& model, const Target& target, LayerEmitter& emit) {
-  return emit.Parameter({model.position_embedding.value().Rows(0, target.context_length)}, BERTH_TYPE_F32);
+  return emit.Parameter({model.position_embedding.value().Rows(0, target.context_length)},
+                        BERTH_TYPE_F32);
 }
 
 // Only the chip that `has_head` computes the logits.
@@ -75,27 +79,34 @@ void EmitDecoder(const Transformer& model, const Target& target, const Ports& po
   berth_operand rotation = kAbsent;
   if (model.rope) {
     // A table keeps trigonometry, and every kind of scaling, out of the drivers.
-    const berth_tensor table = MakeTensor(BERTH_TYPE_F32, {target.context_length, model.head_width});
-    rotation = emit.LookUp(in[kPositions], parameters.Add({.name = "rope", .tensor = table, .rope = model.rope}));
+    const berth_tensor table =
+        MakeTensor(BERTH_TYPE_F32, {target.context_length, model.head_width});
+    rotation = emit.LookUp(in[kPositions],
+                           parameters.Add({.name = "rope", .tensor = table, .rope = model.rope}));
   }
-  const berth_operand placed =
-      model.position_embedding ? emit.LookUp(in[kPositions], PositionTable(model, target, emit)) : kAbsent;
+  const berth_operand placed = model.position_embedding
+                                   ? emit.LookUp(in[kPositions], PositionTable(model, target, emit))
+                                   : kAbsent;
   const bool is_tied = model.embedding.tensor == model.head.tensor;
   LayerEmitter::Merged x;
-  x.sum = emit.LookUp(in[kTokens], emit.Parameter({model.embedding}, is_tied ? HeadType(target) : target.weight_type), placed);
+  x.sum = emit.LookUp(
+      in[kTokens],
+      emit.Parameter({model.embedding}, is_tied ? HeadType(target) : target.weight_type), placed);
   x.normed = emit.Norm(model.layers[0].attention_norm, x.sum);
 
   for (size_t i = 0; i < model.layers.size(); ++i) {
     const TransformerLayer& layer = model.layers[i];
-    const berth_operand kv = {.space = BERTH_SPACE_KV, .location = i, .tensor = KvPage(model, target)};
-    const berth_operand queries =
-        emit.Emit(BERTH_OP_STORE_KV,
-                  {emit.Qkv(layer, x.normed), in[kPositions], in[kPages], kv, emit.Vector(layer.query_norm),
-                   emit.Vector(layer.key_norm), rotation, emit.Heads()},
-                  {model.norm_epsilon});
-    berth_operand mixed = Reshaped(emit.Emit(BERTH_OP_PAGED_ATTENTION, {queries, in[kPositions], in[kPages], kv, emit.Heads()},
-                                             {layer.attention_scale}),
-                                   {rows, model.heads * model.head_width});
+    const berth_operand kv = {
+        .space = BERTH_SPACE_KV, .location = i, .tensor = KvPage(model, target)};
+    const berth_operand queries = emit.Emit(
+        BERTH_OP_STORE_KV,
+        {emit.Qkv(layer, x.normed), in[kPositions], in[kPages], kv, emit.Vector(layer.query_norm),
+         emit.Vector(layer.key_norm), rotation, emit.Heads()},
+        {model.norm_epsilon});
+    berth_operand mixed = Reshaped(
+        emit.Emit(BERTH_OP_PAGED_ATTENTION, {queries, in[kPositions], in[kPages], kv, emit.Heads()},
+                  {layer.attention_scale}),
+        {rows, model.heads * model.head_width});
     const bool is_last = i + 1 == model.layers.size();
     if (is_last) {
       // The KV is complete, so from here on only the row that each lane picked matters.
@@ -108,23 +119,33 @@ void EmitDecoder(const Transformer& model, const Target& target, const Ports& po
                    is_last ? model.final_norm : model.layers[i + 1].attention_norm);
   }
   if (!has_head) return;
-  emit.Emit(BERTH_OP_MATMUL, {x.normed, emit.Parameter({model.head}, HeadType(target)), kAbsent, kAbsent, ports.outputs[0]},
+  emit.Emit(BERTH_OP_MATMUL,
+            {x.normed, emit.Parameter({model.head}, HeadType(target)), kAbsent, kAbsent,
+             ports.outputs[0]},
             {BERTH_ACTIVATION_NONE});
 }
 
-void EmitEncoder(const Transformer& model, const Target& target, const Ports& ports, LayerEmitter& emit) {
+void EmitEncoder(const Transformer& model, const Target& target, const Ports& ports,
+                 LayerEmitter& emit) {
   const Encoder& encoder = model.encoder.value();
   const berth_operand mask = ports.inputs[kAttentionMask];
   const uint32_t rows = RowLength(mask.tensor);
   emit.SetRows(rows, kAbsent);
-  berth_operand x = emit.LookUp(ports.inputs[kInputIds], emit.Parameter({model.embedding}, target.weight_type));
-  x = emit.LookUp(ports.inputs[kTokenTypeIds], emit.Parameter({encoder.type_embedding}, BERTH_TYPE_F32), x);
-  x = emit.Norm(encoder.embedding_norm, emit.LookUp(kAbsent, PositionTable(model, target, emit), x));
+  berth_operand x =
+      emit.LookUp(ports.inputs[kInputIds], emit.Parameter({model.embedding}, target.weight_type));
+  x = emit.LookUp(ports.inputs[kTokenTypeIds],
+                  emit.Parameter({encoder.type_embedding}, BERTH_TYPE_F32), x);
+  x = emit.Norm(encoder.embedding_norm,
+                emit.LookUp(kAbsent, PositionTable(model, target, emit), x));
   for (const TransformerLayer& layer : model.layers) {
-    const berth_operand mixed = emit.Emit(BERTH_OP_ATTENTION, {emit.Qkv(layer, x), mask, emit.Heads()}, {layer.attention_scale});
-    x = emit.Merge(layer.output, Reshaped(mixed, {rows, model.heads * model.head_width}), x, layer.attention_norm).normed;
-    const berth_operand out =
-        &layer == &model.layers.back() ? Reshaped(ports.outputs[kHiddenStates], {rows, model.width}) : kAbsent;
+    const berth_operand mixed = emit.Emit(
+        BERTH_OP_ATTENTION, {emit.Qkv(layer, x), mask, emit.Heads()}, {layer.attention_scale});
+    x = emit.Merge(layer.output, Reshaped(mixed, {rows, model.heads * model.head_width}), x,
+                   layer.attention_norm)
+            .normed;
+    const berth_operand out = &layer == &model.layers.back()
+                                  ? Reshaped(ports.outputs[kHiddenStates], {rows, model.width})
+                                  : kAbsent;
     x = emit.Merge(layer.down, emit.Expand(layer, x), x, layer.ffn_norm, out).normed;
   }
   emit.Emit(BERTH_OP_POOL, {x, mask, ports.outputs[kEmbedding]},
@@ -146,7 +167,8 @@ std::vector<std::vector<Recipe>> Lower(std::span<const Transformer> shards, cons
   for (const DecoderShape shape : target.shapes) {
     manifest::Program& program = *manifest.add_programs();
     program.add_segments();
-    ports.push_back(is_encoder ? DeclareEncoder(shards[0], shape.tokens, program) : DeclareDecoder(manifest.decoder(), shape, program));
+    ports.push_back(is_encoder ? DeclareEncoder(shards[0], shape.tokens, program)
+                               : DeclareDecoder(manifest.decoder(), shape, program));
   }
 
   std::vector<std::vector<Recipe>> recipes;
@@ -167,7 +189,8 @@ std::vector<std::vector<Recipe>> Lower(std::span<const Transformer> shards, cons
     for (const Recipe& recipe : recipes.emplace_back(parameters.recipes())) {
       *chip.add_parameters()->mutable_tensor() = ToManifest(recipe.tensor);
     }
-    for (size_t i = 0; !is_encoder && i < shard.layers.size(); ++i) *chip.add_kv() = ToManifest(KvPage(shard, target));
+    for (size_t i = 0; !is_encoder && i < shard.layers.size(); ++i)
+      *chip.add_kv() = ToManifest(KvPage(shard, target));
     *chip.mutable_reservations() = ComputeReservations(manifest, chip, workspace_bytes);
   }
   return recipes;

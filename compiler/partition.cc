@@ -53,7 +53,9 @@ Range ChannelsOf(uint32_t width, uint32_t chips, uint32_t chip) {
   return range;
 }
 
-Affine Outputs(const Affine& projection, Range range) { return projection.Rows(range.first, range.count); }
+Affine Outputs(const Affine& projection, Range range) {
+  return projection.Rows(range.first, range.count);
+}
 
 // The results are summed over the chips, so only one may add the bias.
 Affine Inputs(Affine projection, Range range, uint32_t chip) {

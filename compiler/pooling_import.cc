@@ -10,7 +10,8 @@ absl::Status ReadPooling(const Json& config, Encoder& encoder) {
   std::vector<std::string> modes;
   for (const Json& setting : config.Members()) {
     if (setting.name() == "pooling_mode") modes.push_back(setting.String());
-    if (setting.name().starts_with("pooling_mode_") && setting.Bool(false)) modes.emplace_back(setting.name());
+    if (setting.name().starts_with("pooling_mode_") && setting.Bool(false))
+      modes.emplace_back(setting.name());
     if (modes.empty()) continue;
     encoder.pools_first_token = modes[0] == "cls" || modes[0] == "pooling_mode_cls_token";
     const bool is_mean = modes[0] == "mean" || modes[0] == "pooling_mode_mean_tokens";
@@ -37,7 +38,8 @@ absl::Status ImportPooling(ModelSource& source, Encoder& encoder) {
     if (type.ends_with(".Normalize")) {
       encoder.normalizes = true;
     } else if (type.ends_with(".Pooling")) {
-      BERTH_ASSIGN_OR_RETURN(const Json pooling, source.RequireJson(module["path"].String() + "/config.json"));
+      BERTH_ASSIGN_OR_RETURN(const Json pooling,
+                             source.RequireJson(module["path"].String() + "/config.json"));
       BERTH_RETURN_IF_ERROR(ReadPooling(pooling, encoder));
     } else if (!type.ends_with(".Transformer")) {
       module["type"].RejectAsUnsupported("the Transformer, Pooling and Normalize modules");

@@ -20,8 +20,9 @@ void WriteTinyModel(const std::filesystem::path& folder, uint32_t seed) {
   const Transformer model = Must(DescribeModel(Must(Json::Parse(config, "config"))));
   std::vector<Slice> tensors = {model.embedding, model.head, model.final_norm.weight};
   for (const TransformerLayer& layer : model.layers) {
-    for (const Affine& part : {layer.attention_norm, layer.query, layer.key, layer.value,
-                               layer.output, layer.ffn_norm, layer.gate.value(), layer.up, layer.down}) {
+    for (const Affine& part :
+         {layer.attention_norm, layer.query, layer.key, layer.value, layer.output, layer.ffn_norm,
+          layer.gate.value(), layer.up, layer.down}) {
       tensors.push_back(part.weight);
     }
   }

@@ -29,7 +29,8 @@ absl::Status ForEachRun(uint32_t rows, uint32_t columns, const Function& functio
 
 std::vector<uint64_t> StoredShape(const Slice& slice) {
   if (slice.storage == Slice::Storage::kVector) return {slice.tensor_rows};
-  if (slice.storage == Slice::Storage::kTransposed) return {slice.tensor_columns, slice.tensor_rows};
+  if (slice.storage == Slice::Storage::kTransposed)
+    return {slice.tensor_columns, slice.tensor_rows};
   return {slice.tensor_rows, slice.tensor_columns};
 }
 
@@ -143,7 +144,9 @@ absl::Status Weights::Read(const Slice& slice, std::span<float> out) const {
     // Whole rows lie together, and are one read.
     const size_t run = slice.columns == slice.tensor_columns ? out.size() : slice.columns;
     for (uint64_t i = 0; i < out.size() / run; ++i) {
-      BERTH_RETURN_IF_ERROR(tensor->Read((slice.first_row + i) * slice.tensor_columns + slice.first_column, out.subspan(i * run, run)));
+      BERTH_RETURN_IF_ERROR(
+          tensor->Read((slice.first_row + i) * slice.tensor_columns + slice.first_column,
+                       out.subspan(i * run, run)));
     }
     return absl::OkStatus();
   }

@@ -21,7 +21,7 @@ class Weights {
       : checkpoint_(std::move(checkpoint)),
         prefix_(model.tensor_prefix),
         ignored_tensors_(model.ignored_tensors),
- older_suffixes_(model.older_suffixes) {}
+        older_suffixes_(model.older_suffixes) {}
 
   // Makes a tied head and embedding one tensor, whichever of them is stored. If both
   // are and they differ, they stay apart, as they do in transformers.

@@ -14,9 +14,10 @@ constexpr uint32_t kMaxChipsPerDriver = 4096;
 using Code = absl::StatusCode;
 
 // By berth_status.
-constexpr std::array kCodes = {Code::kOk,          Code::kInvalidArgument,    Code::kUnimplemented,
-                               Code::kResourceExhausted, Code::kUnavailable, Code::kFailedPrecondition,
-                               Code::kUnknown,     Code::kAborted,            Code::kInternal};
+constexpr std::array kCodes = {
+    Code::kOk,          Code::kInvalidArgument,    Code::kUnimplemented, Code::kResourceExhausted,
+    Code::kUnavailable, Code::kFailedPrecondition, Code::kUnknown,       Code::kAborted,
+    Code::kInternal};
 
 template <typename T>
 uint32_t Count(const std::vector<T>& items) {
@@ -55,9 +56,10 @@ ProgramImage ProgramImage::From(const berth_program_desc& desc) {
                         .native_binary = {binary, binary + desc.native_binary_size},
                         .regions = {desc.workspace_bytes, desc.input_bytes, desc.output_bytes}};
   for (const berth_command* command : std::span(desc.commands, desc.command_count)) {
-    image.commands.push_back({command->op,
-                              {command->operands, command->operands + command->operand_count},
-                              {command->attributes, command->attributes + command->attribute_count}});
+    image.commands.push_back(
+        {command->op,
+         {command->operands, command->operands + command->operand_count},
+         {command->attributes, command->attributes + command->attribute_count}});
   }
   return image;
 }
@@ -103,7 +105,8 @@ berth_status CreatePlan(const berth_driver_api& api, berth_driver* driver,
   std::vector<berth_plan_part> views(parts.size());
   std::vector<const berth_plan_part*> pointers;
   for (const PlanPart& part : parts) pointers.push_back(&(views[pointers.size()] = part.View()));
-  const auto desc = Sized<berth_plan_desc>({.parts = pointers.data(), .part_count = Count(pointers)});
+  const auto desc =
+      Sized<berth_plan_desc>({.parts = pointers.data(), .part_count = Count(pointers)});
   return api.create_plan(driver, &desc, plan, error);
 }
 
@@ -133,7 +136,8 @@ absl::StatusOr<Inventory> Inventory::Take(const berth_driver_api& api, berth_dri
   for (uint32_t i = 0; i < info.chip_count; ++i) {
     berth_chip_info& chip = result.chips.emplace_back(Sized<berth_chip_info>());
     BERTH_RETURN_IF_ERROR(check(api.get_chip_info(driver, i, &chip, &error)));
-    if (chip.device >= info.device_count || !std::has_single_bit(chip.alignment) || chip.alignment > 256) {
+    if (chip.device >= info.device_count || !std::has_single_bit(chip.alignment) ||
+        chip.alignment > 256) {
       return Invalid("it gives chip ", i, " an invalid device or alignment");
     }
     for (uint32_t op = 1; berth_find_op(op) != nullptr; ++op) {

@@ -22,19 +22,20 @@ DriverObject<T> Driver::Own(T* object, void (*release)(berth_driver*, T*)) {
 }
 
 absl::StatusOr<std::unique_ptr<Driver>> Driver::Open(const berth_driver_api& api,
-                                                     const DriverSpec& spec, uint32_t host_threads) {
+                                                     const DriverSpec& spec,
+                                                     uint32_t host_threads) {
   std::unique_ptr<Driver> driver(new Driver(api));
   std::vector<berth_option> options;
   options.reserve(spec.options.size());
   for (const auto& [key, value] : spec.options) options.push_back({key.c_str(), value.c_str()});
-  const auto args = Sized<berth_open_args>(
-      {.options = options.data(),
-       .option_count = static_cast<uint32_t>(options.size()),
-       .host_threads = host_threads,
-       .on_completion = [](void* self, const berth_completion* completion) {
-         static_cast<Driver*>(self)->Complete(*completion);
-       },
-       .context = driver.get()});
+  const auto args = Sized<berth_open_args>({.options = options.data(),
+                                            .option_count = static_cast<uint32_t>(options.size()),
+                                            .host_threads = host_threads,
+                                            .on_completion =
+                                                [](void* self, const berth_completion* completion) {
+                                                  static_cast<Driver*>(self)->Complete(*completion);
+                                                },
+                                            .context = driver.get()});
   berth_error error = {};
   berth_driver* handle = nullptr;
   const berth_status status = api.open(&args, &handle, &error);
@@ -87,18 +88,21 @@ absl::StatusOr<uint64_t> Driver::MeasureTensor(uint32_t chip, uint32_t space,
   return bytes;
 }
 
-absl::StatusOr<berth_program_size> Driver::MeasureProgram(uint32_t chip, const ProgramImage& image) {
+absl::StatusOr<berth_program_size> Driver::MeasureProgram(uint32_t chip,
+                                                          const ProgramImage& image) {
   auto size = Sized<berth_program_size>();
-  BERTH_RETURN_IF_ERROR(image.WithDesc(
-      [&](const berth_program_desc& desc) { return Call(api_.measure_program, chip, &desc, &size); }));
+  BERTH_RETURN_IF_ERROR(image.WithDesc([&](const berth_program_desc& desc) {
+    return Call(api_.measure_program, chip, &desc, &size);
+  }));
   return size;
 }
 
 absl::StatusOr<DriverObject<berth_program>> Driver::LoadProgram(uint32_t chip,
                                                                 const ProgramImage& image) {
   berth_program* program = nullptr;
-  BERTH_RETURN_IF_ERROR(image.WithDesc(
-      [&](const berth_program_desc& desc) { return Call(api_.load_program, chip, &desc, &program); }));
+  BERTH_RETURN_IF_ERROR(image.WithDesc([&](const berth_program_desc& desc) {
+    return Call(api_.load_program, chip, &desc, &program);
+  }));
   return Own(program, api_.unload_program);
 }
 
@@ -129,15 +133,16 @@ void Driver::Forget(const CompletionListener& listener) {
 
 void Driver::Complete(const berth_completion& completion) {
   const std::lock_guard lock(mutex_);
-  const auto job =
-      std::ranges::find_if(jobs_, [&](const auto& next) { return next.first == completion.job_id; });
+  const auto job = std::ranges::find_if(
+      jobs_, [&](const auto& next) { return next.first == completion.job_id; });
   if (job == jobs_.end()) {
     ++stray_completions_;
     return;
   }
   using std::chrono::nanoseconds;
   job->second->OnCompletion(
-      {.status = FromAbi(completion.status, completion.message != nullptr ? completion.message : ""),
+      {.status =
+           FromAbi(completion.status, completion.message != nullptr ? completion.message : ""),
        .upload = nanoseconds(completion.upload_ns),
        .compute = nanoseconds(completion.compute_ns),
        .download = nanoseconds(completion.download_ns)});

@@ -45,7 +45,8 @@ class Driver {
  public:
   // `host_threads` of 0 leaves the choice to the driver.
   static absl::StatusOr<std::unique_ptr<Driver>> Open(const berth_driver_api& api,
-                                                      const DriverSpec& spec, uint32_t host_threads);
+                                                      const DriverSpec& spec,
+                                                      uint32_t host_threads);
   ~Driver() { Close(); }
 
   // Ends all jobs. After it, all that may be done is to destroy objects, which is

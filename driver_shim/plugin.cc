@@ -57,7 +57,8 @@ absl::StatusOr<fs::path> FindPlugin(const DriverSpec& spec) {
 absl::StatusOr<const berth_driver_api*> LoadPlugin(const fs::path& path) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return Invalid(Printable(dlerror()));
-  auto* entry = reinterpret_cast<decltype(&berth_get_driver_api)>(dlsym(library, "berth_get_driver_api"));
+  auto* entry =
+      reinterpret_cast<decltype(&berth_get_driver_api)>(dlsym(library, "berth_get_driver_api"));
   if (entry == nullptr) return Invalid("it is not a Berth plugin: it has no berth_get_driver_api");
   const berth_driver_api* api = entry();
   BERTH_RETURN_IF_ERROR(CheckTable(api));

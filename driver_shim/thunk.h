@@ -38,7 +38,8 @@ bool IsNullPointer(T argument) {
 template <auto kMethod, typename Class, typename... Arguments>
 berth_status CallMethod(berth_driver* driver, Arguments... arguments, berth_error* error) {
   return CatchExceptions(error, [&] {
-    if ((IsNullPointer(driver) || ... || IsNullPointer(arguments))) return Invalid("an argument is null");
+    if ((IsNullPointer(driver) || ... || IsNullPointer(arguments)))
+      return Invalid("an argument is null");
     return (DriverAs<Class>(driver).*kMethod)(arguments...);
   });
 }

@@ -33,8 +33,8 @@ enum class FinishReason {
 // One part of an answer: a token, or the end, or both.
 struct AnswerPart {
   std::optional<int32_t> token;
-  std::string text;  // Valid UTF-8. It can lag behind the tokens.
-  std::vector<float> logits;  // If they were asked for.
+  std::string text;                 // Valid UTF-8. It can lag behind the tokens.
+  std::vector<float> logits;        // If they were asked for.
   std::vector<HostTensor> outputs;  // Of a request for tensors.
 
   bool is_last = false;

@@ -57,12 +57,14 @@ absl::StatusOr<ChipImage> ChipImage::Load(const Calbin& calbin, int logical_chip
 
   const auto& parameters = calbin.manifest().chips(logical_chip).parameters();
   for (int id = 0; id < parameters.size(); ++id) {
-    BERTH_RETURN_IF_ERROR(WriteParameter(calbin, parameters[id], *chip.driver, bindings.parameters[id]));
+    BERTH_RETURN_IF_ERROR(
+        WriteParameter(calbin, parameters[id], *chip.driver, bindings.parameters[id]));
   }
   for (const manifest::Program& program : calbin.manifest().programs()) {
     auto& segments = image.programs.emplace_back();
     for (const manifest::Segment& segment : program.segments()) {
-      BERTH_ASSIGN_OR_RETURN(const ProgramImage code, ImageOf(calbin, program, segment, logical_chip));
+      BERTH_ASSIGN_OR_RETURN(const ProgramImage code,
+                             ImageOf(calbin, program, segment, logical_chip));
       BERTH_ASSIGN_OR_RETURN(segments.emplace_back(), chip.driver->LoadProgram(chip.index, code));
     }
   }

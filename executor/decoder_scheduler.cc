@@ -58,7 +58,9 @@ void DecoderScheduler::Admit() {
 std::optional<Scheduler::Job> DecoderScheduler::Plan() {
   Admit();
   if (running_.empty()) return std::nullopt;
-  const auto decodes = [&](const Sequence& next) { return next.unread() == 1 || prefills_.empty(); };
+  const auto decodes = [&](const Sequence& next) {
+    return next.unread() == 1 || prefills_.empty();
+  };
   const auto prompt = std::ranges::find_if_not(running_, decodes);
   const auto ready = static_cast<size_t>(std::ranges::count_if(running_, decodes));
 

@@ -74,7 +74,8 @@ void Executor::FailRequests(const absl::Status& status) {
 
 bool Executor::AwaitIdle(std::chrono::steady_clock::time_point deadline) {
   std::unique_lock lock(mutex_);
-  return progress_.wait_until(lock, deadline, [&] { return inbox_.size() + load_.waiting + load_.running == 0; });
+  return progress_.wait_until(lock, deadline,
+                              [&] { return inbox_.size() + load_.waiting + load_.running == 0; });
 }
 
 void Executor::RequestProbe() {
@@ -110,7 +111,8 @@ void Executor::Run() {
   while (true) {
     TakeRequests();
     const bool probe = CanRun() && std::exchange(probe_requested_, false);
-    const std::optional<Scheduler::Job> job = CanRun() && !probe ? scheduler_->Plan() : std::nullopt;
+    const std::optional<Scheduler::Job> job =
+        CanRun() && !probe ? scheduler_->Plan() : std::nullopt;
     load_ = scheduler_->load();
     if (!probe && !job) {
       progress_.notify_all();
@@ -125,7 +127,8 @@ void Executor::Run() {
     ResidentModel& residence = *residence_;
     running_ = true;
     lock.unlock();
-    std::optional<JobFailure> fault = job ? RunJob(*job, residence) : residence.RunGolden(options_.watchdog);
+    std::optional<JobFailure> fault =
+        job ? RunJob(*job, residence) : residence.RunGolden(options_.watchdog);
     lock.lock();
     fault_ = fault;
     if (fault && fault->kind != JobFailure::Kind::kInterrupted) {
@@ -140,11 +143,13 @@ void Executor::Run() {
 std::optional<JobFailure> Executor::RunJob(const Scheduler::Job& job, ResidentModel& residence) {
   JobSlot& slot = residence.slot();
   scheduler_->WriteInput(slot.Prepare(job.program));
-  JobRecord record = {.job = job, .generation = residence.generation(), .submitted = JobRecord::Clock::now()};
+  JobRecord record = {
+      .job = job, .generation = residence.generation(), .submitted = JobRecord::Clock::now()};
   std::optional<JobFailure> failure = slot.Run(options_.watchdog);
   record.completed = JobRecord::Clock::now();
   if (!failure && !scheduler_->IsFinite(slot.output())) {
-    failure = {JobFailure::Kind::kNotFinite, absl::InternalError("the model's output is not finite")};
+    failure = {JobFailure::Kind::kNotFinite,
+               absl::InternalError("the model's output is not finite")};
   }
   if (failure) {
     record.times.status = failure->cause;

@@ -39,16 +39,19 @@ absl::StatusOr<Footprint> Footprint::Measure(const Calbin& calbin, int logical_c
     result.input_bytes = std::max(result.input_bytes, aligned(program.input_bytes()));
     result.output_bytes = std::max(result.output_bytes, aligned(program.output_bytes()));
     for (const manifest::Segment& segment : program.segments()) {
-      BERTH_ASSIGN_OR_RETURN(const ProgramImage image, ImageOf(calbin, program, segment, logical_chip));
+      BERTH_ASSIGN_OR_RETURN(const ProgramImage image,
+                             ImageOf(calbin, program, segment, logical_chip));
       BERTH_RETURN_IF_ERROR(CheckSupport(image, chip));
-      BERTH_ASSIGN_OR_RETURN(const berth_program_size size, driver.MeasureProgram(chip.index, image));
+      BERTH_ASSIGN_OR_RETURN(const berth_program_size size,
+                             driver.MeasureProgram(chip.index, image));
       result.workspace_bytes = std::max(result.workspace_bytes, aligned(size.workspace_bytes));
       result.code_bytes = SaturatingAdd(result.code_bytes, aligned(size.code_bytes));
     }
   }
   for (const manifest::Parameter& parameter : manifest.chips(logical_chip).parameters()) {
-    BERTH_ASSIGN_OR_RETURN(const uint64_t bytes, driver.MeasureTensor(chip.index, BERTH_SPACE_PARAMETER,
-                                                                      FromManifest(parameter.tensor())));
+    BERTH_ASSIGN_OR_RETURN(
+        const uint64_t bytes,
+        driver.MeasureTensor(chip.index, BERTH_SPACE_PARAMETER, FromManifest(parameter.tensor())));
     result.parameter_bytes.push_back(aligned(bytes));
   }
   for (const manifest::Tensor& page : manifest.chips(logical_chip).kv()) {

@@ -25,15 +25,17 @@ absl::Status JobSlot::CreatePlans() {
   for (const ChipImage& image : chips_) {
     const uint32_t chip = image.chip.index;
     BERTH_ASSIGN_OR_RETURN(registrations_.emplace_back(), driver().Register(chip, host_));
-    BERTH_ASSIGN_OR_RETURN(buffers_.emplace_back(),
-                           driver().Allocate(chip, image.footprint.input_bytes + image.footprint.output_bytes));
+    BERTH_ASSIGN_OR_RETURN(
+        buffers_.emplace_back(),
+        driver().Allocate(chip, image.footprint.input_bytes + image.footprint.output_bytes));
   }
   for (int program = 0; program < manifest_.programs_size(); ++program) {
     auto& segments = plans_.emplace_back();
     for (int segment = 0; segment < manifest_.programs(program).segments_size(); ++segment) {
       std::vector<PlanPart> parts;
       parts.reserve(chips_.size());
-      for (size_t chip = 0; chip < chips_.size(); ++chip) parts.push_back(PartFor(program, segment, chip));
+      for (size_t chip = 0; chip < chips_.size(); ++chip)
+        parts.push_back(PartFor(program, segment, chip));
       BERTH_ASSIGN_OR_RETURN(segments.emplace_back(), driver().CreatePlan(parts));
     }
   }
@@ -51,7 +53,8 @@ PlanPart JobSlot::PartFor(int index, int segment, size_t chip) const {
   if (segment == 0) part.uploads.push_back({host, 0, part.input});
   for (const manifest::Port& port : program.outputs()) {
     if (port.chip() != chip || segment != program.segments_size() - 1) continue;
-    part.downloads.push_back({host, chips_[0].footprint.input_bytes + port.offset(),
+    part.downloads.push_back({host,
+                              chips_[0].footprint.input_bytes + port.offset(),
                               {part.output.memory, part.output.offset + port.offset(),
                                TensorBytes(FromManifest(port.tensor()))}});
   }
@@ -67,12 +70,14 @@ MutableBytes JobSlot::Prepare(int program) {
   program_ = program;
   const MutableBytes input = host_.bytes().first(manifest_.programs(program).input_bytes());
   std::ranges::fill(input, std::byte{0});
-  std::ranges::fill(host_.bytes().subspan(chips_[0].footprint.input_bytes, output().size()), std::byte{0xFF});
+  std::ranges::fill(host_.bytes().subspan(chips_[0].footprint.input_bytes, output().size()),
+                    std::byte{0xFF});
   return input;
 }
 
 Bytes JobSlot::output() const {
-  return host_.bytes().subspan(chips_[0].footprint.input_bytes, manifest_.programs(program_).output_bytes());
+  return host_.bytes().subspan(chips_[0].footprint.input_bytes,
+                               manifest_.programs(program_).output_bytes());
 }
 
 std::optional<JobFailure> JobSlot::Run(std::chrono::milliseconds timeout) {
@@ -105,7 +110,8 @@ std::optional<JobFailure> JobSlot::RunSegment(berth_plan* plan, std::chrono::mil
     std::vector<std::string> stuck;
     for (size_t i = 0; i < chips_.size(); ++i) {
       // A chip that cannot even say how it is shows no progress.
-      if (watchdogs[i].Look(driver().QueryHealth(chips_[i].chip.index).value_or(berth_chip_health{}))) {
+      if (watchdogs[i].Look(
+              driver().QueryHealth(chips_[i].chip.index).value_or(berth_chip_health{}))) {
         stuck.push_back(chips_[i].chip.id);
       }
     }

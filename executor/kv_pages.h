@@ -34,7 +34,8 @@ class KvSequence {
  private:
   friend class KvAllocator;
   friend class KvReservation;
-  KvSequence(KvAllocator& allocator, size_t promised) : allocator_(&allocator), promised_(promised) {}
+  KvSequence(KvAllocator& allocator, size_t promised)
+      : allocator_(&allocator), promised_(promised) {}
   void FitPagesTo(size_t tokens);
 
   KvAllocator* allocator_;

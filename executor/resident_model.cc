@@ -15,7 +15,9 @@ namespace {
 double RelativeError(std::span<const float> actual, std::span<const float> expected,
                      bool ignore_offset) {
   const auto offset = [&](std::span<const float> values) {
-    return ignore_offset ? std::reduce(values.begin(), values.end(), 0.0) / static_cast<double>(values.size()) : 0;
+    return ignore_offset
+               ? std::reduce(values.begin(), values.end(), 0.0) / static_cast<double>(values.size())
+               : 0;
   };
   const double actual_offset = offset(actual);
   const double expected_offset = offset(expected);
@@ -37,8 +39,9 @@ std::optional<JobFailure> Compare(const manifest::Program& program,
   const manifest::Port& port = program.outputs(static_cast<int>(expectation.output()));
   const Bytes actual = output.subspan(port.offset(), expected.size());
   const auto failure = [&](JobFailure::Kind kind, const auto&... how) {
-    return JobFailure{kind, Error(absl::StatusCode::kInternal, "the golden of ",
-                                  Quoted(program.name()), " failed: ", Quoted(port.name()), how...)};
+    return JobFailure{kind,
+                      Error(absl::StatusCode::kInternal, "the golden of ", Quoted(program.name()),
+                            " failed: ", Quoted(port.name()), how...)};
   };
   if (port.tensor().type() != BERTH_TYPE_F32) {
     if (std::ranges::equal(actual, expected)) return std::nullopt;
@@ -61,12 +64,14 @@ absl::StatusOr<std::unique_ptr<ResidentModel>> ResidentModel::Load(
   std::unique_ptr<ResidentModel> model(new ResidentModel);
   for (const manifest::GoldenStep& step : calbin->manifest().golden()) {
     for (const manifest::Expectation& expectation : step.expectations()) {
-      BERTH_ASSIGN_OR_RETURN(model->expectations_.emplace_back(), calbin->ReadSection(expectation.section()));
+      BERTH_ASSIGN_OR_RETURN(model->expectations_.emplace_back(),
+                             calbin->ReadSection(expectation.section()));
     }
   }
   for (size_t i = 0; i < chips.size(); ++i) {
-    BERTH_ASSIGN_OR_RETURN(model->chips_.emplace_back(),
-                           ChipImage::Load(*calbin, static_cast<int>(i), chips[i], footprints[i], kv_pages));
+    BERTH_ASSIGN_OR_RETURN(
+        model->chips_.emplace_back(),
+        ChipImage::Load(*calbin, static_cast<int>(i), chips[i], footprints[i], kv_pages));
   }
   model->calbin_ = std::move(calbin);
   return model;
@@ -87,8 +92,8 @@ std::optional<JobFailure> ResidentModel::RunGolden(std::chrono::milliseconds tim
     std::ranges::copy(AsBytes(step.input()), slot_->Prepare(program).begin());
     if (std::optional<JobFailure> failure = slot_->Run(timeout)) return failure;
     for (const manifest::Expectation& expectation : step.expectations()) {
-      if (std::optional<JobFailure> failure =
-              Compare(manifest.programs(program), expectation, slot_->output(), AsBytes(*expected++))) {
+      if (std::optional<JobFailure> failure = Compare(manifest.programs(program), expectation,
+                                                      slot_->output(), AsBytes(*expected++))) {
         return failure;
       }
     }

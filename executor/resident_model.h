@@ -21,9 +21,10 @@ namespace berth {
 class ResidentModel {
  public:
   // `chips` and `footprints` go by logical chip, and the chips share a driver.
-  static absl::StatusOr<std::unique_ptr<ResidentModel>> Load(
-      std::shared_ptr<const Calbin> calbin, std::span<const Chip> chips,
-      std::span<const Footprint> footprints, uint32_t kv_pages);
+  static absl::StatusOr<std::unique_ptr<ResidentModel>> Load(std::shared_ptr<const Calbin> calbin,
+                                                             std::span<const Chip> chips,
+                                                             std::span<const Footprint> footprints,
+                                                             uint32_t kv_pages);
 
   // Builds the job buffers afresh for a new generation, and keeps the parameters. It
   // must succeed before any job, and again after a reset.

@@ -30,17 +30,22 @@ class PagedDevice {
     const DecoderShape shape = Must(DecoderProgram::Find(manifest_, index)).shape();
     std::vector<std::byte> input(program.input_bytes());
     scheduler.WriteInput(input);
-    const auto port = [&](int which) { return ViewAs<int32_t>(Bytes(input).subspan(program.inputs(which).offset())); };
+    const auto port = [&](int which) {
+      return ViewAs<int32_t>(Bytes(input).subspan(program.inputs(which).offset()));
+    };
     const auto slot = [&](size_t lane, int32_t position) -> int32_t& {
-      const int32_t page = port(kPages)[lane * program.inputs(kPages).tensor().dimensions(1) + position / 64];
+      const int32_t page =
+          port(kPages)[lane * program.inputs(kPages).tensor().dimensions(1) + position / 64];
       EXPECT_GT(page, 0);
       return kv_[{page, position % 64}];
     };
-    for (int32_t row = 0; row < port(kRowCount)[0]; ++row) slot(row / shape.tokens, port(kPositions)[row]) = port(kTokens)[row];
+    for (int32_t row = 0; row < port(kRowCount)[0]; ++row)
+      slot(row / shape.tokens, port(kPositions)[row]) = port(kTokens)[row];
     std::vector<std::byte> output(program.output_bytes());
     for (int32_t lane = 0; lane < port(kPickCount)[0]; ++lane) {
       Tokens seen;
-      for (int32_t i = 0; i <= port(kPositions)[port(kPicks)[lane]]; ++i) seen.push_back(slot(lane, i));
+      for (int32_t i = 0; i <= port(kPositions)[port(kPicks)[lane]]; ++i)
+        seen.push_back(slot(lane, i));
       MutableViewAs<float>(output)[lane * kTinyVocabularySize + NextToken(seen)] = 1;
     }
     return output;
@@ -117,9 +122,14 @@ int LooksUntilStuck(const std::function<berth_chip_health(uint64_t)>& health) {
 
 TEST(WatchdogTest, TellsASlowJobFromAHungChipAndFromALostCompletion) {
   using Health = berth_chip_health;
-  EXPECT_EQ(LooksUntilStuck([](uint64_t i) { return Health{.jobs_in_flight = 1, .progress = i / 7}; }), 100);
+  EXPECT_EQ(
+      LooksUntilStuck([](uint64_t i) { return Health{.jobs_in_flight = 1, .progress = i / 7}; }),
+      100);
   EXPECT_EQ(LooksUntilStuck([](uint64_t) { return Health{.jobs_in_flight = 1}; }), 9);
-  EXPECT_EQ(LooksUntilStuck([](uint64_t i) { return Health{.jobs_in_flight = 1, .jobs_completed = i, .progress = i}; }), 9);
+  EXPECT_EQ(LooksUntilStuck([](uint64_t i) {
+              return Health{.jobs_in_flight = 1, .jobs_completed = i, .progress = i};
+            }),
+            9);
 }
 
 }  // namespace

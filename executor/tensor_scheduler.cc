@@ -46,7 +46,8 @@ absl::StatusOr<TensorWork> FitProgram(const manifest::Program& program,
                                       std::span<const HostTensor> inputs) {
   for (const HostTensor& given : inputs) {
     if (std::ranges::count(program.inputs(), given.name, &manifest::Port::name) == 0) {
-      return Invalid("the model has no input ", Quoted(given.name), ". `berth inspect` lists its ports.");
+      return Invalid("the model has no input ", Quoted(given.name),
+                     ". `berth inspect` lists its ports.");
     }
   }
   TensorWork work = {.input = std::string(program.input_bytes(), '\0')};
@@ -60,18 +61,20 @@ absl::StatusOr<TensorWork> FitProgram(const manifest::Program& program,
     if (port.has_padded_axis() && !length) length = given->tensor.dimensions[port.padded_axis()];
     const berth_tensor wanted = Trimmed(port, length);
     if (given->tensor != wanted) {
-      return Invalid("input ", Quoted(port.name()), " is ", Describe(given->tensor),
-                     ", and the model takes ", Describe(FromManifest(port.tensor())),
-                     port.has_padded_axis()
-                         ? absl::StrCat(", or less along axis ", port.padded_axis(), " if all inputs agree")
-                         : "");
+      return Invalid(
+          "input ", Quoted(port.name()), " is ", Describe(given->tensor), ", and the model takes ",
+          Describe(FromManifest(port.tensor())),
+          port.has_padded_axis()
+              ? absl::StrCat(", or less along axis ", port.padded_axis(), " if all inputs agree")
+              : "");
     }
     BERTH_RETURN_IF_ERROR(CheckIndices(port, *given));
     ForEachRun(port, wanted, [&](uint64_t in_port, uint64_t in_tensor, uint64_t bytes) {
       std::memcpy(&work.input[in_port], &given->bytes[in_tensor], bytes);
     });
   }
-  for (int i = 0; i < program.outputs_size(); ++i) work.outputs.emplace_back(i, Trimmed(program.outputs(i), length));
+  for (int i = 0; i < program.outputs_size(); ++i)
+    work.outputs.emplace_back(i, Trimmed(program.outputs(i), length));
   return work;
 }
 
@@ -119,7 +122,8 @@ std::vector<HostTensor> TensorScheduler::Outputs(Bytes output) const {
   std::vector<HostTensor> tensors;
   for (const auto& [index, shape] : work().outputs) {
     const manifest::Port& port = manifest_.programs(work().program).outputs(index);
-    HostTensor& result = tensors.emplace_back(port.name(), shape, std::string(TensorBytes(shape), '\0'));
+    HostTensor& result =
+        tensors.emplace_back(port.name(), shape, std::string(TensorBytes(shape), '\0'));
     ForEachRun(port, shape, [&](uint64_t in_port, uint64_t in_tensor, uint64_t bytes) {
       std::memcpy(&result.bytes[in_tensor], &output[in_port], bytes);
     });

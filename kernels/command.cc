@@ -178,7 +178,8 @@ std::span<const std::string_view> ActivationNames() { return kActivationNames; }
 
 std::vector<uint32_t> KernelTypesOf(uint32_t op) {
   const auto has = [&](berth_role role) {
-    return std::ranges::count(OperandsOf(*berth_find_op(op)), role, &berth_operand_signature::role) > 0;
+    return std::ranges::count(OperandsOf(*berth_find_op(op)), role,
+                              &berth_operand_signature::role) > 0;
   };
   std::vector<uint32_t> types;
   for (const ElementType& type : ElementTypes()) {
@@ -192,7 +193,8 @@ std::vector<uint32_t> KernelTypesOf(uint32_t op) {
 
 absl::Status CheckCommand(const Command& command, const RegionSizes& regions) {
   const berth_op_signature* op = berth_find_op(command.op);
-  if (op == nullptr) return Unimplemented("op ", command.op, " is unknown to this version of Berth");
+  if (op == nullptr)
+    return Unimplemented("op ", command.op, " is unknown to this version of Berth");
   return Annotate(CheckAgainst(*op, command, regions), op->name);
 }
 

@@ -20,7 +20,7 @@ berth_tensor TensorFor(const berth_operand_signature& signature, const Letters& 
   for (const auto& [letter, value] : letters) values.Bind({&letter, 1}, value);
   const bool typed = signature.role == BERTH_ROLE_WEIGHTS || signature.role == BERTH_ROLE_KV;
   berth_tensor tensor = {.type = signature.role == BERTH_ROLE_INDICES ? BERTH_TYPE_I32
-                                                                       : BERTH_TYPE_F32};
+                                                                      : BERTH_TYPE_F32};
   if (typed) tensor.type = type;
   for (const std::string_view expression : absl::StrSplit(signature.shape, ',')) {
     tensor.dimensions[tensor.rank++] = values.Evaluate(expression);

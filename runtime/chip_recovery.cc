@@ -53,9 +53,12 @@ void Reconciler::ResetChip(ChipIndex index) {
   ChipStatus& chip = node_.chips[index];
   if (!chip.ladder.started() && !chip.is_free_of_charge) {
     bool allowed = false;
-    node_.Update([&] { allowed = node_.budget.Spend(node_.fleet.domain(index), std::chrono::system_clock::now()); });
+    node_.Update([&] {
+      allowed = node_.budget.Spend(node_.fleet.domain(index), std::chrono::system_clock::now());
+    });
     if (!allowed) {
-      return FailChip(index, absl::StrCat("its reset domain has used its budget of ", node_.options.reset_budget, " recoveries"));
+      return FailChip(index, absl::StrCat("its reset domain has used its budget of ",
+                                          node_.options.reset_budget, " recoveries"));
     }
     // Before the reset, in case that takes the server down with it.
     SaveOrWarn();
@@ -101,12 +104,15 @@ absl::Status Reconciler::ResetAndCheck(ChipIndex index, uint32_t level) {
     status = Annotate(FromAbi(after.status, GetText(after.reason)), "the chip is still unwell");
   }
   const std::string record = absl::StrFormat(
-      "%s reset of %s %s in %.0f ms%s. Reason: %s. Before it, the driver found the chip %s, with %d jobs in flight.",
+      "%s reset of %s %s in %.0f ms%s. Reason: %s. Before it, the driver found the chip %s, with "
+      "%d jobs in flight.",
       ResetLevelName(level), absl::StrJoin(node_.fleet.Ids(node_.fleet.Reach(index, level)), ","),
       status.ok() ? "succeeded" : "failed",
       std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count(),
       status.ok() ? "" : absl::StrCat(": ", status.message()), node_.chips[index].reason,
-      before.status == BERTH_OK ? "well" : before.status == BERTH_DEVICE_LOST ? "lost" : "faulted",
+      before.status == BERTH_OK            ? "well"
+      : before.status == BERTH_DEVICE_LOST ? "lost"
+                                           : "faulted",
       before.jobs_in_flight);
   node_.events.Warn(status.ok() ? "chip_reset" : "chip_reset_failed", chip.id, record);
   return status;

@@ -21,7 +21,9 @@ void Count(const JobRecord& record, ModelCounters& counters) {
   }
   const Scheduler::Job& job = record.job;
   (job.phase == kDecode ? counters.decoded_tokens : counters.prefilled_tokens) += job.tokens;
-  JobTimes& times = job.phase == kDecode ? counters.decode : job.phase == kPrefill ? counters.prefill : counters.tensors;
+  JobTimes& times = job.phase == kDecode    ? counters.decode
+                    : job.phase == kPrefill ? counters.prefill
+                                            : counters.tensors;
   const double seconds = std::chrono::duration<double>(record.completed - record.submitted).count();
   ++times.counts[std::ranges::lower_bound(JobTimes::kBounds, seconds) - JobTimes::kBounds.begin()];
   times.seconds += seconds;
@@ -45,7 +47,8 @@ void Record(Node& node, Deployment& deployment, const JobRecord& record) {
 
 std::string WhyUnavailable(const Node& node, ChipIndex index, const Deployment& deployment) {
   const ChipStatus& chip = node.chips[index];
-  if (chip.condition == ChipStatus::Condition::kFailed) return "out of service (" + chip.reason + ")";
+  if (chip.condition == ChipStatus::Condition::kFailed)
+    return "out of service (" + chip.reason + ")";
   if (chip.drained) return "drained";
   // A cordon keeps new models off. Those that were there may come back after a reset.
   const bool was_there = std::ranges::count(deployment.last_chips, node.fleet.chip(index).id) > 0;
@@ -72,7 +75,8 @@ absl::Status DescribeNode(const Node& node, const Deployment& deployment, const 
     std::erase_if(problem.allowed, [&](ChipIndex index) {
       return std::ranges::count(device->second.chips, fleet.chip(index).id) == 0;
     });
-    if (device->second.memory_quota_bytes > 0) problem.quota = {name, device->second.memory_quota_bytes};
+    if (device->second.memory_quota_bytes > 0)
+      problem.quota = {name, device->second.memory_quota_bytes};
   }
 
   const auto hold = [&](const std::string& model, const Reservation& held) {
@@ -86,7 +90,8 @@ absl::Status DescribeNode(const Node& node, const Deployment& deployment, const 
     if (other.get() == &deployment || other.get() == leaving || held.chips.empty()) continue;
     hold(other->request.name, held);
     if (problem.quota && other->request.virtual_device == name) {
-      problem.quota->holdings.push_back({other->request.name, std::reduce(held.bytes.begin(), held.bytes.end())});
+      problem.quota->holdings.push_back(
+          {other->request.name, std::reduce(held.bytes.begin(), held.bytes.end())});
     }
   }
   return absl::OkStatus();
@@ -94,7 +99,8 @@ absl::Status DescribeNode(const Node& node, const Deployment& deployment, const 
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Deployment>> CreateDeployment(Node& node, const LoadRequest& request) {
+absl::StatusOr<std::shared_ptr<Deployment>> CreateDeployment(Node& node,
+                                                             const LoadRequest& request) {
   BERTH_ASSIGN_OR_RETURN(std::shared_ptr<const Calbin> calbin, Calbin::Open(request.path));
   if (!calbin->manifest().native_driver().empty() && !node.options.allow_native) {
     return Error(absl::StatusCode::kPermissionDenied, Quoted(request.path.native()),
@@ -104,14 +110,15 @@ absl::StatusOr<std::shared_ptr<Deployment>> CreateDeployment(Node& node, const L
   auto deployment = std::make_shared<Deployment>();
   deployment->request = request;
   deployment->digest = calbin->digest();
-  BERTH_ASSIGN_OR_RETURN(const ModelInterface interface, ModelInterface::Create(std::move(calbin), request.kv_tokens));
+  BERTH_ASSIGN_OR_RETURN(const ModelInterface interface,
+                         ModelInterface::Create(std::move(calbin), request.kv_tokens));
   deployment->interface = interface;
   deployment->executor = std::make_unique<Executor>(
       interface.NewScheduler(),
       Executor::Options{.watchdog = node.options.watchdog,
-                        .on_fault =
-                            [&node] { node.ReportFault(); },
-                        .on_job = [&node, &self = *deployment](const JobRecord& record) { Record(node, self, record); }});
+                        .on_fault = [&node] { node.ReportFault(); },
+                        .on_job = [&node, &self = *deployment](
+                                      const JobRecord& record) { Record(node, self, record); }});
   return deployment;
 }
 
@@ -119,7 +126,8 @@ uint32_t KvPagesOf(const Deployment& deployment) {
   return deployment.interface.value().kv_pages() + kGoldenPages;
 }
 
-absl::StatusOr<Site> FindSite(const Node& node, const Deployment& deployment, const Deployment* leaving) {
+absl::StatusOr<Site> FindSite(const Node& node, const Deployment& deployment,
+                              const Deployment* leaving) {
   const Fleet& fleet = node.fleet;
   const Calbin& calbin = *deployment.interface.value().calbin();
   // The chips of one device measure alike.
@@ -131,7 +139,9 @@ absl::StatusOr<Site> FindSite(const Node& node, const Deployment& deployment, co
       return Invalid("its native programs are for the driver ", Quoted(native));
     }
     const auto [entry, is_new] = footprints.try_emplace({logical, chip.driver, chip.info().device});
-    if (is_new) entry->second = Footprint::Measure(calbin, static_cast<int>(logical), chip, KvPagesOf(deployment));
+    if (is_new)
+      entry->second =
+          Footprint::Measure(calbin, static_cast<int>(logical), chip, KvPagesOf(deployment));
     return entry->second;
   };
 

@@ -13,7 +13,8 @@ namespace berth {
 
 // Opens and checks the calbin, and starts an executor that has no chips yet. It takes
 // no lock, and adds nothing to the node.
-absl::StatusOr<std::shared_ptr<Deployment>> CreateDeployment(Node& node, const LoadRequest& request);
+absl::StatusOr<std::shared_ptr<Deployment>> CreateDeployment(Node& node,
+                                                             const LoadRequest& request);
 
 struct Site {
   Reservation reservation;

@@ -11,7 +11,8 @@
 
 namespace berth {
 
-DeviceLock::DeviceLock() : descriptor_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {}
+DeviceLock::DeviceLock()
+    : descriptor_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {}
 
 DeviceLock::~DeviceLock() {
   if (descriptor_ >= 0) close(descriptor_);
@@ -27,7 +28,8 @@ absl::StatusOr<DeviceLock> DeviceLock::Take(std::string_view hardware_id) {
     return lock;
   }
   if (errno != EADDRINUSE) return absl::ErrnoToStatus(errno, "cannot lock it");
-  return Error(absl::StatusCode::kFailedPrecondition, "it is held by ", DescribeListener(name).value_or("another process"),
+  return Error(absl::StatusCode::kFailedPrecondition, "it is held by ",
+               DescribeListener(name).value_or("another process"),
                ". Stop that process, or send it your requests.");
 }
 

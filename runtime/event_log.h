@@ -32,7 +32,8 @@ class EventLog {
   std::vector<Event> After(uint64_t sequence, std::chrono::milliseconds patience = {}) const;
 
  private:
-  void Add(std::string_view kind, std::string_view subject, std::string_view message, bool is_warning);
+  void Add(std::string_view kind, std::string_view subject, std::string_view message,
+           bool is_warning);
 
   const std::function<void(const Event&)> listener_;
   mutable std::mutex mutex_;

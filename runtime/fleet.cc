@@ -35,9 +35,9 @@ absl::Status Fleet::AddDevices(Driver& driver) {
                            .numa_node = info.numa_node,
                            .deterministic = inventory.info.deterministic != 0};
     if (!device.hardware_id.empty()) {
-      BERTH_ASSIGN_OR_RETURN(DeviceLock lock,
-                             Annotate(DeviceLock::Take(device.hardware_id),
-                                      absl::StrCat("cannot use ", device.id, " (", device.hardware_id, ")")));
+      BERTH_ASSIGN_OR_RETURN(DeviceLock lock, Annotate(DeviceLock::Take(device.hardware_id),
+                                                       absl::StrCat("cannot use ", device.id, " (",
+                                                                    device.hardware_id, ")")));
       locks_.push_back(std::move(lock));
     }
     for (uint32_t chip = 0, count = 0; chip < inventory.chips.size(); ++chip) {
@@ -89,8 +89,10 @@ absl::StatusOr<std::vector<ChipIndex>> Fleet::FindTarget(const std::string& name
 }
 
 absl::Status Fleet::NoSuch(std::string_view kind, std::string_view name) const {
-  return Error(absl::StatusCode::kNotFound, "there is no ", kind, " ", Quoted(name), ". The chips are ",
-               absl::StrJoin(chips_, ", ", [](std::string* out, const Chip& chip) { *out += chip.id; }), ".");
+  return Error(
+      absl::StatusCode::kNotFound, "there is no ", kind, " ", Quoted(name), ". The chips are ",
+      absl::StrJoin(chips_, ", ", [](std::string* out, const Chip& chip) { *out += chip.id; }),
+      ".");
 }
 
 std::vector<std::string> Fleet::Ids(std::span<const ChipIndex> chips) const {
@@ -109,7 +111,8 @@ std::vector<ChipIndex> Fleet::Reach(ChipIndex chip, uint32_t level) const {
   const int32_t group = chips_[chip].info().reset_groups[level];
   std::vector<ChipIndex> reach;
   for (ChipIndex other = 0; group != BERTH_NO_GROUP && other < size(); ++other) {
-    if (chips_[other].driver == chips_[chip].driver && chips_[other].info().reset_groups[level] == group) {
+    if (chips_[other].driver == chips_[chip].driver &&
+        chips_[other].info().reset_groups[level] == group) {
       reach.push_back(other);
     }
   }

@@ -39,10 +39,14 @@ uint64_t TinyBytes() {
 }
 
 // One chip, of which a tiny model takes 60%.
-RuntimeOptions Cramped() { return TestOptions(absl::StrCat("sim:chips=1,memory=", TinyBytes() * 10 / 6)); }
+RuntimeOptions Cramped() {
+  return TestOptions(absl::StrCat("sim:chips=1,memory=", TinyBytes() * 10 / 6));
+}
 
-std::vector<std::vector<float>> LogitsOf(Runtime& runtime, const Tokens& prompt, uint32_t count, Tokens* tokens = nullptr) {
-  const auto answer = Must(runtime.Generate("a", {.prompt = prompt, .max_tokens = count, .wants_logits = true}));
+std::vector<std::vector<float>> LogitsOf(Runtime& runtime, const Tokens& prompt, uint32_t count,
+                                         Tokens* tokens = nullptr) {
+  const auto answer =
+      Must(runtime.Generate("a", {.prompt = prompt, .max_tokens = count, .wants_logits = true}));
   std::vector<std::vector<float>> rows;
   for (uint32_t i = 0; i < count; ++i) {
     const AnswerPart part = answer->Next();
@@ -64,7 +68,8 @@ TEST(LifecycleTest, LogitsAreTheSameBitsFromPrefillAndDecodeOnAnyThreads) {
     // Each bucket, each side of a page's edge, and two chunks.
     for (const size_t length : {2, 16, 17, 64, 65, 256, 257, 280}) {
       const Tokens prompt(tokens.begin(), tokens.begin() + static_cast<int>(length));
-      EXPECT_EQ(LogitsOf(*prefiller, prompt, 1)[0], decoded[length - 1]) << weights << " " << length;
+      EXPECT_EQ(LogitsOf(*prefiller, prompt, 1)[0], decoded[length - 1])
+          << weights << " " << length;
     }
   }
 }
@@ -73,10 +78,12 @@ TEST(LifecycleTest, ConcurrentRequestsEqualTheirSoloRunsAndGiveBackTheirKv) {
   const auto runtime = Must(Runtime::Create(TestOptions()));
   ASSERT_OK(runtime->Load({.name = "a", .path = TinyPath(), .kv_tokens = 512}));
   std::vector<std::shared_ptr<Answer>> answers;
-  for (uint32_t seed = 0; seed < 12; ++seed) answers.push_back(Must(runtime->Generate("a", SeededRequest(seed))));
+  for (uint32_t seed = 0; seed < 12; ++seed)
+    answers.push_back(Must(runtime->Generate("a", SeededRequest(seed))));
   const auto cancelled = Must(runtime->Generate("a", SeededRequest(0, 200)));
   cancelled->Cancel();
-  for (uint32_t seed = 0; seed < 12; ++seed) EXPECT_EQ(Must(Collect(answers[seed])), Undisturbed(TinyPath(), seed));
+  for (uint32_t seed = 0; seed < 12; ++seed)
+    EXPECT_EQ(Must(Collect(answers[seed])), Undisturbed(TinyPath(), seed));
   EXPECT_THAT(Collect(cancelled), FailsWith("cancelled"));
   AwaitUntil(*runtime, [&] { return runtime->Models()[0].kv_tokens_used == 0; });
 }
@@ -98,10 +105,14 @@ TEST(LifecycleTest, BadRequestsAreRefusedByName) {
   const auto runtime = Must(Runtime::Create(TestOptions()));
   ASSERT_OK(runtime->Load({.name = "a", .path = TinyPath(), .kv_tokens = 64}));
   EXPECT_THAT(runtime->Load({.name = "a", .path = TinyPath()}), FailsWith("already loaded"));
-  EXPECT_THAT(runtime->Load({.name = "a\nb", .path = TinyPath()}), FailsWith("\"a\\x0ab\" is not a valid"));
-  EXPECT_THAT(runtime->Load({.name = "b", .path = TinyPath(), .chips = {"sim7-0"}}), FailsWith("The chips are sim0-0"));
-  EXPECT_THAT(runtime->Load({.name = "b", .path = TinyPath(1, 2), .chips = {"sim0-0"}}), FailsWith("2 linked chips"));
-  EXPECT_THAT(runtime->Generate("a", {.prompt = Tokens(kTinyContextLength)}), FailsWith("--context"));
+  EXPECT_THAT(runtime->Load({.name = "a\nb", .path = TinyPath()}),
+              FailsWith("\"a\\x0ab\" is not a valid"));
+  EXPECT_THAT(runtime->Load({.name = "b", .path = TinyPath(), .chips = {"sim7-0"}}),
+              FailsWith("The chips are sim0-0"));
+  EXPECT_THAT(runtime->Load({.name = "b", .path = TinyPath(1, 2), .chips = {"sim0-0"}}),
+              FailsWith("2 linked chips"));
+  EXPECT_THAT(runtime->Generate("a", {.prompt = Tokens(kTinyContextLength)}),
+              FailsWith("--context"));
   EXPECT_THAT(runtime->Generate("a", {.prompt = Tokens(65)}), FailsWith("--kv-tokens"));
   EXPECT_THAT(runtime->Generate("a", {.prompt = Tokens{-1}}), FailsWith("token -1 is outside"));
   EXPECT_THAT(runtime->Generate("a", {.prompt = "text"}), FailsWith("without a tokenizer"));
@@ -112,7 +123,8 @@ TEST(LifecycleTest, BadRequestsAreRefusedByName) {
 
 TEST(LifecycleTest, AModelThatFailsItsGoldenIsNeverReadyAndCostsNoReset) {
   const auto runtime = Must(Runtime::Create(TestOptions()));
-  EXPECT_THAT(runtime->Load({.name = "a", .path = WithWrongGolden(TinyPath())}), FailsWith("the golden of"));
+  EXPECT_THAT(runtime->Load({.name = "a", .path = WithWrongGolden(TinyPath())}),
+              FailsWith("the golden of"));
   EXPECT_TRUE(runtime->Models().empty());
   EXPECT_EQ(runtime->Health()[0].memory_used_bytes, 0U);
   EXPECT_EQ(runtime->Health()[0].resets, 0U);
@@ -120,10 +132,13 @@ TEST(LifecycleTest, AModelThatFailsItsGoldenIsNeverReadyAndCostsNoReset) {
 
 TEST(LifecycleTest, ADriverThatLacksAnOpFailsTheLoadNamingIt) {
   static berth_driver_api api = *Must(LoadPlugin(Must(FindPlugin({.plugin = "sim"}))));
-  api.supports = [](berth_driver*, uint32_t, uint32_t op, uint32_t) { return op != BERTH_OP_GATED_MATMUL ? 1 : 0; };
+  api.supports = [](berth_driver*, uint32_t, uint32_t op, uint32_t) {
+    return op != BERTH_OP_GATED_MATMUL ? 1 : 0;
+  };
   std::vector<std::unique_ptr<Driver>> drivers;
   drivers.push_back(Must(Driver::Open(api, {}, 1)));
-  EXPECT_THAT(Must(Runtime::Create(TestOptions(), std::move(drivers)))->Load({.name = "a", .path = TinyPath()}),
+  EXPECT_THAT(Must(Runtime::Create(TestOptions(), std::move(drivers)))
+                  ->Load({.name = "a", .path = TinyPath()}),
               FailsWith("lacks the op gated_matmul for f32"));
 }
 
@@ -139,12 +154,14 @@ TEST_P(SwapTest, NoRequestFailsAndAFailedReplacementLeavesTheOldModel) {
   {
     const std::jthread traffic([&](const std::stop_token& stop) {
       while (!stop.stop_requested()) {
-        EXPECT_THAT(Must(Collect(runtime->Generate("a", SeededRequest(3)))), AnyOf(expected[0], expected[1]));
+        EXPECT_THAT(Must(Collect(runtime->Generate("a", SeededRequest(3)))),
+                    AnyOf(expected[0], expected[1]));
       }
     });
     for (int i = 1; i <= 6; ++i) {
       ASSERT_OK(runtime->Load({.name = "a", .path = paths[i % 2], .replace = true}));
-      EXPECT_THAT(runtime->Load({.name = "a", .path = wrong, .replace = true}), FailsWith("golden"));
+      EXPECT_THAT(runtime->Load({.name = "a", .path = wrong, .replace = true}),
+                  FailsWith("golden"));
       EXPECT_EQ(Must(Collect(runtime->Generate("a", SeededRequest(3)))), expected[i % 2]);
     }
   }
@@ -164,7 +181,8 @@ TEST(LifecycleTest, RacingLoadsAndUnloadsOfOneNameTakeTurns) {
         for (int round = 0; round < 10; ++round) {
           balance += runtime->Load({.name = "a", .path = path}).ok() ? 1 : 0;
           const absl::Status status = Collect(runtime->Generate("a", SeededRequest(1))).status();
-          EXPECT_TRUE(status.ok() || absl::IsNotFound(status) || absl::IsUnavailable(status)) << status;
+          EXPECT_TRUE(status.ok() || absl::IsNotFound(status) || absl::IsUnavailable(status))
+              << status;
           balance -= runtime->Unload("a").ok() ? 1 : 0;
         }
       });
@@ -179,8 +197,10 @@ TEST(LifecycleTest, AVirtualDeviceConfinesItsModelsToItsChipsAndQuota) {
   ASSERT_OK(runtime->CreateVirtualDevice({"team", {"sim0-1"}, TinyBytes() * 3 / 2}));
   ASSERT_OK(runtime->Load({.name = "a", .path = TinyPath(), .virtual_device = "team"}));
   EXPECT_THAT(runtime->Models()[0].chips, ElementsAre("sim0-1"));
-  EXPECT_THAT(runtime->Load({.name = "b", .path = TinyPath(), .virtual_device = "team"}), FailsWith("of its quota"));
-  EXPECT_THAT(runtime->Load({.name = "b", .path = TinyPath(), .chips = {"sim0-0"}, .virtual_device = "team"}),
+  EXPECT_THAT(runtime->Load({.name = "b", .path = TinyPath(), .virtual_device = "team"}),
+              FailsWith("of its quota"));
+  EXPECT_THAT(runtime->Load(
+                  {.name = "b", .path = TinyPath(), .chips = {"sim0-0"}, .virtual_device = "team"}),
               FailsWith("does not have the chip"));
   EXPECT_OK(runtime->Load({.name = "a", .path = TinyPath(2), .replace = true}));
   EXPECT_EQ(runtime->VirtualDevices()[0].memory_used_bytes, TinyBytes());
@@ -192,7 +212,8 @@ TEST(LifecycleTest, ADrainMovesWhatCanMoveAndSuspendsTheRestUntilUncordoned) {
   ASSERT_OK(runtime->Load({.name = "free", .path = TinyPath()}));
   ASSERT_OK(runtime->Load({.name = "pinned", .path = TinyPath(), .chips = {"sim0-0"}}));
   ASSERT_OK(runtime->Cordon("sim0-0"));
-  EXPECT_THAT(runtime->Load({.name = "new", .path = TinyPath(), .chips = {"sim0-0"}}), FailsWith("is cordoned"));
+  EXPECT_THAT(runtime->Load({.name = "new", .path = TinyPath(), .chips = {"sim0-0"}}),
+              FailsWith("is cordoned"));
   const auto moving = runtime->Generate("free", SeededRequest(4, 200));
   const auto finishing = runtime->Generate("pinned", SeededRequest(4, 200));
   ASSERT_OK(runtime->Drain("sim0-0"));
@@ -208,7 +229,8 @@ TEST(LifecycleTest, ADrainMovesWhatCanMoveAndSuspendsTheRestUntilUncordoned) {
 }
 
 TEST(LifecycleTest, APhysicalDeviceHasOneOwnerAndARefusalNamesIt) {
-  const RuntimeOptions options = TestOptions(absl::StrCat("sim:serial=test", getpid(), "x", std::random_device()()));
+  const RuntimeOptions options =
+      TestOptions(absl::StrCat("sim:serial=test", getpid(), "x", std::random_device()()));
   auto owner = Must(Runtime::Create(options));
   EXPECT_THAT(Runtime::Create(options), FailsWith(absl::StrCat("is held by process ", getpid())));
   owner.reset();

@@ -19,7 +19,8 @@ constexpr size_t kMaxOwnerBytes = 256;
 absl::Status Maintenance::CreateVirtualDevice(const VirtualDevice& device) {
   BERTH_RETURN_IF_ERROR(CheckName("virtual device", device.name));
   if (device.owner.size() > kMaxOwnerBytes || Printable(device.owner) != device.owner) {
-    return Invalid("an owner is up to ", kMaxOwnerBytes, " bytes of text without control characters");
+    return Invalid("an owner is up to ", kMaxOwnerBytes,
+                   " bytes of text without control characters");
   }
   BERTH_ASSIGN_OR_RETURN(const std::vector<ChipIndex> chips, node_.fleet.Find(device.chips));
   if (chips.empty()) return Invalid("a virtual device needs at least one chip");
@@ -32,10 +33,12 @@ absl::Status Maintenance::CreateVirtualDevice(const VirtualDevice& device) {
 
   const std::lock_guard control(node_.control);
   if (node_.virtual_devices.contains(device.name)) {
-    return Error(absl::StatusCode::kAlreadyExists, "a virtual device called ", Quoted(device.name), " already exists");
+    return Error(absl::StatusCode::kAlreadyExists, "a virtual device called ", Quoted(device.name),
+                 " already exists");
   }
   if (node_.virtual_devices.size() >= kMaxVirtualDevices) {
-    return Error(absl::StatusCode::kResourceExhausted, "the limit is ", kMaxVirtualDevices, " virtual devices");
+    return Error(absl::StatusCode::kResourceExhausted, "the limit is ", kMaxVirtualDevices,
+                 " virtual devices");
   }
   node_.Update([&] { node_.virtual_devices[device.name] = device; });
   if (const absl::Status status = SaveState(node_); !status.ok()) {
@@ -79,7 +82,8 @@ absl::Status Maintenance::ChangeChips(const std::string& target, std::string_vie
     node_.Update([&] { std::ranges::copy(before, node_.chips.begin()); });
     return status;
   }
-  for (const ChipIndex chip : chips) node_.events.Note(event, node_.fleet.chip(chip).id, "an operator asked for it");
+  for (const ChipIndex chip : chips)
+    node_.events.Note(event, node_.fleet.chip(chip).id, "an operator asked for it");
   reconciler_.SaveOrWarn();
   return absl::OkStatus();
 }
@@ -93,7 +97,8 @@ absl::Status Maintenance::Drain(const std::string& target) {
   std::vector<std::string> names;
   {
     const std::lock_guard control(node_.control);
-    BERTH_RETURN_IF_ERROR(ChangeChips(target, "chip_drained", [](ChipStatus& chip) { chip.cordoned = chip.drained = true; }));
+    BERTH_RETURN_IF_ERROR(ChangeChips(
+        target, "chip_drained", [](ChipStatus& chip) { chip.cordoned = chip.drained = true; }));
     for (const auto& [name, model] : node_.models) names.push_back(name);
   }
   for (const std::string& name : names) models_.Evacuate(name);
@@ -102,7 +107,8 @@ absl::Status Maintenance::Drain(const std::string& target) {
 
 absl::Status Maintenance::Uncordon(const std::string& target) {
   const std::lock_guard control(node_.control);
-  BERTH_RETURN_IF_ERROR(ChangeChips(target, "chip_uncordoned", [](ChipStatus& chip) { chip.cordoned = chip.drained = false; }));
+  BERTH_RETURN_IF_ERROR(ChangeChips(
+      target, "chip_uncordoned", [](ChipStatus& chip) { chip.cordoned = chip.drained = false; }));
   reconciler_.ReviveAll();
   reconciler_.Reconcile();
   return absl::OkStatus();
@@ -111,7 +117,8 @@ absl::Status Maintenance::Uncordon(const std::string& target) {
 absl::Status Maintenance::Reset(const std::string& target) {
   BERTH_ASSIGN_OR_RETURN(std::vector<ChipIndex> chips, node_.fleet.FindTarget(target));
   // A domain is reset as one, so all of it gets another chance.
-  for (const ChipIndex chip : node_.fleet.Reach(chips[0], BERTH_RESET_DOMAIN)) chips.push_back(chip);
+  for (const ChipIndex chip : node_.fleet.Reach(chips[0], BERTH_RESET_DOMAIN))
+    chips.push_back(chip);
   const std::lock_guard control(node_.control);
   for (const ChipIndex chip : chips) {
     node_.Update([&] {
@@ -128,13 +135,15 @@ absl::Status Maintenance::Reset(const std::string& target) {
   for (const ChipIndex chip : chips) {
     const std::string& id = node_.fleet.chip(chip).id;
     if (node_.chips[chip].condition != ChipStatus::Condition::kHealthy) {
-      return Error(absl::StatusCode::kInternal, id, " failed its check after the reset: ",
-                   node_.chips[chip].reason, ". See `berth events`.");
+      return Error(absl::StatusCode::kInternal, id,
+                   " failed its check after the reset: ", node_.chips[chip].reason,
+                   ". See `berth events`.");
     }
     for (const std::shared_ptr<Deployment>& deployment : node_.deployments) {
       if (deployment->state == ModelState::kFailed && deployment->executor != nullptr &&
           std::ranges::count(deployment->last_chips, id) > 0) {
-        return Error(absl::StatusCode::kInternal, id, " is healthy, but ", Quoted(deployment->request.name),
+        return Error(absl::StatusCode::kInternal, id, " is healthy, but ",
+                     Quoted(deployment->request.name),
                      " did not come back: ", deployment->failure.message());
       }
     }
@@ -142,13 +151,15 @@ absl::Status Maintenance::Reset(const std::string& target) {
   return absl::OkStatus();
 }
 
-absl::Status Maintenance::InjectFault(const std::string& id, const std::string& kind, uint32_t after_jobs) {
+absl::Status Maintenance::InjectFault(const std::string& id, const std::string& kind,
+                                      uint32_t after_jobs) {
   BERTH_ASSIGN_OR_RETURN(const std::vector<ChipIndex> found, node_.fleet.Find({&id, 1}));
   const Chip& chip = node_.fleet.chip(found[0]);
   const bool crashes = kind == "driver-crash";
   if (crashes && node_.fleet.Reach(found[0], BERTH_RESET_WORKER).empty()) {
-    return Error(absl::StatusCode::kFailedPrecondition, "the driver of ", id,
-                 " runs inside the server, which its crash would end. Add isolate=true to its spec.");
+    return Error(
+        absl::StatusCode::kFailedPrecondition, "the driver of ", id,
+        " runs inside the server, which its crash would end. Add isolate=true to its spec.");
   }
   const absl::Status status = chip.driver->InjectFault(chip.index, kind, after_jobs);
   // A worker that crashes at once cannot answer.

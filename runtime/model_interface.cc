@@ -36,13 +36,14 @@ absl::StatusOr<ModelInterface> ModelInterface::Create(std::shared_ptr<const Calb
   ModelInterface model;
   if (calbin->manifest().has_decoder()) {
     const manifest::Decoder& decoder = calbin->manifest().decoder();
-    model.kv_pages_ =
-        DivideRoundingUp(kv_tokens > 0 ? kv_tokens : decoder.context_length(), decoder.page_length());
+    model.kv_pages_ = DivideRoundingUp(kv_tokens > 0 ? kv_tokens : decoder.context_length(),
+                                       decoder.page_length());
   }
   BERTH_ASSIGN_OR_RETURN(text_model::TextModel text, calbin->ReadTextModel());
   if (text.has_tokenizer()) {
-    BERTH_ASSIGN_OR_RETURN(model.tokenizer_, Annotate(Tokenizer::Create(std::move(*text.mutable_tokenizer())),
-                                                      Quoted(calbin->path().native())));
+    BERTH_ASSIGN_OR_RETURN(model.tokenizer_,
+                           Annotate(Tokenizer::Create(std::move(*text.mutable_tokenizer())),
+                                    Quoted(calbin->path().native())));
   }
   model.stop_tokens_.assign(text.stop_tokens().begin(), text.stop_tokens().end());
   model.chat_ = text.chat();
@@ -56,7 +57,8 @@ std::unique_ptr<Scheduler> ModelInterface::NewScheduler() const {
   return std::make_unique<TensorScheduler>(manifest);
 }
 
-absl::StatusOr<std::vector<int32_t>> ModelInterface::PromptTokens(const GenerateRequest& request) const {
+absl::StatusOr<std::vector<int32_t>> ModelInterface::PromptTokens(
+    const GenerateRequest& request) const {
   const auto* tokens = std::get_if<std::vector<int32_t>>(&request.prompt);
   if (tokenizer_ == nullptr && (tokens == nullptr || !request.stop_strings.empty())) {
     return Unsuited(
@@ -64,7 +66,8 @@ absl::StatusOr<std::vector<int32_t>> ModelInterface::PromptTokens(const Generate
         "and no --stop.");
   }
   if (tokens != nullptr) return *tokens;
-  if (const auto* text = std::get_if<std::string>(&request.prompt)) return tokenizer_->EncodePrompt(*text);
+  if (const auto* text = std::get_if<std::string>(&request.prompt))
+    return tokenizer_->EncodePrompt(*text);
   return EncodeChat(chat_, *tokenizer_, std::get<std::vector<ChatMessage>>(request.prompt));
 }
 
@@ -87,21 +90,24 @@ absl::StatusOr<Request> ModelInterface::Prepare(const GenerateRequest& request) 
   const size_t kv_tokens = size_t{kv_pages_} * decoder.page_length();
   if (length == 0) return Invalid("the prompt is empty");
   if (length >= decoder.context_length()) {
-    return Invalid("the prompt is too long: it has ", length, " tokens, and the model's context of ",
-                   decoder.context_length(),
+    return Invalid("the prompt is too long: it has ", length,
+                   " tokens, and the model's context of ", decoder.context_length(),
                    " must hold the answer too. Shorten it, or compile with a larger --context.");
   }
   if (length > kv_tokens) {
-    return Invalid("the prompt is too long: it has ", length, " tokens, and the model has KV room for ",
-                   kv_tokens, ". Shorten it, or load with more --kv-tokens.");
+    return Invalid("the prompt is too long: it has ", length,
+                   " tokens, and the model has KV room for ", kv_tokens,
+                   ". Shorten it, or load with more --kv-tokens.");
   }
   for (const int32_t token : work.prompt) {
     if (static_cast<uint32_t>(token) >= decoder.vocabulary_size()) {
-      return Invalid("token ", token, " is outside the model's vocabulary of ", decoder.vocabulary_size());
+      return Invalid("token ", token, " is outside the model's vocabulary of ",
+                     decoder.vocabulary_size());
     }
   }
-  work.max_new_tokens = std::min<size_t>({request.max_tokens > 0 ? request.max_tokens : kDefaultMaxTokens,
-                                          decoder.context_length() - length, kv_tokens + 1 - length});
+  work.max_new_tokens =
+      std::min<size_t>({request.max_tokens > 0 ? request.max_tokens : kDefaultMaxTokens,
+                        decoder.context_length() - length, kv_tokens + 1 - length});
   return Request{std::move(work), std::make_shared<Answer>(length)};
 }
 
@@ -114,19 +120,22 @@ absl::StatusOr<Request> ModelInterface::Prepare(const EmbedRequest& request) con
     return Unsuited("this model does not embed text. Use `berth generate` or `berth infer`.");
   }
   const size_t most = RowLength(FromManifest(ids->tensor()));
-  BERTH_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens,
-                         tokenizer_->EncodePrompt(request.text, request.truncate ? most : SIZE_MAX));
+  BERTH_ASSIGN_OR_RETURN(
+      const std::vector<int32_t> tokens,
+      tokenizer_->EncodePrompt(request.text, request.truncate ? most : SIZE_MAX));
   if (tokens.size() > most) {
-    return Invalid("the text is too long: it has ", tokens.size(), " tokens, and the model takes ", most,
-                   ". Shorten it, or use --truncate.");
+    return Invalid("the text is too long: it has ", tokens.size(), " tokens, and the model takes ",
+                   most, ". Shorten it, or use --truncate.");
   }
   const std::array inputs = {Row("input_ids", tokens),
                              Row("attention_mask", std::vector<int32_t>(tokens.size(), 1))};
   BERTH_ASSIGN_OR_RETURN(TensorWork work, FitTensors(calbin_->manifest(), inputs));
   std::erase_if(work.outputs, [&](const auto& output) {
-    return calbin_->manifest().programs(work.program).outputs(output.first).name() != kEmbeddingPort;
+    return calbin_->manifest().programs(work.program).outputs(output.first).name() !=
+           kEmbeddingPort;
   });
-  if (work.outputs.empty() || work.outputs[0].second.type != BERTH_TYPE_F32) return Unsuited("the model's embedding is not f32");
+  if (work.outputs.empty() || work.outputs[0].second.type != BERTH_TYPE_F32)
+    return Unsuited("the model's embedding is not f32");
   return Request{std::move(work), std::make_shared<Answer>(tokens.size())};
 }
 

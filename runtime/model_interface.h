@@ -21,7 +21,8 @@ class ModelInterface {
   static constexpr uint32_t kMaxKvTokens = 1U << 24;
 
   // `kv_tokens` of 0 is one full context.
-  static absl::StatusOr<ModelInterface> Create(std::shared_ptr<const Calbin> calbin, uint32_t kv_tokens);
+  static absl::StatusOr<ModelInterface> Create(std::shared_ptr<const Calbin> calbin,
+                                               uint32_t kv_tokens);
 
   const std::shared_ptr<const Calbin>& calbin() const { return calbin_; }
   // For sequences, so without the golden's. 0 unless the model is a decoder.

@@ -63,8 +63,8 @@ std::shared_ptr<Deployment> Models::Current(const std::string& name) const {
 }
 
 absl::Status Models::NoSuchModel(const std::string& name) const {
-  const std::string loaded =
-      absl::StrJoin(node_.models, ", ", [](std::string* out, const auto& entry) { *out += entry.first; });
+  const std::string loaded = absl::StrJoin(
+      node_.models, ", ", [](std::string* out, const auto& entry) { *out += entry.first; });
   return Error(absl::StatusCode::kNotFound, "there is no model ", Quoted(name), ". ",
                loaded.empty() ? "None is loaded: see `berth load`" : "Loaded: " + loaded, ".");
 }
@@ -78,7 +78,8 @@ absl::Status Models::Load(const LoadRequest& request) {
     return Error(absl::StatusCode::kAlreadyExists, "a model called ", Quoted(request.name),
                  " is already loaded. Choose another name, unload it, or use --replace.");
   }
-  const auto fresh = CreateDeployment(node_, old != nullptr ? Inherit(request, old->request) : request);
+  const auto fresh =
+      CreateDeployment(node_, old != nullptr ? Inherit(request, old->request) : request);
   absl::Status status = fresh.status();
   if (status.ok()) status = old != nullptr ? Replace(old, *fresh) : Add(*fresh);
   if (!status.ok()) node_.events.Warn("load_failed", request.name, status.message());
@@ -114,7 +115,8 @@ absl::Status Models::Install(const std::shared_ptr<Deployment>& fresh) {
   return status;
 }
 
-absl::Status Models::Replace(const std::shared_ptr<Deployment>& old, const std::shared_ptr<Deployment>& fresh) {
+absl::Status Models::Replace(const std::shared_ptr<Deployment>& old,
+                             const std::shared_ptr<Deployment>& fresh) {
   {
     std::unique_lock control(node_.control);
     const absl::Status beside = FindSite(node_, *fresh).status();
@@ -131,13 +133,17 @@ absl::Status Models::Replace(const std::shared_ptr<Deployment>& old, const std::
   return absl::OkStatus();
 }
 
-absl::Status Models::SwapInPlace(const std::shared_ptr<Deployment>& old, const std::shared_ptr<Deployment>& fresh) {
+absl::Status Models::SwapInPlace(const std::shared_ptr<Deployment>& old,
+                                 const std::shared_ptr<Deployment>& fresh) {
   // A damaged file must be found before the old model gives way.
   BERTH_RETURN_IF_ERROR(fresh->interface.value().calbin()->VerifyContents());
   const std::string& name = fresh->request.name;
-  node_.events.Note("model_swapping", name, "both generations do not fit, so requests wait for the swap");
+  node_.events.Note("model_swapping", name,
+                    "both generations do not fit, so requests wait for the swap");
   node_.Update([&] { gates_[name].holds_requests = true; });
-  const absl::Cleanup let_through = [&] { node_.Update([&] { gates_[name].holds_requests = false; }); };
+  const absl::Cleanup let_through = [&] {
+    node_.Update([&] { gates_[name].holds_requests = false; });
+  };
   Drain(*old, Clock::now() + node_.options.replace_timeout, "the model was replaced");
 
   const std::lock_guard control(node_.control);
@@ -190,7 +196,8 @@ void Models::Evacuate(const std::string& name) {
 }
 
 bool Models::IsOnDrainedChip(const Deployment& deployment) const {
-  return std::ranges::any_of(deployment.reservation.chips, [&](ChipIndex chip) { return node_.chips[chip].drained; });
+  return std::ranges::any_of(deployment.reservation.chips,
+                             [&](ChipIndex chip) { return node_.chips[chip].drained; });
 }
 
 void Models::Drain(Deployment& deployment, Clock::time_point deadline, std::string_view why) {
@@ -209,7 +216,8 @@ void Models::Drain(Deployment& deployment, Clock::time_point deadline, std::stri
     lock.lock();
   }
   lock.unlock();
-  deployment.executor->FailRequests(absl::UnavailableError(absl::StrCat(why, " before the request ended")));
+  deployment.executor->FailRequests(
+      absl::UnavailableError(absl::StrCat(why, " before the request ended")));
 }
 
 void Models::Remove(const std::shared_ptr<Deployment>& deployment) {
@@ -225,12 +233,14 @@ void Models::Remove(const std::shared_ptr<Deployment>& deployment) {
   reconciler_.Reconcile();
 }
 
-absl::StatusOr<std::shared_ptr<Answer>> Models::Submit(const std::string& name, const Preparation& prepare) {
+absl::StatusOr<std::shared_ptr<Answer>> Models::Submit(const std::string& name,
+                                                       const Preparation& prepare) {
   std::unique_lock lock(node_.mutex);
   const auto is_held = [&] { return gates_.contains(name) && gates_[name].holds_requests; };
   if (is_held()) {
     if (held_requests_ >= Executor::kMaxRequests) {
-      return absl::ResourceExhaustedError("too many requests are waiting for a swap. Try again later.");
+      return absl::ResourceExhaustedError(
+          "too many requests are waiting for a swap. Try again later.");
     }
     ++held_requests_;
     node_.changed.wait(lock, [&] { return !is_held(); });
@@ -250,7 +260,8 @@ absl::StatusOr<std::shared_ptr<Answer>> Models::Submit(const std::string& name, 
 
   absl::StatusOr<Request> request = prepare(deployment->interface.value());
   const std::shared_ptr<Answer> answer = request.ok() ? request->answer : nullptr;
-  const absl::Status status = request.ok() ? deployment->executor->Submit(*std::move(request)) : request.status();
+  const absl::Status status =
+      request.ok() ? deployment->executor->Submit(*std::move(request)) : request.status();
   node_.Update([&] {
     --deployment->admissions;
     if (!status.ok()) ++deployment->counters.refused_requests;

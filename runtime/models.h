@@ -27,7 +27,8 @@ class Models {
   void Evacuate(const std::string& name);
 
   using Preparation = std::function<absl::StatusOr<Request>(const ModelInterface&)>;
-  absl::StatusOr<std::shared_ptr<Answer>> Submit(const std::string& name, const Preparation& prepare);
+  absl::StatusOr<std::shared_ptr<Answer>> Submit(const std::string& name,
+                                                 const Preparation& prepare);
 
   // Refuses all new work, and lets requests finish for up to `timeout`.
   void Close(std::chrono::milliseconds timeout);
@@ -47,8 +48,10 @@ class Models {
   bool closed() const { return closing_deadline_ != kNever; }
 
   absl::Status Add(const std::shared_ptr<Deployment>& fresh);
-  absl::Status Replace(const std::shared_ptr<Deployment>& old, const std::shared_ptr<Deployment>& fresh);
-  absl::Status SwapInPlace(const std::shared_ptr<Deployment>& old, const std::shared_ptr<Deployment>& fresh);
+  absl::Status Replace(const std::shared_ptr<Deployment>& old,
+                       const std::shared_ptr<Deployment>& fresh);
+  absl::Status SwapInPlace(const std::shared_ptr<Deployment>& old,
+                           const std::shared_ptr<Deployment>& fresh);
 
   // These three need the node's `control`.
   // Brings the deployment up and makes it current, durably; or else removes it.
@@ -58,7 +61,8 @@ class Models {
 
   // Closes the deployment to new requests, and waits for those that it has. Any that
   // are left at the deadline fail with `why`.
-  void Drain(Deployment& deployment, std::chrono::steady_clock::time_point deadline, std::string_view why);
+  void Drain(Deployment& deployment, std::chrono::steady_clock::time_point deadline,
+             std::string_view why);
 
   Node& node_;
   Reconciler& reconciler_;

@@ -17,7 +17,9 @@ absl::Status Deployment::Unavailability() const {
 
 absl::Status CheckName(std::string_view kind, std::string_view name) {
   constexpr size_t kLongest = 128;
-  const auto is_allowed = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.'; };
+  const auto is_allowed = [](char c) {
+    return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
+  };
   if (!name.empty() && name.size() <= kLongest && absl::ascii_isalnum(name[0]) &&
       std::ranges::all_of(name, is_allowed)) {
     return absl::OkStatus();

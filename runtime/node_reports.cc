@@ -22,14 +22,17 @@ ChipState StateOf(const ChipStatus& chip, bool has_models) {
 std::string ActionFor(const ChipReport& chip) {
   switch (chip.state) {
     case ChipState::kHealthy:
-      return chip.recoveries_left > 0 ? "" : "Its next fault takes it out of service. See `berth events`.";
+      return chip.recoveries_left > 0
+                 ? ""
+                 : "Its next fault takes it out of service. See `berth events`.";
     case ChipState::kCordoned:
     case ChipState::kDrained:
       return absl::StrCat("When its maintenance is over, run `berth uncordon ", chip.id, "`.");
     case ChipState::kRecovering:
       return "Wait. Requests go on once it is back.";
     case ChipState::kFailed:
-      return absl::StrCat("Find the cause in `berth events`, then run `berth reset ", chip.id, "`.");
+      return absl::StrCat("Find the cause in `berth events`, then run `berth reset ", chip.id,
+                          "`.");
   }
   return "";
 }
@@ -41,18 +44,18 @@ std::vector<ModelReport> ReportModels(const Node& node) {
   std::vector<ModelReport> reports;
   for (const auto& [name, model] : node.models) {
     const Deployment& deployment = *model.current;
-    ModelReport& report = reports.emplace_back(
-        ModelReport{.name = name,
-                    .state = deployment.shown_state(),
-                    .reason = std::string(deployment.failure.message()),
-                    .generation = deployment.generation,
-                    .digest = deployment.digest,
-                    .path = deployment.request.path,
-                    .chips = node.fleet.Ids(deployment.reservation.chips),
-                    .pinned = !deployment.request.chips.empty(),
-                    .virtual_device = deployment.request.virtual_device,
-                    .memory_bytes = BytesOf(deployment.reservation),
-                    .counters = deployment.counters});
+    ModelReport& report =
+        reports.emplace_back(ModelReport{.name = name,
+                                         .state = deployment.shown_state(),
+                                         .reason = std::string(deployment.failure.message()),
+                                         .generation = deployment.generation,
+                                         .digest = deployment.digest,
+                                         .path = deployment.request.path,
+                                         .chips = node.fleet.Ids(deployment.reservation.chips),
+                                         .pinned = !deployment.request.chips.empty(),
+                                         .virtual_device = deployment.request.virtual_device,
+                                         .memory_bytes = BytesOf(deployment.reservation),
+                                         .counters = deployment.counters});
     if (report.pinned) report.chips = deployment.request.chips;
     if (!deployment.interface) continue;
     const manifest::Decoder& decoder = deployment.interface->calbin()->manifest().decoder();
@@ -71,8 +74,10 @@ std::vector<ChipReport> ReportChips(const Node& node) {
   for (ChipIndex index = 0; index < node.fleet.size(); ++index) {
     // The driver is asked first and without the lock: it may be slow to answer.
     const Chip& chip = node.fleet.chip(index);
-    const berth_chip_health health = chip.driver->QueryHealth(chip.index).value_or(berth_chip_health{});
-    const berth_memory_statistics memory = chip.driver->MemoryStatistics(chip.index).value_or(berth_memory_statistics{});
+    const berth_chip_health health =
+        chip.driver->QueryHealth(chip.index).value_or(berth_chip_health{});
+    const berth_memory_statistics memory =
+        chip.driver->MemoryStatistics(chip.index).value_or(berth_memory_statistics{});
     ChipReport& report = reports.emplace_back(ChipReport{.id = chip.id,
                                                          .reset_domain = node.fleet.domain(index),
                                                          .memory_bytes = chip.info().memory_bytes,
@@ -83,7 +88,8 @@ std::vector<ChipReport> ReportChips(const Node& node) {
                                                          .resets = health.resets});
     const std::lock_guard lock(node.mutex);
     for (const std::shared_ptr<Deployment>& deployment : node.deployments) {
-      if (std::ranges::count(deployment->reservation.chips, index) > 0) report.models.push_back(deployment->request.name);
+      if (std::ranges::count(deployment->reservation.chips, index) > 0)
+        report.models.push_back(deployment->request.name);
     }
     report.state = StateOf(node.chips[index], !report.models.empty());
     report.reason = node.chips[index].reason;
@@ -92,8 +98,10 @@ std::vector<ChipReport> ReportChips(const Node& node) {
       report.state = ChipState::kRecovering;
       report.reason = GetText(health.reason);
     }
-    if (report.reason.empty() && node.chips[index].cordoned) report.reason = "an operator took it out for maintenance";
-    report.recoveries_left = node.budget.Left(report.reset_domain, std::chrono::system_clock::now());
+    if (report.reason.empty() && node.chips[index].cordoned)
+      report.reason = "an operator took it out for maintenance";
+    report.recoveries_left =
+        node.budget.Left(report.reset_domain, std::chrono::system_clock::now());
     report.action = ActionFor(report);
   }
   return reports;

@@ -44,14 +44,16 @@ TEST_F(PersistenceTest, ACalbinThatChangedOrVanishedIsReportedAndBlocksNoOther) 
   const ModelReport before = runtime_->Models()[1];
   runtime_.reset();
   std::filesystem::remove(folder / "vanished");
-  std::filesystem::copy_file(TinyPath(2), folder / "changed", std::filesystem::copy_options::overwrite_existing);
+  std::filesystem::copy_file(TinyPath(2), folder / "changed",
+                             std::filesystem::copy_options::overwrite_existing);
 
   const std::vector<ModelReport> models = Restart().Models();
   EXPECT_THAT(models[0].reason, HasSubstr("has changed"));
   EXPECT_THAT(models[2].reason, HasSubstr("No such file"));
   EXPECT_EQ(models[1].chips, before.chips);
   EXPECT_GT(models[1].generation, before.generation);
-  EXPECT_EQ(Must(Collect(runtime_->Generate("kept", SeededRequest(1)))), Undisturbed(TinyPath(), 1));
+  EXPECT_EQ(Must(Collect(runtime_->Generate("kept", SeededRequest(1)))),
+            Undisturbed(TinyPath(), 1));
   EXPECT_THAT(runtime_->Generate("changed", SeededRequest(1)), FailsWith("has changed"));
   EXPECT_OK(runtime_->Load({.name = "changed", .path = folder / "changed", .replace = true}));
   EXPECT_OK(runtime_->Unload("vanished"));
@@ -75,8 +77,9 @@ TEST_F(PersistenceTest, AFolderThatIsInUseDamagedOrNewerIsRefusedAndLeftAlone) {
   Restart();
   EXPECT_THAT(Runtime::Create(options_), FailsWith(absl::StrCat("in use by process ", getpid())));
   runtime_.reset();
-  for (const auto& [contents, message] : {std::pair(R"({"format_version": 2})", "version 2, which is newer"),
-                                          std::pair(R"({"format_version": 1, "mod)", "damaged")}) {
+  for (const auto& [contents, message] :
+       {std::pair(R"({"format_version": 2})", "version 2, which is newer"),
+        std::pair(R"({"format_version": 1, "mod)", "damaged")}) {
     ASSERT_OK(WriteFile(options_.state_folder / "state.json", contents));
     EXPECT_THAT(Runtime::Create(options_), FailsWith(message));
     EXPECT_EQ(Must(ReadFile(options_.state_folder / "state.json", 100)), contents);
@@ -85,7 +88,8 @@ TEST_F(PersistenceTest, AFolderThatIsInUseDamagedOrNewerIsRefusedAndLeftAlone) {
 
 // The files in testdata were written by the first release of each format. They never change.
 TEST_F(PersistenceTest, StateAndCalbinOfFormatVersion1StillOpenWhole) {
-  std::filesystem::copy_file("runtime/testdata/state-v1.json", options_.state_folder / "state.json");
+  std::filesystem::copy_file("runtime/testdata/state-v1.json",
+                             options_.state_folder / "state.json");
   Restart();
   const ModelReport model = runtime_->Models().at(0);
   EXPECT_EQ(model.state, ModelState::kReady) << model.reason;
@@ -96,7 +100,11 @@ TEST_F(PersistenceTest, StateAndCalbinOfFormatVersion1StillOpenWhole) {
   EXPECT_EQ(runtime_->Health()[3].state, ChipState::kFailed);
   EXPECT_EQ(runtime_->EventsAfter(0).at(0).kind, "vdevice_created");
   // As transformers continues that prompt.
-  EXPECT_THAT(Must(Collect(runtime_->Generate("tiny", {.prompt = "the ship", .max_tokens = 6}))), ElementsAre(0));
+  EXPECT_THAT(Must(Collect(runtime_->Generate("tiny", {.prompt = "the ship", .max_tokens = 6}))),
+              ElementsAre(59, 277, 134, 179, 188, 123));
+  // Each is checked against its own golden.
+  EXPECT_OK(runtime_->Load({.name = "split", .path = "runtime/testdata/split-q4-v1.calbin"}));
+  EXPECT_OK(runtime_->Load({.name = "encoder", .path = "runtime/testdata/encoder-bf16-v1.calbin"}));
 }
 
 }  // namespace

@@ -23,11 +23,13 @@ uint64_t Free(uint64_t capacity, const std::vector<Holding>& holdings) {
 
 // "it needs 1.4 GiB and 0.9 GiB is free ("embed" holds 3.1 GiB)."
 std::string Shortfall(uint64_t needed, uint64_t capacity, const std::vector<Holding>& holdings) {
-  const std::string holders = absl::StrJoin(holdings, ", ", [](std::string* out, const Holding& next) {
-    absl::StrAppend(out, Quoted(next.model), " holds ", FormatBytes(next.bytes));
-  });
-  return absl::StrCat("it needs ", FormatBytes(needed), " and ", FormatBytes(Free(capacity, holdings)),
-                      " is free", holders.empty() ? "" : " (" + holders + ")", ".");
+  const std::string holders =
+      absl::StrJoin(holdings, ", ", [](std::string* out, const Holding& next) {
+        absl::StrAppend(out, Quoted(next.model), " holds ", FormatBytes(next.bytes));
+      });
+  return absl::StrCat("it needs ", FormatBytes(needed), " and ",
+                      FormatBytes(Free(capacity, holdings)), " is free",
+                      holders.empty() ? "" : " (" + holders + ")", ".");
 }
 
 class Placer {
@@ -50,12 +52,15 @@ class Placer {
       const absl::Status status = Check(chips);
       if (status.ok() && (!best || Cost(chips) < Cost(*best))) best = chips;
       // Lack of room is the reason that an operator can do most about.
-      if (refusal.ok() || (absl::IsResourceExhausted(status) && !absl::IsResourceExhausted(refusal))) {
+      if (refusal.ok() ||
+          (absl::IsResourceExhausted(status) && !absl::IsResourceExhausted(refusal))) {
         refusal = status;
       }
     }
     if (best) return *best;
-    return refusal.ok() ? Refuse(absl::StatusCode::kFailedPrecondition, "any chip", "there is none.") : refusal;
+    return refusal.ok()
+               ? Refuse(absl::StatusCode::kFailedPrecondition, "any chip", "there is none.")
+               : refusal;
   }
 
  private:
@@ -87,7 +92,8 @@ class Placer {
       const auto can_join = [&](size_t chip) {
         return problem_.are_linked(first, chip) && std::ranges::count(chips, chip) == 0;
       };
-      auto next = std::ranges::find_if(order, [&](size_t chip) { return can_join(chip) && Fit(chips.size(), chip).ok(); });
+      auto next = std::ranges::find_if(
+          order, [&](size_t chip) { return can_join(chip) && Fit(chips.size(), chip).ok(); });
       if (next == order.end()) next = std::ranges::find_if(order, can_join);
       if (next == order.end()) break;
       chips.push_back(*next);
@@ -98,24 +104,28 @@ class Placer {
   absl::StatusOr<uint64_t> Fit(size_t logical, size_t index) const {
     const PlacementProblem::Chip& chip = problem_.chips[index];
     if (!chip.unavailable.empty()) {
-      return Refuse(absl::StatusCode::kFailedPrecondition, chip.id, "the chip is ", chip.unavailable,
-                    ". See `berth health`.");
+      return Refuse(absl::StatusCode::kFailedPrecondition, chip.id, "the chip is ",
+                    chip.unavailable, ". See `berth health`.");
     }
     const absl::StatusOr<uint64_t> bytes = problem_.measure(logical, index);
     if (!bytes.ok()) return Refuse(bytes.status().code(), chip.id, bytes.status().message());
     if (*bytes <= Free(chip.memory_bytes, chip.holdings)) return bytes;
     return Refuse(absl::StatusCode::kResourceExhausted, chip.id,
-                  Shortfall(*bytes, chip.memory_bytes, chip.holdings), chip.holdings.empty() ? " Choose" : " Unload a model, choose",
+                  Shortfall(*bytes, chip.memory_bytes, chip.holdings),
+                  chip.holdings.empty() ? " Choose" : " Unload a model, choose",
                   " another chip, load with fewer --kv-tokens, or compile with smaller --weights.");
   }
 
   absl::Status Check(const Chips& chips) const {
     const std::string where = absl::StrJoin(
         chips, ",", [&](std::string* out, size_t chip) { *out += problem_.chips[chip].id; });
-    const auto is_linked = [&](size_t chip) { return chip == chips[0] || problem_.are_linked(chips[0], chip); };
+    const auto is_linked = [&](size_t chip) {
+      return chip == chips[0] || problem_.are_linked(chips[0], chip);
+    };
     if (chips.size() != problem_.chip_count || !std::ranges::all_of(chips, is_linked)) {
       return Refuse(absl::StatusCode::kInvalidArgument, where, "it is compiled for ",
-                    problem_.chip_count == 1 ? "one chip" : absl::StrCat(problem_.chip_count, " linked chips"),
+                    problem_.chip_count == 1 ? "one chip"
+                                             : absl::StrCat(problem_.chip_count, " linked chips"),
                     ". See `berth devices`.");
     }
     uint64_t total = 0;
@@ -125,9 +135,9 @@ class Placer {
     }
     const auto& quota = problem_.quota;
     if (!quota || total <= Free(quota->bytes, quota->holdings)) return absl::OkStatus();
-    return Refuse(absl::StatusCode::kResourceExhausted, "the virtual device " + Quoted(quota->virtual_device),
-                  "of its quota of ", FormatBytes(quota->bytes), ", ",
-                  Shortfall(total, quota->bytes, quota->holdings),
+    return Refuse(absl::StatusCode::kResourceExhausted,
+                  "the virtual device " + Quoted(quota->virtual_device), "of its quota of ",
+                  FormatBytes(quota->bytes), ", ", Shortfall(total, quota->bytes, quota->holdings),
                   " Unload a model, or load with fewer --kv-tokens.");
   }
 

@@ -38,7 +38,8 @@ TEST(PlacementTest, SeveralChipsMustBeLinked) {
   problem.chips[1].holdings = {{"x", 70}};
   EXPECT_THAT(Must(Place(problem)), ElementsAre(2, 3));
   problem.chips[3].unavailable = "drained";
-  EXPECT_THAT(Place(problem), FailsWith("on a1: it needs 40 B and 30 B is free (\"x\" holds 70 B)"));
+  EXPECT_THAT(Place(problem),
+              FailsWith("on a1: it needs 40 B and 30 B is free (\"x\" holds 70 B)"));
   problem.pinned = {0, 2};
   EXPECT_THAT(Place(problem), FailsWith("2 linked chips"));
 }

@@ -14,15 +14,16 @@ namespace {
 
 // Whether the file or the request is at fault, so that trying again cannot help.
 bool IsPermanent(const absl::Status& status) {
-  return absl::IsDataLoss(status) || absl::IsInvalidArgument(status) || absl::IsUnimplemented(status);
+  return absl::IsDataLoss(status) || absl::IsInvalidArgument(status) ||
+         absl::IsUnimplemented(status);
 }
 
 absl::Status LoadError(const Deployment& deployment, const absl::Status& cause) {
   // The codes of device faults would mislead a client.
   const bool keeps_code = IsPermanent(cause) || absl::IsResourceExhausted(cause);
   return Error(keeps_code ? cause.code() : absl::StatusCode::kInternal, "cannot load ",
-               Quoted(deployment.request.name), " on ", absl::StrJoin(deployment.last_chips, ","), ": ",
-               cause.message());
+               Quoted(deployment.request.name), " on ", absl::StrJoin(deployment.last_chips, ","),
+               ": ", cause.message());
 }
 
 }  // namespace
@@ -31,7 +32,8 @@ void Reconciler::Reconcile() {
   while (true) {
     CollectFaults();
     CheckChips();
-    const auto suspect = std::ranges::find_if(node_.chips, [](const ChipStatus& chip) { return chip.ladder.demanded(); });
+    const auto suspect = std::ranges::find_if(
+        node_.chips, [](const ChipStatus& chip) { return chip.ladder.demanded(); });
     if (suspect != node_.chips.end()) {
       ResetChip(suspect - node_.chips.begin());
       continue;
@@ -40,7 +42,8 @@ void Reconciler::Reconcile() {
     node_.Update([&] {
       for (auto next = node_.quarantine.begin(); next != node_.quarantine.end();) {
         const auto entry = next++;
-        if (!entry->residence->in_use_by_device()) cleared.splice(cleared.end(), node_.quarantine, entry);
+        if (!entry->residence->in_use_by_device())
+          cleared.splice(cleared.end(), node_.quarantine, entry);
       }
     });
     cleared.clear();
@@ -73,7 +76,8 @@ void Reconciler::Pause(Deployment& deployment, Executor::Job in_flight) {
 void Reconciler::Diagnose(Deployment& deployment, const JobFailure& failure) {
   using enum JobFailure::Kind;
   if (failure.kind == kInterrupted) return;
-  const std::string reason = absl::StrCat(failure.cause.message(), " (", Quoted(deployment.request.name), ")");
+  const std::string reason =
+      absl::StrCat(failure.cause.message(), " (", Quoted(deployment.request.name), ")");
   const std::vector<ChipIndex> chips = deployment.reservation.chips;
   if (failure.kind == kTimedOut) {
     const std::vector<ChipIndex> stuck = node_.fleet.Find(failure.stuck_chips).value();
@@ -82,7 +86,9 @@ void Reconciler::Diagnose(Deployment& deployment, const JobFailure& failure) {
   }
   // A chip that knows of its own fault is the explanation, and its peers are not.
   CheckChips();
-  if (std::ranges::any_of(chips, [&](ChipIndex chip) { return node_.chips[chip].ladder.demanded(); })) return;
+  if (std::ranges::any_of(chips,
+                          [&](ChipIndex chip) { return node_.chips[chip].ladder.demanded(); }))
+    return;
   if (failure.kind == kFailed || (failure.kind == kRefused && deployment.attempts < 2)) {
     DropResidence(deployment);
     return;
@@ -90,7 +96,8 @@ void Reconciler::Diagnose(Deployment& deployment, const JobFailure& failure) {
   for (const ChipIndex chip : chips) {
     // With a calbin that never worked, it may be the calbin. That must not use up the
     // chip's budget.
-    if (!deployment.was_ready && !node_.chips[chip].ladder.started()) node_.chips[chip].is_free_of_charge = true;
+    if (!deployment.was_ready && !node_.chips[chip].ladder.started())
+      node_.chips[chip].is_free_of_charge = true;
     Suspect(chip, BERTH_RESET_COMPUTE_UNIT, reason);
   }
 }
@@ -99,7 +106,8 @@ void Reconciler::DropResidence(Deployment& deployment) {
   std::unique_ptr<ResidentModel> residence = std::move(deployment.detached);
   if (residence == nullptr || !residence->in_use_by_device()) return;
   node_.Update([&] {
-    node_.quarantine.push_back({deployment.request.name, deployment.reservation, std::move(residence)});
+    node_.quarantine.push_back(
+        {deployment.request.name, deployment.reservation, std::move(residence)});
   });
 }
 
@@ -135,8 +143,10 @@ void Reconciler::Stop(Deployment& deployment, ModelState state, const absl::Stat
 
 void Reconciler::ReviveAll() {
   for (const std::shared_ptr<Deployment>& deployment : node_.deployments) {
-    const bool stopped = deployment->state == ModelState::kFailed || deployment->state == ModelState::kSuspended;
-    if (stopped && deployment->executor != nullptr && !deployment->draining && FindSite(node_, *deployment).ok()) {
+    const bool stopped =
+        deployment->state == ModelState::kFailed || deployment->state == ModelState::kSuspended;
+    if (stopped && deployment->executor != nullptr && !deployment->draining &&
+        FindSite(node_, *deployment).ok()) {
       deployment->attempts = 0;
       Move(*deployment);
     }
@@ -144,7 +154,8 @@ void Reconciler::ReviveAll() {
 }
 
 void Reconciler::BringUp(Deployment& deployment) {
-  const bool last_try = ++deployment.attempts >= (deployment.was_ready ? kMaxRestoreAttempts : kMaxLoadAttempts);
+  const bool last_try =
+      ++deployment.attempts >= (deployment.was_ready ? kMaxRestoreAttempts : kMaxLoadAttempts);
   if (deployment.detached == nullptr) {
     const absl::StatusOr<Site> site = FindSite(node_, deployment);
     if (!site.ok()) return Unplaced(deployment, site.status(), last_try);
@@ -158,7 +169,8 @@ void Reconciler::BringUp(Deployment& deployment) {
     if (!residence.ok()) return Retry(deployment, residence.status(), last_try);
     deployment.detached = *std::move(residence);
   }
-  if (const absl::Status status = deployment.detached->StartGeneration(node_.last_generation + 1); !status.ok()) {
+  if (const absl::Status status = deployment.detached->StartGeneration(node_.last_generation + 1);
+      !status.ok()) {
     return Retry(deployment, status, last_try);
   }
   if (!deployment.was_ready) Enter(deployment, ModelState::kWarming);
@@ -167,8 +179,10 @@ void Reconciler::BringUp(Deployment& deployment) {
 
   node_.events.Warn("golden_failed", deployment.request.name, failure->cause.message());
   // Finite, wrong numbers from a calbin that never worked are no reason for a reset.
-  const bool blames_calbin = !deployment.was_ready && failure->kind == JobFailure::Kind::kWrongNumbers;
-  if (!blames_calbin && (!last_try || deployment.detached->in_use_by_device())) Diagnose(deployment, *failure);
+  const bool blames_calbin =
+      !deployment.was_ready && failure->kind == JobFailure::Kind::kWrongNumbers;
+  if (!blames_calbin && (!last_try || deployment.detached->in_use_by_device()))
+    Diagnose(deployment, *failure);
   if (!blames_calbin && !last_try) return;
   Stop(deployment, ModelState::kFailed, LoadError(deployment, failure->cause));
 }
@@ -176,14 +190,17 @@ void Reconciler::BringUp(Deployment& deployment) {
 void Reconciler::Unplaced(Deployment& deployment, const absl::Status& why, bool last_try) {
   // A chip that has only just been lost cannot be measured. It is worth waiting for.
   if (ToAbi(why) == BERTH_DEVICE_LOST && !last_try) return;
-  const std::vector<ChipIndex> chips = node_.fleet.Find(deployment.last_chips).value_or(std::vector<ChipIndex>());
-  const bool drained = std::ranges::any_of(chips, [&](ChipIndex chip) { return node_.chips[chip].drained; });
+  const std::vector<ChipIndex> chips =
+      node_.fleet.Find(deployment.last_chips).value_or(std::vector<ChipIndex>());
+  const bool drained =
+      std::ranges::any_of(chips, [&](ChipIndex chip) { return node_.chips[chip].drained; });
   Stop(deployment, drained ? ModelState::kSuspended : ModelState::kFailed, why);
 }
 
 void Reconciler::Retry(Deployment& deployment, const absl::Status& cause, bool last_try) {
   DropResidence(deployment);
-  if (last_try || IsPermanent(cause)) return Stop(deployment, ModelState::kFailed, LoadError(deployment, cause));
+  if (last_try || IsPermanent(cause))
+    return Stop(deployment, ModelState::kFailed, LoadError(deployment, cause));
   node_.events.Warn("load_retried", deployment.request.name, cause.message());
 }
 
@@ -198,9 +215,10 @@ void Reconciler::Publish(Deployment& deployment) {
     deployment.failure = absl::OkStatus();
     deployment.was_ready = true;
   });
-  node_.events.Note(restored ? "model_restored" : "model_loaded", deployment.request.name,
-                    absl::StrCat("generation ", deployment.generation, " is ready on ",
-                                 absl::StrJoin(deployment.last_chips, ","), ", digest ", deployment.digest));
+  node_.events.Note(
+      restored ? "model_restored" : "model_loaded", deployment.request.name,
+      absl::StrCat("generation ", deployment.generation, " is ready on ",
+                   absl::StrJoin(deployment.last_chips, ","), ", digest ", deployment.digest));
 }
 
 void Reconciler::Enter(Deployment& deployment, ModelState state) {

@@ -42,8 +42,9 @@ INSTANTIATE_TEST_SUITE_P(
     Each, FaultTest,
     testing::Combine(testing::Values(Case{"ccu-exception", "compute unit"}, Case{"hang", "domain"},
                                      Case{"corrupt-output", "compute unit"}, Case{"corrupt-once"},
-                                     Case{"device-lost", "domain"}, Case{"submit-error"}, Case{"slow-completion"},
-                                     Case{"late-completion", "domain"}, Case{"duplicate-completion"}),
+                                     Case{"device-lost", "domain"}, Case{"submit-error"},
+                                     Case{"slow-completion"}, Case{"late-completion", "domain"},
+                                     Case{"duplicate-completion"}),
                      testing::Values("sim", "sim:isolate=true")));
 
 TEST_P(FaultTest, TheStreamGoesOnExactlyAfterTheLeastResetAndTheNeighbourNeverNotices) {
@@ -56,7 +57,8 @@ TEST_P(FaultTest, TheStreamGoesOnExactlyAfterTheLeastResetAndTheNeighbourNeverNo
 
   std::vector<std::string> resets;
   for (const Event& event : runtime->EventsAfter(0)) {
-    if (event.kind == "chip_reset") resets.push_back(event.message.substr(0, event.message.find(" reset")));
+    if (event.kind == "chip_reset")
+      resets.push_back(event.message.substr(0, event.message.find(" reset")));
   }
   EXPECT_EQ(resets, fault.reset.empty() ? std::vector<std::string>() : std::vector{fault.reset});
   EXPECT_EQ(runtime->Models()[1].generation, neighbour);
@@ -73,7 +75,8 @@ TEST(RecoveryTest, ACrashedWorkerIsReplacedAndOtherBoardsNeverNotice) {
   ExpectExactAnswer(*runtime, "b");
   EXPECT_EQ(runtime->Health()[1].resets, 1U);
   EXPECT_EQ(runtime->Models()[2].generation, other_board);
-  EXPECT_THAT(TwoModels(TestOptions())->InjectFault("sim0-0", "driver-crash"), FailsWith("isolate=true"));
+  EXPECT_THAT(TwoModels(TestOptions())->InjectFault("sim0-0", "driver-crash"),
+              FailsWith("isolate=true"));
 }
 
 TEST(RecoveryTest, ABoardsResetRestoresAllOfItsModelsEvenFromADeletedFile) {
@@ -122,7 +125,8 @@ TEST(RecoveryTest, WhenAChipIsBeyondRepairUnpinnedModelsMoveAndPinnedOnesFailWit
   for (int i = 0; i < 12; ++i) ASSERT_OK(runtime->InjectFault("sim0-0", "reset-failure"));
   ASSERT_OK(runtime->InjectFault("sim0-0", "hang", 9));
   const auto moved = runtime->Generate("free", SeededRequest(7, 200));
-  EXPECT_THAT(Collect(runtime->Generate("pinned", SeededRequest(7, 200))), FailsWith("made no progress"));
+  EXPECT_THAT(Collect(runtime->Generate("pinned", SeededRequest(7, 200))),
+              FailsWith("made no progress"));
   EXPECT_EQ(Must(Collect(moved)), Undisturbed(TinyPath(), 7, 200));
   EXPECT_THAT(runtime->Models()[0].chips, ElementsAre("sim0-1"));
   EXPECT_EQ(runtime->Models()[1].state, ModelState::kFailed);
@@ -162,7 +166,8 @@ TEST(RecoveryTest, ARequestThatKeepsGivingNansFailsAloneAndCondemnsNoChip) {
   const auto runtime = TwoModels(TestOptions());
   // Each of its jobs is corrupt, and each golden of two jobs between them is clean.
   for (uint32_t i = 0; i < 5; ++i) ASSERT_OK(runtime->InjectFault("sim0-0", "corrupt-once", 3 * i));
-  EXPECT_THAT(Collect(runtime->Generate("a", SeededRequest(7))), FailsWith("may itself be the cause"));
+  EXPECT_THAT(Collect(runtime->Generate("a", SeededRequest(7))),
+              FailsWith("may itself be the cause"));
   ExpectExactAnswer(*runtime, "a");
   EXPECT_EQ(runtime->Health()[0].resets, 0U);
 }

@@ -10,8 +10,8 @@ std::string_view NameOf(ModelState state) {
 }
 
 std::string_view NameOf(ChipState state) {
-  constexpr std::array<std::string_view, 5> kNames = {"HEALTHY", "CORDONED", "DRAINED", "RECOVERING",
-                                                      "FAILED"};
+  constexpr std::array<std::string_view, 5> kNames = {"HEALTHY", "CORDONED", "DRAINED",
+                                                      "RECOVERING", "FAILED"};
   return kNames[static_cast<size_t>(state)];
 }
 

@@ -91,7 +91,9 @@ struct ChipReport {
   uint64_t resets = 0;
   uint32_t recoveries_left = 0;  // In its domain's budget.
 
-  bool is_unhealthy() const { return state == ChipState::kRecovering || state == ChipState::kFailed; }
+  bool is_unhealthy() const {
+    return state == ChipState::kRecovering || state == ChipState::kFailed;
+  }
 };
 
 struct DeviceReport {

@@ -34,7 +34,8 @@ void ResetLadder::Satisfy(uint32_t level) {
 uint32_t ResetBudget::Left(const std::string& domain, Time now) const {
   const auto found = history_.find(domain);
   if (found == history_.end()) return limit_;
-  const auto spent = std::ranges::count_if(found->second, [&](Time time) { return now - time < window_; });
+  const auto spent =
+      std::ranges::count_if(found->second, [&](Time time) { return now - time < window_; });
   return limit_ - std::min(limit_, static_cast<uint32_t>(spent));
 }
 

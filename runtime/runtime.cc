@@ -41,9 +41,9 @@ Runtime::~Runtime() = default;
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(const RuntimeOptions& options) {
   // A worker also needs time for calls that are not jobs, such as copying weights.
-  const DriverSettings settings = {
-      .host_threads = options.threads,
-      .worker_patience = std::max<std::chrono::milliseconds>(options.watchdog, std::chrono::seconds(1))};
+  const DriverSettings settings = {.host_threads = options.threads,
+                                   .worker_patience = std::max<std::chrono::milliseconds>(
+                                       options.watchdog, std::chrono::seconds(1))};
   std::vector<std::unique_ptr<Driver>> drivers;
   for (const std::string& spec : options.drivers) {
     BERTH_ASSIGN_OR_RETURN(drivers.emplace_back(), OpenDriver(spec, settings));
@@ -51,8 +51,8 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(const RuntimeOptions& o
   return Create(options, std::move(drivers));
 }
 
-absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(const RuntimeOptions& options,
-                                                         std::vector<std::unique_ptr<Driver>> drivers) {
+absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(
+    const RuntimeOptions& options, std::vector<std::unique_ptr<Driver>> drivers) {
   BERTH_ASSIGN_OR_RETURN(Fleet fleet, Fleet::Create(std::move(drivers)));
   auto parts = std::make_unique<Parts>(options, std::move(fleet));
   {
@@ -69,16 +69,22 @@ absl::Status Runtime::Load(const LoadRequest& request) { return parts_->models.L
 
 absl::Status Runtime::Unload(const std::string& name) { return parts_->models.Unload(name); }
 
-absl::StatusOr<std::shared_ptr<Answer>> Runtime::Generate(const std::string& model, const GenerateRequest& request) {
-  return parts_->models.Submit(model, [&](const ModelInterface& target) { return target.Prepare(request); });
+absl::StatusOr<std::shared_ptr<Answer>> Runtime::Generate(const std::string& model,
+                                                          const GenerateRequest& request) {
+  return parts_->models.Submit(
+      model, [&](const ModelInterface& target) { return target.Prepare(request); });
 }
 
-absl::StatusOr<std::shared_ptr<Answer>> Runtime::Infer(const std::string& model, std::span<const HostTensor> inputs) {
-  return parts_->models.Submit(model, [&](const ModelInterface& target) { return target.Prepare(inputs); });
+absl::StatusOr<std::shared_ptr<Answer>> Runtime::Infer(const std::string& model,
+                                                       std::span<const HostTensor> inputs) {
+  return parts_->models.Submit(
+      model, [&](const ModelInterface& target) { return target.Prepare(inputs); });
 }
 
-absl::StatusOr<std::shared_ptr<Answer>> Runtime::Embed(const std::string& model, const EmbedRequest& request) {
-  return parts_->models.Submit(model, [&](const ModelInterface& target) { return target.Prepare(request); });
+absl::StatusOr<std::shared_ptr<Answer>> Runtime::Embed(const std::string& model,
+                                                       const EmbedRequest& request) {
+  return parts_->models.Submit(
+      model, [&](const ModelInterface& target) { return target.Prepare(request); });
 }
 
 absl::Status Runtime::CreateVirtualDevice(const VirtualDevice& device) {
@@ -89,15 +95,20 @@ absl::Status Runtime::DeleteVirtualDevice(const std::string& name) {
   return parts_->maintenance.DeleteVirtualDevice(name);
 }
 
-absl::Status Runtime::Cordon(const std::string& target) { return parts_->maintenance.Cordon(target); }
+absl::Status Runtime::Cordon(const std::string& target) {
+  return parts_->maintenance.Cordon(target);
+}
 
 absl::Status Runtime::Drain(const std::string& target) { return parts_->maintenance.Drain(target); }
 
-absl::Status Runtime::Uncordon(const std::string& target) { return parts_->maintenance.Uncordon(target); }
+absl::Status Runtime::Uncordon(const std::string& target) {
+  return parts_->maintenance.Uncordon(target);
+}
 
 absl::Status Runtime::Reset(const std::string& target) { return parts_->maintenance.Reset(target); }
 
-absl::Status Runtime::InjectFault(const std::string& chip, const std::string& kind, uint32_t after_jobs) {
+absl::Status Runtime::InjectFault(const std::string& chip, const std::string& kind,
+                                  uint32_t after_jobs) {
   return parts_->maintenance.InjectFault(chip, kind, after_jobs);
 }
 
@@ -107,9 +118,12 @@ std::vector<ChipReport> Runtime::Health() const { return ReportChips(parts_->nod
 
 std::vector<DeviceReport> Runtime::Devices() const { return parts_->node.fleet.devices(); }
 
-std::vector<VirtualDevice> Runtime::VirtualDevices() const { return ReportVirtualDevices(parts_->node); }
+std::vector<VirtualDevice> Runtime::VirtualDevices() const {
+  return ReportVirtualDevices(parts_->node);
+}
 
-std::vector<Event> Runtime::EventsAfter(uint64_t sequence, std::chrono::milliseconds patience) const {
+std::vector<Event> Runtime::EventsAfter(uint64_t sequence,
+                                        std::chrono::milliseconds patience) const {
   return parts_->node.events.After(sequence, patience);
 }
 

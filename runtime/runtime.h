@@ -28,8 +28,8 @@ class Runtime {
   // Opens the drivers, and returns once the stored models are ready or failed.
   static absl::StatusOr<std::unique_ptr<Runtime>> Create(const RuntimeOptions& options);
   // With these drivers, and not those of the options.
-  static absl::StatusOr<std::unique_ptr<Runtime>> Create(const RuntimeOptions& options,
-                                                         std::vector<std::unique_ptr<Driver>> drivers);
+  static absl::StatusOr<std::unique_ptr<Runtime>> Create(
+      const RuntimeOptions& options, std::vector<std::unique_ptr<Driver>> drivers);
   // Requests that are left fail. No other call may be running.
   ~Runtime();
 
@@ -40,10 +40,13 @@ class Runtime {
   absl::Status Unload(const std::string& name);
 
   // These return at once. Read the Answer for the result, or cancel it.
-  absl::StatusOr<std::shared_ptr<Answer>> Generate(const std::string& model, const GenerateRequest& request);
-  absl::StatusOr<std::shared_ptr<Answer>> Infer(const std::string& model, std::span<const HostTensor> inputs);
+  absl::StatusOr<std::shared_ptr<Answer>> Generate(const std::string& model,
+                                                   const GenerateRequest& request);
+  absl::StatusOr<std::shared_ptr<Answer>> Infer(const std::string& model,
+                                                std::span<const HostTensor> inputs);
   // The answer has one output, of f32.
-  absl::StatusOr<std::shared_ptr<Answer>> Embed(const std::string& model, const EmbedRequest& request);
+  absl::StatusOr<std::shared_ptr<Answer>> Embed(const std::string& model,
+                                                const EmbedRequest& request);
 
   absl::Status CreateVirtualDevice(const VirtualDevice& device);
   absl::Status DeleteVirtualDevice(const std::string& name);
@@ -56,7 +59,8 @@ class Runtime {
   absl::Status Uncordon(const std::string& target);
   // Resets its domain, refills the budget, and succeeds only if chips and models come back.
   absl::Status Reset(const std::string& target);
-  absl::Status InjectFault(const std::string& chip, const std::string& kind, uint32_t after_jobs = 0);
+  absl::Status InjectFault(const std::string& chip, const std::string& kind,
+                           uint32_t after_jobs = 0);
 
   std::vector<ModelReport> Models() const;
   std::vector<ChipReport> Health() const;

@@ -10,8 +10,9 @@ namespace berth {
 
 absl::StatusOr<StateFolder> StateFolder::Open(const std::filesystem::path& folder) {
   BERTH_RETURN_IF_ERROR(CreateFolders(folder));
-  BERTH_ASSIGN_OR_RETURN(File lock, Annotate(File::LockAsOwner(folder / "lock"),
-                                             "cannot use the state folder " + Quoted(folder.native())));
+  BERTH_ASSIGN_OR_RETURN(File lock,
+                         Annotate(File::LockAsOwner(folder / "lock"),
+                                  "cannot use the state folder " + Quoted(folder.native())));
   return StateFolder(folder / "state.json", std::move(lock));
 }
 

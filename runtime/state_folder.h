@@ -29,7 +29,8 @@ class StateFolder {
   absl::Status Write(state::State state);
 
  private:
-  StateFolder(std::filesystem::path path, File lock) : path_(std::move(path)), lock_(std::move(lock)) {}
+  StateFolder(std::filesystem::path path, File lock)
+      : path_(std::move(path)), lock_(std::move(lock)) {}
 
   std::filesystem::path path_;
   File lock_;

@@ -14,7 +14,8 @@ void Supervisor::Run() {
   while (true) {
     {
       std::unique_lock lock(node_.mutex);
-      node_.fault_reported.wait_for(lock, options.health_interval, [&] { return node_.has_new_fault || stopping_; });
+      node_.fault_reported.wait_for(lock, options.health_interval,
+                                    [&] { return node_.has_new_fault || stopping_; });
       if (stopping_) return;
       node_.has_new_fault = false;
     }

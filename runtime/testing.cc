@@ -19,7 +19,8 @@ RuntimeOptions TestOptions(const std::string& driver) {
 std::filesystem::path TinyPath(uint32_t seed, uint32_t chips) {
   static std::map<std::pair<uint32_t, uint32_t>, std::filesystem::path> paths;
   std::filesystem::path& path = paths[{seed, chips}];
-  if (path.empty()) path = TinyCalbin(seed, {.weights = "f32", .batches = {1, 4}, .chips = chips})->path();
+  if (path.empty())
+    path = TinyCalbin(seed, {.weights = "f32", .batches = {1, 4}, .chips = chips})->path();
   return path;
 }
 
@@ -52,7 +53,8 @@ void AwaitUntil(const Runtime& runtime, const std::function<bool()>& holds) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
   for (uint64_t seen = 0; !holds();) {
     ASSERT_LT(std::chrono::steady_clock::now(), deadline);
-    for (const Event& event : runtime.EventsAfter(seen, std::chrono::milliseconds(5))) seen = event.sequence;
+    for (const Event& event : runtime.EventsAfter(seen, std::chrono::milliseconds(5)))
+      seen = event.sequence;
   }
 }
 

@@ -42,22 +42,26 @@ bool IsLoopback(const std::string& host) {
 }  // namespace
 
 absl::StatusOr<Address> Address::Resolve(std::string_view text) {
-  std::string chosen = text.empty() ? EnvironmentVariable("BERTH_ADDRESS").value_or("") : std::string(text);
+  std::string chosen =
+      text.empty() ? EnvironmentVariable("BERTH_ADDRESS").value_or("") : std::string(text);
   if (chosen.empty()) {
     BERTH_ASSIGN_OR_RETURN(chosen, DefaultSocket());
   }
   Address address;
   std::string_view rest = chosen;
-  if (absl::ConsumePrefix(&rest, "unix://") || absl::ConsumePrefix(&rest, "unix:") || rest.starts_with('/')) {
+  if (absl::ConsumePrefix(&rest, "unix://") || absl::ConsumePrefix(&rest, "unix:") ||
+      rest.starts_with('/')) {
     if (rest.empty() || rest.size() >= sizeof(sockaddr_un::sun_path)) {
-      return Invalid("the socket's path ", Quoted(rest), " must have 1 to ", sizeof(sockaddr_un::sun_path) - 1, " bytes");
+      return Invalid("the socket's path ", Quoted(rest), " must have 1 to ",
+                     sizeof(sockaddr_un::sun_path) - 1, " bytes");
     }
     address.socket_ = rest;
     return address;
   }
   const size_t colon = rest.rfind(':');
-  if (colon == 0 || colon == std::string_view::npos || !absl::SimpleAtoi(rest.substr(colon + 1), &address.port_) ||
-      address.port_ < 0 || address.port_ > UINT16_MAX) {
+  if (colon == 0 || colon == std::string_view::npos ||
+      !absl::SimpleAtoi(rest.substr(colon + 1), &address.port_) || address.port_ < 0 ||
+      address.port_ > UINT16_MAX) {
     return Invalid("the address ", Quoted(chosen), " is neither unix:PATH nor HOST:PORT");
   }
   address.host_ = rest.substr(0, colon);
@@ -77,18 +81,22 @@ std::string Address::ToGrpcTarget() const {
 
 absl::Status Address::CheckListenable() const {
   const auto refuse = [&](const auto&... why) {
-    return Error(absl::StatusCode::kFailedPrecondition, "cannot listen on ", ToString(), ": ", why...);
+    return Error(absl::StatusCode::kFailedPrecondition, "cannot listen on ", ToString(), ": ",
+                 why...);
   };
   if (socket_.empty()) {
     if (IsLoopback(host_)) return absl::OkStatus();
-    return refuse("the API has no authentication, so it is served on unix sockets and loopback only");
+    return refuse(
+        "the API has no authentication, so it is served on unix sockets and loopback only");
   }
   // gRPC would take the socket away from whoever has it.
-  if (const auto listener = DescribeListener(socket_)) return refuse(*listener, " is listening there");
+  if (const auto listener = DescribeListener(socket_))
+    return refuse(*listener, " is listening there");
   const std::filesystem::path folder = std::filesystem::path(socket_).parent_path();
   if (!folder.empty() && !IsFolder(folder)) return refuse("its folder does not exist");
   std::error_code ignored;
-  if (Exists(socket_) && !std::filesystem::is_socket(socket_, ignored)) return refuse("a file is in the way");
+  if (Exists(socket_) && !std::filesystem::is_socket(socket_, ignored))
+    return refuse("a file is in the way");
   return absl::OkStatus();
 }
 

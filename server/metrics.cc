@@ -32,37 +32,45 @@ class Families {
  public:
   // A name that ends in _total is a counter.
   void Add(std::string_view name, std::string_view help, const Labels& labels, uint64_t value) {
-    ClientMetric& metric = Start(name, help, name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge, labels);
+    ClientMetric& metric = Start(
+        name, help, name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge, labels);
     metric.counter.value = metric.gauge.value = static_cast<double>(value);
   }
 
   // One series for each state up to `last`, of which the present one is 1.
   template <typename State>
-  void AddState(std::string_view name, std::string_view help, const Labels& labels, State present, State last) {
+  void AddState(std::string_view name, std::string_view help, const Labels& labels, State present,
+                State last) {
     for (int state = 0; state <= static_cast<int>(last); ++state) {
-      Add(name, help, With(labels, "state", NameOf(static_cast<State>(state))), state == static_cast<int>(present) ? 1 : 0);
+      Add(name, help, With(labels, "state", NameOf(static_cast<State>(state))),
+          state == static_cast<int>(present) ? 1 : 0);
     }
   }
 
   void AddTimes(const Labels& labels, const JobTimes& times) {
     ClientMetric::Histogram& histogram =
-        Start("job_seconds", "From a job's submission to its completion.", MetricType::Histogram, labels).histogram;
+        Start("job_seconds", "From a job's submission to its completion.", MetricType::Histogram,
+              labels)
+            .histogram;
     histogram.sample_sum = times.seconds;
     for (size_t i = 0; i < times.counts.size(); ++i) {
       histogram.sample_count += times.counts[i];
-      histogram.bucket.push_back({histogram.sample_count, i < JobTimes::kBounds.size()
-                                                              ? JobTimes::kBounds[i]
-                                                              : std::numeric_limits<double>::infinity()});
+      histogram.bucket.push_back(
+          {histogram.sample_count, i < JobTimes::kBounds.size()
+                                       ? JobTimes::kBounds[i]
+                                       : std::numeric_limits<double>::infinity()});
     }
   }
 
   std::vector<MetricFamily> Finish() && { return std::move(families_); }
 
  private:
-  ClientMetric& Start(std::string_view name, std::string_view help, MetricType type, const Labels& labels) {
+  ClientMetric& Start(std::string_view name, std::string_view help, MetricType type,
+                      const Labels& labels) {
     const std::string full = absl::StrCat("berth_", name);
     auto family = std::ranges::find(families_, full, &MetricFamily::name);
-    if (family == families_.end()) family = families_.insert(family, {full, std::string(help), type});
+    if (family == families_.end())
+      family = families_.insert(family, {full, std::string(help), type});
     return family->metric.emplace_back(ClientMetric{.label = labels});
   }
 
@@ -71,7 +79,8 @@ class Families {
 
 void AddChip(const ChipReport& chip, Families& out) {
   const Labels labels = {{"chip", chip.id}, {"reset_domain", chip.reset_domain}};
-  out.AddState("chip_state", "1 for the chip's present state.", labels, chip.state, ChipState::kFailed);
+  out.AddState("chip_state", "1 for the chip's present state.", labels, chip.state,
+               ChipState::kFailed);
   out.Add("chip_memory_bytes", "The chip's memory.", labels, chip.memory_bytes);
   out.Add("chip_memory_used_bytes", "What is allocated of it.", labels, chip.memory_used_bytes);
   out.Add("chip_jobs_in_flight", "Jobs submitted and not completed.", labels, chip.jobs_in_flight);
@@ -91,18 +100,25 @@ void AddModel(const ModelReport& model, Families& out) {
            {"chips", absl::StrJoin(model.chips, ",")},
            {"virtual_device", model.virtual_device}},
           1);
-  out.AddState("model_state", "1 for the model's present state.", labels, model.state, ModelState::kFailed);
+  out.AddState("model_state", "1 for the model's present state.", labels, model.state,
+               ModelState::kFailed);
   out.Add("model_memory_bytes", "Chip memory that the model holds.", labels, model.memory_bytes);
   out.Add("model_kv_tokens", "Its KV room.", labels, model.kv_tokens);
-  out.Add("model_kv_tokens_used", "Its KV room in use, in whole pages.", labels, model.kv_tokens_used);
-  out.Add("model_requests_waiting", "Requests that wait for KV room or their turn.", labels, model.waiting_requests);
+  out.Add("model_kv_tokens_used", "Its KV room in use, in whole pages.", labels,
+          model.kv_tokens_used);
+  out.Add("model_requests_waiting", "Requests that wait for KV room or their turn.", labels,
+          model.waiting_requests);
   out.Add("model_requests_running", "Requests that hold KV room.", labels, model.running_requests);
   out.Add("model_requests_total", "Requests received.", labels, counters.requests);
-  out.Add("model_requests_refused_total", "Requests refused, for any reason.", labels, counters.refused_requests);
-  out.Add("model_jobs_failed_total", "Jobs that had to be done again.", labels, counters.failed_jobs);
+  out.Add("model_requests_refused_total", "Requests refused, for any reason.", labels,
+          counters.refused_requests);
+  out.Add("model_jobs_failed_total", "Jobs that had to be done again.", labels,
+          counters.failed_jobs);
   constexpr std::string_view kTokensHelp = "Tokens read by jobs, replays included.";
-  out.Add("model_tokens_total", kTokensHelp, With(labels, "phase", "prefill"), counters.prefilled_tokens);
-  out.Add("model_tokens_total", kTokensHelp, With(labels, "phase", "decode"), counters.decoded_tokens);
+  out.Add("model_tokens_total", kTokensHelp, With(labels, "phase", "prefill"),
+          counters.prefilled_tokens);
+  out.Add("model_tokens_total", kTokensHelp, With(labels, "phase", "decode"),
+          counters.decoded_tokens);
   out.AddTimes(With(labels, "phase", "prefill"), counters.prefill);
   out.AddTimes(With(labels, "phase", "decode"), counters.decode);
   out.AddTimes(With(labels, "phase", "tensors"), counters.tensors);
@@ -127,8 +143,10 @@ class Collector final : public prometheus::Collectable {
     for (const ModelReport& model : runtime_.Models()) AddModel(model, out);
     for (const VirtualDevice& device : runtime_.VirtualDevices()) {
       const Labels labels = {{"virtual_device", device.name}, {"owner", device.owner}};
-      out.Add("vdevice_memory_quota_bytes", "Its quota, or 0 for none.", labels, device.memory_quota_bytes);
-      out.Add("vdevice_memory_used_bytes", "What its models hold.", labels, device.memory_used_bytes);
+      out.Add("vdevice_memory_quota_bytes", "Its quota, or 0 for none.", labels,
+              device.memory_quota_bytes);
+      out.Add("vdevice_memory_used_bytes", "What its models hold.", labels,
+              device.memory_used_bytes);
     }
     return std::move(out).Finish();
   }
@@ -142,8 +160,11 @@ class Collector final : public prometheus::Collectable {
 MetricsServer::MetricsServer() = default;
 MetricsServer::~MetricsServer() = default;
 
-absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Runtime& runtime, const std::string& address) {
-  const auto refuse = [&](std::string_view why) { return Invalid("cannot serve metrics on ", Quoted(address), ": ", why); };
+absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Runtime& runtime,
+                                                                    const std::string& address) {
+  const auto refuse = [&](std::string_view why) {
+    return Invalid("cannot serve metrics on ", Quoted(address), ": ", why);
+  };
   const size_t colon = address.rfind(':');
   if (colon == std::string::npos) return refuse("it is not HOST:PORT");
   std::unique_ptr<MetricsServer> server(new MetricsServer);
@@ -152,7 +173,8 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Runtim
   } catch (const std::exception&) {
     return refuse("it is in use, or is not an address of this host");
   }
-  server->address_ = absl::StrCat(address.substr(0, colon + 1), server->exposer_->GetListeningPorts().at(0));
+  server->address_ =
+      absl::StrCat(address.substr(0, colon + 1), server->exposer_->GetListeningPorts().at(0));
   server->collector_ = std::make_shared<Collector>(runtime);
   server->exposer_->RegisterCollectable(server->collector_);
   return server;

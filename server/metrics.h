@@ -18,7 +18,8 @@ namespace berth {
 class MetricsServer {
  public:
   // `address` is HOST:PORT. `runtime` must outlive the server.
-  static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(const Runtime& runtime, const std::string& address);
+  static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(const Runtime& runtime,
+                                                              const std::string& address);
   ~MetricsServer();
 
   // With the port that the system chose, if it was 0.

@@ -49,8 +49,9 @@ absl::StatusOr<fs::path> ModelRoots::Resolve(const fs::path& path) const {
     return Error(absl::StatusCode::kNotFound, Quoted(path.native()),
                  " does not exist under the server's model roots (", roots, ")");
   }
-  return Error(absl::StatusCode::kPermissionDenied, Quoted(path.native()), " is outside the server's model roots (",
-               roots, "). Move it there, or start the server with another --model-root.");
+  return Error(absl::StatusCode::kPermissionDenied, Quoted(path.native()),
+               " is outside the server's model roots (", roots,
+               "). Move it there, or start the server with another --model-root.");
 }
 
 }  // namespace berth

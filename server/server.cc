@@ -36,18 +36,20 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, const Op
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   int port = 0;
-  builder.AddListeningPort(options.address.ToGrpcTarget(), grpc::InsecureServerCredentials(), &port);
+  builder.AddListeningPort(options.address.ToGrpcTarget(), grpc::InsecureServerCredentials(),
+                           &port);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxCalls));
-  for (const std::unique_ptr<grpc::Service>& service : server->services_) builder.RegisterService(service.get());
+  for (const std::unique_ptr<grpc::Service>& service : server->services_)
+    builder.RegisterService(service.get());
   // The socket must never be open to others, not even until a chmod.
   const mode_t mask = umask(S_IXUSR | S_IRWXG | S_IRWXO);
   server->server_ = builder.BuildAndStart();
   umask(mask);
   if (server->server_ == nullptr) {
-    return Error(absl::StatusCode::kFailedPrecondition, "cannot listen on ", options.address.ToString(),
-                 ": it is in use, or not yours to use");
+    return Error(absl::StatusCode::kFailedPrecondition, "cannot listen on ",
+                 options.address.ToString(), ": it is in use, or not yours to use");
   }
   server->address_.SetPort(port);
   server->server_->GetHealthCheckService()->SetServingStatus("berth.v1.Berth", true);

@@ -19,7 +19,8 @@ constexpr auto kPollInterval = std::chrono::milliseconds(100);
 // A message travels in a header, which clients limit to 8 KiB after escaping.
 grpc::Status ToGrpc(const absl::Status& status) {
   constexpr size_t kLongest = 2000;
-  return {static_cast<grpc::StatusCode>(status.code()), Printable(status.message().substr(0, kLongest))};
+  return {static_cast<grpc::StatusCode>(status.code()),
+          Printable(status.message().substr(0, kLongest))};
 }
 
 // Passes on each part of an answer, and cancels it if the client leaves or `consume`
@@ -33,7 +34,8 @@ absl::Status Relay(Context& context, const absl::StatusOr<std::shared_ptr<Answer
   while (true) {
     const std::optional<AnswerPart> part = answer.NextWithin(kPollInterval);
     if (part) BERTH_RETURN_IF_ERROR(part->status);
-    if (part ? !consume(*part, answer) : context.IsCancelled()) return absl::CancelledError("the client left");
+    if (part ? !consume(*part, answer) : context.IsCancelled())
+      return absl::CancelledError("the client left");
     if (part && part->is_last) return absl::OkStatus();
   }
 }
@@ -43,15 +45,18 @@ class BerthService final : public v1::Berth::Service {
   BerthService(Runtime& runtime, ModelRoots roots, const std::atomic<bool>& stopping)
       : runtime_(runtime), roots_(std::move(roots)), stopping_(stopping) {}
 
-  grpc::Status LoadModel(Context* /*context*/, const v1::LoadModelRequest* request, v1::Model* response) override {
-    const auto path = roots_.Resolve(request->path().empty() ? request->name() + ".calbin" : request->path());
+  grpc::Status LoadModel(Context* /*context*/, const v1::LoadModelRequest* request,
+                         v1::Model* response) override {
+    const auto path =
+        roots_.Resolve(request->path().empty() ? request->name() + ".calbin" : request->path());
     if (!path.ok()) return ToGrpc(path.status());
-    const absl::Status status = runtime_.Load({.name = request->name(),
-                                               .path = *path,
-                                               .chips = {request->chips().begin(), request->chips().end()},
-                                               .virtual_device = request->virtual_device(),
-                                               .kv_tokens = request->kv_tokens(),
-                                               .replace = request->replace()});
+    const absl::Status status =
+        runtime_.Load({.name = request->name(),
+                       .path = *path,
+                       .chips = {request->chips().begin(), request->chips().end()},
+                       .virtual_device = request->virtual_device(),
+                       .kv_tokens = request->kv_tokens(),
+                       .replace = request->replace()});
     for (const ModelReport& model : runtime_.Models()) {
       if (model.name == request->name()) *response = ToApi(model);
     }
@@ -75,10 +80,13 @@ class BerthService final : public v1::Berth::Service {
     const absl::StatusOr<GenerateRequest> translated = FromApi(*request);
     if (!translated.ok()) return ToGrpc(translated.status());
     return ToGrpc(Relay(*context, runtime_.Generate(request->model(), *translated),
-                        [&](const AnswerPart& part, const Answer& answer) { return writer->Write(ToApi(part, answer)); }));
+                        [&](const AnswerPart& part, const Answer& answer) {
+                          return writer->Write(ToApi(part, answer));
+                        }));
   }
 
-  grpc::Status Infer(Context* context, const v1::InferRequest* request, v1::InferResponse* response) override {
+  grpc::Status Infer(Context* context, const v1::InferRequest* request,
+                     v1::InferResponse* response) override {
     std::vector<HostTensor> inputs;
     for (const v1::Tensor& tensor : request->inputs()) {
       absl::StatusOr<HostTensor> input = FromApi(tensor);
@@ -94,7 +102,8 @@ class BerthService final : public v1::Berth::Service {
     if (!status.ok()) return ToGrpc(status);
     for (const std::string& name : request->outputs()) {
       if (std::ranges::count(outputs, name, &HostTensor::name) > 0) continue;
-      return ToGrpc(Invalid("the model has no output ", Quoted(name), ". `berth inspect` lists its ports."));
+      return ToGrpc(
+          Invalid("the model has no output ", Quoted(name), ". `berth inspect` lists its ports."));
     }
     for (const HostTensor& output : outputs) {
       if (request->outputs().empty() || std::ranges::count(request->outputs(), output.name) > 0) {
@@ -104,8 +113,10 @@ class BerthService final : public v1::Berth::Service {
     return grpc::Status::OK;
   }
 
-  grpc::Status Embed(Context* context, const v1::EmbedRequest* request, v1::EmbedResponse* response) override {
-    return ToGrpc(Relay(*context, runtime_.Embed(request->model(), {request->text(), request->truncate()}),
+  grpc::Status Embed(Context* context, const v1::EmbedRequest* request,
+                     v1::EmbedResponse* response) override {
+    return ToGrpc(Relay(*context,
+                        runtime_.Embed(request->model(), {request->text(), request->truncate()}),
                         [&](const AnswerPart& part, const Answer& answer) {
                           const auto values = ViewAs<float>(AsBytes(part.outputs[0].bytes));
                           response->mutable_embedding()->Add(values.begin(), values.end());
@@ -120,7 +131,8 @@ class BerthService final : public v1::Berth::Service {
     return grpc::Status::OK;
   }
 
-  grpc::Status GetHealth(Context* /*context*/, const v1::HealthRequest* /*request*/, v1::Health* response) override {
+  grpc::Status GetHealth(Context* /*context*/, const v1::HealthRequest* /*request*/,
+                         v1::Health* response) override {
     return WithHealth(absl::OkStatus(), response);
   }
 
@@ -139,7 +151,8 @@ class BerthService final : public v1::Berth::Service {
     });
   }
 
-  grpc::Status ListEvents(Context* /*context*/, const v1::EventsRequest* request, v1::Events* response) override {
+  grpc::Status ListEvents(Context* /*context*/, const v1::EventsRequest* request,
+                          v1::Events* response) override {
     AddAll(runtime_.EventsAfter(request->after_sequence()), response->mutable_events());
     return grpc::Status::OK;
   }
@@ -169,28 +182,34 @@ class BerthService final : public v1::Berth::Service {
     return ToGrpc(runtime_.CreateVirtualDevice(device));
   }
 
-  grpc::Status DeleteVirtualDevice(Context* /*context*/, const v1::DeleteVirtualDeviceRequest* request,
+  grpc::Status DeleteVirtualDevice(Context* /*context*/,
+                                   const v1::DeleteVirtualDeviceRequest* request,
                                    v1::DeleteVirtualDeviceResponse* response) override {
     response->set_name(request->name());
     return ToGrpc(runtime_.DeleteVirtualDevice(request->name()));
   }
 
-  grpc::Status ListVirtualDevices(Context* /*context*/, const v1::ListVirtualDevicesRequest* /*request*/,
+  grpc::Status ListVirtualDevices(Context* /*context*/,
+                                  const v1::ListVirtualDevicesRequest* /*request*/,
                                   v1::ListVirtualDevicesResponse* response) override {
     AddAll(runtime_.VirtualDevices(), response->mutable_virtual_devices());
     return grpc::Status::OK;
   }
 
-  grpc::Status Cordon(Context* /*context*/, const v1::Target* target, v1::Health* response) override {
+  grpc::Status Cordon(Context* /*context*/, const v1::Target* target,
+                      v1::Health* response) override {
     return WithHealth(runtime_.Cordon(target->name()), response);
   }
-  grpc::Status Drain(Context* /*context*/, const v1::Target* target, v1::Health* response) override {
+  grpc::Status Drain(Context* /*context*/, const v1::Target* target,
+                     v1::Health* response) override {
     return WithHealth(runtime_.Drain(target->name()), response);
   }
-  grpc::Status Uncordon(Context* /*context*/, const v1::Target* target, v1::Health* response) override {
+  grpc::Status Uncordon(Context* /*context*/, const v1::Target* target,
+                        v1::Health* response) override {
     return WithHealth(runtime_.Uncordon(target->name()), response);
   }
-  grpc::Status Reset(Context* /*context*/, const v1::Target* target, v1::Health* response) override {
+  grpc::Status Reset(Context* /*context*/, const v1::Target* target,
+                     v1::Health* response) override {
     return WithHealth(runtime_.Reset(target->name()), response);
   }
 
@@ -220,7 +239,8 @@ class FaultsService final : public v1::Faults::Service {
  public:
   explicit FaultsService(Runtime& runtime) : runtime_(runtime) {}
 
-  grpc::Status Inject(Context* /*context*/, const v1::Fault* request, v1::Fault* response) override {
+  grpc::Status Inject(Context* /*context*/, const v1::Fault* request,
+                      v1::Fault* response) override {
     *response = *request;
     return ToGrpc(runtime_.InjectFault(request->chip(), request->kind(), request->after_jobs()));
   }
@@ -231,7 +251,8 @@ class FaultsService final : public v1::Faults::Service {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewBerthService(Runtime& runtime, ModelRoots roots, const std::atomic<bool>& stopping) {
+std::unique_ptr<grpc::Service> NewBerthService(Runtime& runtime, ModelRoots roots,
+                                               const std::atomic<bool>& stopping) {
   return std::make_unique<BerthService>(runtime, std::move(roots), stopping);
 }
 

@@ -10,7 +10,8 @@
 namespace berth {
 namespace {
 
-void Copy(const std::vector<std::string>& from, google::protobuf::RepeatedPtrField<std::string>* to) {
+void Copy(const std::vector<std::string>& from,
+          google::protobuf::RepeatedPtrField<std::string>* to) {
   to->Add(from.begin(), from.end());
 }
 
@@ -21,7 +22,8 @@ uint64_t Nanoseconds(JobRecord::Clock::time_point time) {
 }  // namespace
 
 absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request) {
-  const std::array given = {request.has_prompt(), request.tokens_size() > 0, request.messages_size() > 0};
+  const std::array given = {request.has_prompt(), request.tokens_size() > 0,
+                            request.messages_size() > 0};
   if (std::ranges::count(given, true) != 1) {
     return Invalid("a request needs exactly one of a prompt, tokens and messages");
   }
@@ -33,10 +35,12 @@ absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request) {
                             .stop_strings = {request.stop().begin(), request.stop().end()},
                             .ignore_stop_tokens = request.ignore_eos()};
   if (request.has_seed()) result.seed = request.seed();
-  if (request.tokens_size() > 0) result.prompt = std::vector(request.tokens().begin(), request.tokens().end());
+  if (request.tokens_size() > 0)
+    result.prompt = std::vector(request.tokens().begin(), request.tokens().end());
   if (request.messages_size() > 0) {
     auto& messages = result.prompt.emplace<std::vector<ChatMessage>>();
-    for (const v1::Message& message : request.messages()) messages.push_back({message.role(), message.content()});
+    for (const v1::Message& message : request.messages())
+      messages.push_back({message.role(), message.content()});
   }
   return result;
 }
@@ -44,10 +48,13 @@ absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request) {
 absl::StatusOr<HostTensor> FromApi(const v1::Tensor& tensor) {
   const auto type = std::ranges::find(ElementTypes(), tensor.type(), &ElementType::name);
   if (type == ElementTypes().end()) {
-    return Invalid("input ", Quoted(tensor.name()), " has the unknown type ", Quoted(tensor.type()));
+    return Invalid("input ", Quoted(tensor.name()), " has the unknown type ",
+                   Quoted(tensor.type()));
   }
-  HostTensor result = {tensor.name(), {type->id, static_cast<uint32_t>(tensor.shape_size())}, tensor.data()};
-  std::copy_n(tensor.shape().begin(), std::min(tensor.shape_size(), BERTH_MAX_RANK), result.tensor.dimensions);
+  HostTensor result = {
+      tensor.name(), {type->id, static_cast<uint32_t>(tensor.shape_size())}, tensor.data()};
+  std::copy_n(tensor.shape().begin(), std::min(tensor.shape_size(), BERTH_MAX_RANK),
+              result.tensor.dimensions);
   return result;
 }
 
@@ -66,7 +73,8 @@ v1::Tensor ToApi(const HostTensor& tensor) {
   v1::Tensor result;
   result.set_name(tensor.name);
   result.set_type(FindElementType(tensor.tensor.type)->name);
-  result.mutable_shape()->Add(tensor.tensor.dimensions, tensor.tensor.dimensions + tensor.tensor.rank);
+  result.mutable_shape()->Add(tensor.tensor.dimensions,
+                              tensor.tensor.dimensions + tensor.tensor.rank);
   result.set_data(tensor.bytes);
   return result;
 }
@@ -152,7 +160,8 @@ v1::VirtualDevice ToApi(const VirtualDevice& device) {
 v1::Event ToApi(const Event& event) {
   v1::Event result;
   result.set_sequence(event.sequence);
-  result.set_time(absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::FromChrono(event.time), absl::UTCTimeZone()));
+  result.set_time(
+      absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::FromChrono(event.time), absl::UTCTimeZone()));
   result.set_kind(event.kind);
   result.set_subject(event.subject);
   result.set_message(event.message);

@@ -35,7 +35,8 @@ class PartBinder {
       }
     }
     Regions& regions = bound.bindings.regions;
-    BERTH_ASSIGN_OR_RETURN(regions.workspace, Address(part_.workspace, part_.program->workspace_bytes));
+    BERTH_ASSIGN_OR_RETURN(regions.workspace,
+                           Address(part_.workspace, part_.program->workspace_bytes));
     BERTH_ASSIGN_OR_RETURN(regions.input, Address(part_.input, image.regions.input));
     BERTH_ASSIGN_OR_RETURN(regions.output, Address(part_.output, image.regions.output));
     bound.bindings.parameters = bound.parameters;
@@ -87,7 +88,7 @@ class PartBinder {
         !FitsWithin(transfer.host_offset, size, transfer.host->bytes.size())) {
       return Invalid("a transfer is outside the host memory that is registered with its chip");
     }
-    BERTH_ASSIGN_OR_RETURN(std::byte* device, Address(transfer.device, size));
+    BERTH_ASSIGN_OR_RETURN(std::byte * device, Address(transfer.device, size));
     return TransferEnds{transfer.host->bytes.subspan(transfer.host_offset, size), {device, size}};
   }
 

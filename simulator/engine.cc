@@ -214,8 +214,9 @@ void Engine::Step(Chip& chip, std::unique_lock<std::mutex>& lock) {
   chip.time_used += elapsed;
   const bool last = step == DownloadStep(part);
   berth_completion& times = job.completion;
-  (step == 0 ? times.upload_ns : last ? times.download_ns : times.compute_ns) +=
-      std::chrono::nanoseconds(elapsed).count();
+  (step == 0 ? times.upload_ns
+   : last    ? times.download_ns
+             : times.compute_ns) += std::chrono::nanoseconds(elapsed).count();
   const bool collective = CollectiveAt(part, step) != nullptr;
   for (size_t i = 0; i < job.next_steps.size(); ++i) {
     if (i != own && !collective) continue;
@@ -304,7 +305,9 @@ void Engine::Finish(Job& job, const absl::Status& status, uint32_t culprit) {
   completion.status = ToAbi(status);
   completion.chip = culprit;
   completion.message = status.ok() ? nullptr : message.c_str();
-  const auto has = [&](Fault fault) { return status.ok() && std::ranges::count(job.faults, fault) > 0; };
+  const auto has = [&](Fault fault) {
+    return status.ok() && std::ranges::count(job.faults, fault) > 0;
+  };
   const bool late = has(Fault::kLateCompletion);
   const bool duplicate = has(Fault::kDuplicateCompletion);
   const Origin first = job.plan->parts[0].origin;

@@ -11,14 +11,13 @@ namespace berth::sim {
 namespace {
 
 // By Fault.
-constexpr std::array<std::string_view, 13> kNames = {
-    "ccu-exception",   "hang",
-    "corrupt-output",  "corrupt-once",
-    "device-lost",     "submit-error",
-    "allocation-failure", "slow-completion",
-    "late-completion", "duplicate-completion",
-    "reset-failure",   "silent-corruption",
-    "driver-crash"};
+constexpr std::array<std::string_view, 13> kNames = {"ccu-exception",      "hang",
+                                                     "corrupt-output",     "corrupt-once",
+                                                     "device-lost",        "submit-error",
+                                                     "allocation-failure", "slow-completion",
+                                                     "late-completion",    "duplicate-completion",
+                                                     "reset-failure",      "silent-corruption",
+                                                     "driver-crash"};
 
 }  // namespace
 

@@ -14,7 +14,8 @@ namespace {
 constexpr uint32_t kMaxThreads = 1024;
 
 absl::Status ReadCount(std::string_view text, uint32_t lowest, uint32_t highest, uint32_t& count) {
-  if (absl::SimpleAtoi(text, &count) && count >= lowest && count <= highest) return absl::OkStatus();
+  if (absl::SimpleAtoi(text, &count) && count >= lowest && count <= highest)
+    return absl::OkStatus();
   return Invalid("expected a whole number from ", lowest, " to ", highest);
 }
 

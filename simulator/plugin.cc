@@ -19,10 +19,9 @@ berth_status Open(const berth_open_args* args, berth_driver** driver, berth_erro
       return Invalid("open() needs its arguments");
     }
     BERTH_ASSIGN_OR_RETURN(const Options options, Options::Parse(*args));
-    *driver = reinterpret_cast<berth_driver*>(new Simulator(options, [report = args->on_completion, context = args->context](
-                                            const berth_completion& completion) {
-      report(context, &completion);
-    }));
+    *driver = reinterpret_cast<berth_driver*>(new Simulator(
+        options, [report = args->on_completion, context = args->context](
+                     const berth_completion& completion) { report(context, &completion); }));
     return absl::OkStatus();
   });
 }
@@ -41,7 +40,8 @@ constexpr berth_driver_api kApi = {
     .get_chip_info = kThunk<&Simulator::GetChipInfo>,
     .supports = Supports,
     .allocate = kThunk<&Simulator::Allocate>,
-    .free = [](berth_driver* driver, berth_memory* memory) { DriverAs<Simulator>(driver).Free(memory); },
+    .free = [](berth_driver* driver,
+               berth_memory* memory) { DriverAs<Simulator>(driver).Free(memory); },
     .write = kThunk<&Simulator::Write>,
     .read = kThunk<&Simulator::Read>,
     .write_tensor = kThunk<&Simulator::WriteTensor>,

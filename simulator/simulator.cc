@@ -95,8 +95,10 @@ absl::Status Simulator::Read(const berth_span* from, void* data) {
 
 absl::Status Simulator::WriteTensor(const berth_span* to, const berth_tensor_rows* rows) {
   BERTH_ASSIGN_OR_RETURN(const MutableBytes bytes, Access(*to));
-  BERTH_ASSIGN_OR_RETURN(const uint64_t size, sim::MeasureTensor(BERTH_SPACE_PARAMETER, rows->tensor));
-  if (size > bytes.size() || !FitsWithin(rows->first_row, rows->row_count, RowCount(rows->tensor))) {
+  BERTH_ASSIGN_OR_RETURN(const uint64_t size,
+                         sim::MeasureTensor(BERTH_SPACE_PARAMETER, rows->tensor));
+  if (size > bytes.size() ||
+      !FitsWithin(rows->first_row, rows->row_count, RowCount(rows->tensor))) {
     return Invalid("the rows of ", Describe(rows->tensor), " do not fit their span");
   }
   cpu::PackRows(rows->tensor, rows->first_row, rows->row_count,

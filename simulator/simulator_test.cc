@@ -22,10 +22,15 @@ class CopyJob final : public CompletionListener {
         memory_(Must(driver.Allocate(chip, 512))) {
     const berth_tensor row = MakeTensor(BERTH_TYPE_F32, {1, 1});
     const Command gather = {BERTH_OP_GATHER,
-                            {{}, {BERTH_SPACE_INPUT, 0, 4, MakeTensor(BERTH_TYPE_I32, {1})},
-                             {BERTH_SPACE_INPUT, 0, 0, row}, {BERTH_SPACE_OUTPUT, 0, 0, row}}};
-    program_ = Must(driver.LoadProgram(chip, {.commands = {gather}, .regions = {.input = 8, .output = 4}}));
-    part = {.program = program_.get(), .input = {memory_.get(), 0, 8}, .output = {memory_.get(), 256, 4}};
+                            {{},
+                             {BERTH_SPACE_INPUT, 0, 4, MakeTensor(BERTH_TYPE_I32, {1})},
+                             {BERTH_SPACE_INPUT, 0, 0, row},
+                             {BERTH_SPACE_OUTPUT, 0, 0, row}}};
+    program_ = Must(
+        driver.LoadProgram(chip, {.commands = {gather}, .regions = {.input = 8, .output = 4}}));
+    part = {.program = program_.get(),
+            .input = {memory_.get(), 0, 8},
+            .output = {memory_.get(), 256, 4}};
     part.uploads = {{registration_.get(), 0, part.input}};
     part.downloads = {{registration_.get(), 8, part.output}};
     plan_ = Must(driver.CreatePlan({&part, 1}));
@@ -129,7 +134,9 @@ TEST_P(SimulatorTest, ADuplicateCompletionReachesNobody) {
 }
 
 TEST_P(SimulatorTest, WrongSpecsAreExplained) {
-  const auto open = [](const std::string& options) { return OpenDriver("sim:isolate=" + GetParam() + "," + options); };
+  const auto open = [](const std::string& options) {
+    return OpenDriver("sim:isolate=" + GetParam() + "," + options);
+  };
   EXPECT_THAT(open("chip=2"), FailsWith("options are boards, chips"));
   EXPECT_THAT(open("chips=0"), FailsWith("from 1 to 64"));
   EXPECT_THAT(open("chips=1,chips=2"), FailsWith("twice"));
@@ -139,11 +146,13 @@ TEST_P(SimulatorTest, WrongSpecsAreExplained) {
 
 TEST(SimulatorAbiTest, WritesNoMoreOfAStructThanTheCallerHas) {
   const berth_driver_api& api = *Must(LoadPlugin(Must(FindPlugin({.plugin = "sim"}))));
-  const auto args = Sized<berth_open_args>({.on_completion = [](void*, const berth_completion*) {}});
+  const auto args =
+      Sized<berth_open_args>({.on_completion = [](void*, const berth_completion*) {}});
   berth_driver* driver = nullptr;
   berth_error error;
   ASSERT_EQ(api.open(&args, &driver, &error), BERTH_OK);
-  berth_driver_info older = {.struct_size = offsetof(berth_driver_info, chip_count), .chip_count = 77};
+  berth_driver_info older = {.struct_size = offsetof(berth_driver_info, chip_count),
+                             .chip_count = 77};
   EXPECT_EQ(api.get_driver_info(driver, &older, &error), BERTH_OK);
   EXPECT_EQ(older.device_count, 1U);
   EXPECT_EQ(older.chip_count, 77U);

@@ -22,8 +22,8 @@ struct Style {
   bool trims_content;
 };
 constexpr Style kChatMl = {"<|im_start|>", "", "\n", "<|im_end|>", "\n", false};
-constexpr Style kLlama3 = {"<|start_header_id|>", "<|end_header_id|>", "\n\n", "<|eot_id|>", "",
-                           true};
+constexpr Style kLlama3 = {
+    "<|start_header_id|>", "<|end_header_id|>", "\n\n", "<|eot_id|>", "", true};
 
 const Style& StyleOf(const ChatFormat& format) {
   return format.style() == ChatFormat::STYLE_LLAMA3 ? kLlama3 : kChatMl;

@@ -29,7 +29,8 @@ absl::StatusOr<Pattern> Pattern::Compile(std::string_view source) {
   pcre2_code* code =
       pcre2_compile(Characters(source), source.size(),
                     PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr);
-  if (code == nullptr) return Invalid("the pattern ", Quoted(source), " is invalid: ", Explain(error));
+  if (code == nullptr)
+    return Invalid("the pattern ", Quoted(source), " is invalid: ", Explain(error));
   pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // If this fails, matching is only slower.
   return Pattern({code, pcre2_code_free});
 }

@@ -27,7 +27,8 @@ TEST(TextStreamTest, AStopStringIsNeverShownEvenInPart) {
 }
 
 TEST(TextStreamTest, HoweverBytesAreCutThePiecesAreValidAndJoinToTheWhole) {
-  const std::vector<std::string> alphabet = {"a", "b", "é", "\xC3", "\xA9", "\xF0\x9F", "😀", "\xFF"};
+  const std::vector<std::string> alphabet = {"a",    "b",        "é",  "\xC3",
+                                             "\xA9", "\xF0\x9F", "😀", "\xFF"};
   std::mt19937 random(1);
   for (int trial = 0; trial < 2000; ++trial) {
     std::string bytes;

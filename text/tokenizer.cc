@@ -74,7 +74,8 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
   return tokens;
 }
 
-absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodePrompt(std::string_view text, size_t most_tokens) const {
+absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodePrompt(std::string_view text,
+                                                             size_t most_tokens) const {
   BERTH_ASSIGN_OR_RETURN(std::vector<int32_t> tokens, Encode(text));
   const size_t around = spec_.prefix_size() + spec_.suffix_size();
   tokens.resize(std::min(tokens.size(), most_tokens - std::min(most_tokens, around)));

@@ -88,7 +88,8 @@ class Importer {
     }
     text_model::BytePairs& pairs = *spec_.mutable_byte_pairs();
     pairs.mutable_byte_tokens()->Resize(256, -1);
-    if (const std::optional<int32_t> unknown = ReadVocabulary(model)) pairs.set_unknown_token(*unknown);
+    if (const std::optional<int32_t> unknown = ReadVocabulary(model))
+      pairs.set_unknown_token(*unknown);
     for (int32_t id = 0; id < spec_.tokens_size(); ++id) {
       const std::optional<std::string> bytes = BytesSpelledBy(spec_.tokens(id));
       if (bytes) SetToken(id, *bytes);
@@ -105,7 +106,8 @@ class Importer {
     text_model::Split& spaces = *spec_.add_splits();
     spaces.set_pattern(ToPcre(R"(\s+)"));
     spaces.set_drops_matches(true);
-    spec_.add_splits()->set_pattern(R"([!-/:-@\[-`{-~\p{P}])");  // Punctuation, with ASCII's symbols.
+    spec_.add_splits()->set_pattern(
+        R"([!-/:-@\[-`{-~\p{P}])");  // Punctuation, with ASCII's symbols.
     text_model::WordPieces& pieces = *spec_.mutable_word_pieces();
     pieces.set_continuation_prefix(model["continuing_subword_prefix"].String("##"));
     pieces.set_max_word_length(model["max_input_chars_per_word"].Integer(1, 1000, 100));
@@ -134,7 +136,8 @@ class Importer {
     if (type == "BertNormalizer") {
       const bool lowercase = step["lowercase"].Bool(true);
       if (step["clean_text"].Bool(true)) spec_.add_normalizations(NORMALIZATION_CLEAN);
-      if (step["handle_chinese_chars"].Bool(true)) spec_.add_normalizations(NORMALIZATION_SPACE_IDEOGRAPHS);
+      if (step["handle_chinese_chars"].Bool(true))
+        spec_.add_normalizations(NORMALIZATION_SPACE_IDEOGRAPHS);
       if (step["strip_accents"].Bool(lowercase)) {
         spec_.add_normalizations(NORMALIZATION_NFD);
         spec_.add_normalizations(NORMALIZATION_DROP_MARKS);
@@ -142,7 +145,8 @@ class Importer {
       if (lowercase) spec_.add_normalizations(NORMALIZATION_LOWERCASE);
     } else if (type == "Lowercase") {
       spec_.add_normalizations(NORMALIZATION_LOWERCASE);
-    } else if (type.starts_with("NF") && text_model::Normalization_Parse("NORMALIZATION_" + type, &form)) {
+    } else if (type.starts_with("NF") &&
+               text_model::Normalization_Parse("NORMALIZATION_" + type, &form)) {
       spec_.add_normalizations(form);
     } else {
       step["type"].RejectAsUnsupported("NFC, NFD, NFKC, NFKD, Lowercase and BertNormalizer");

@@ -46,13 +46,15 @@ bool IsIdeograph(char32_t code) {
                                                                      {0x2A700, 0x2B81F},
                                                                      {0x2B920, 0x2CEAF},
                                                                      {0x2F800, 0x2FA1F}}};
-  return std::ranges::any_of(kRanges, [&](auto range) { return code >= range.first && code <= range.second; });
+  return std::ranges::any_of(
+      kRanges, [&](auto range) { return code >= range.first && code <= range.second; });
 }
 
 // The normalizations that go character by character.
 std::u32string Replacement(char32_t code, text_model::Normalization form) {
   const utf8proc_category_t category = CategoryOf(code);
-  if (form == text_model::NORMALIZATION_SPACE_IDEOGRAPHS && IsIdeograph(code)) return {U' ', code, U' '};
+  if (form == text_model::NORMALIZATION_SPACE_IDEOGRAPHS && IsIdeograph(code))
+    return {U' ', code, U' '};
   if (form == text_model::NORMALIZATION_DROP_MARKS && category == UTF8PROC_CATEGORY_MN) return {};
   if (form == text_model::NORMALIZATION_LOWERCASE) {
     // The one letter whose lower case is two characters.
@@ -73,7 +75,9 @@ std::string ReplaceCharacters(std::string_view text, text_model::Normalization f
     const Utf8Character character = FirstCharacter(text);
     for (const char32_t code : Replacement(character.code_point, form)) {
       std::array<utf8proc_uint8_t, 4> bytes{};
-      result.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data()));
+      result.append(
+          bytes.begin(),
+          bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data()));
     }
     text.remove_prefix(character.length);
   }

@@ -17,14 +17,16 @@ absl::StatusOr<WordPieceEncoder> WordPieceEncoder::Create(const text_model::Toke
   for (int32_t id = 0; id < spec.tokens_size(); ++id) {
     std::string_view token = spec.tokens(id);
     encoder.starts_.emplace(token, id);
-    if (absl::ConsumePrefix(&token, pieces.continuation_prefix())) encoder.continuations_.emplace(token, id);
+    if (absl::ConsumePrefix(&token, pieces.continuation_prefix()))
+      encoder.continuations_.emplace(token, id);
   }
   return encoder;
 }
 
 void WordPieceEncoder::Append(std::string_view word, std::vector<int32_t>& tokens) const {
   const size_t before = tokens.size();
-  const auto characters = std::ranges::count_if(word, [](char byte) { return (byte & 0xC0) != 0x80; });
+  const auto characters =
+      std::ranges::count_if(word, [](char byte) { return (byte & 0xC0) != 0x80; });
   bool covered = characters <= spec_->max_word_length();
   while (covered && !word.empty()) {
     const auto& pieces = tokens.size() == before ? starts_ : continuations_;

@@ -18,11 +18,8 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
-    Family{"bert", DescribeBert},
-    Family{"gpt2", DescribeGpt2},
-    Family{"llama", DescribeLlama},
-    Family{"qwen2", DescribeQwen2},
-    Family{"qwen3", DescribeQwen3},
+    Family{"bert", DescribeBert},   Family{"gpt2", DescribeGpt2},   Family{"llama", DescribeLlama},
+    Family{"qwen2", DescribeQwen2}, Family{"qwen3", DescribeQwen3},
 };
 
 }  // namespace
@@ -57,8 +54,10 @@ Affine NormWithBias(const std::string& name, uint32_t width) {
   return {Slice::Vector(name + ".weight", width), Slice::Vector(name + ".bias", width)};
 }
 
-Affine Projection(const std::string& name, uint32_t outputs, uint32_t inputs, Slice::Storage storage) {
-  return {Slice::Matrix(name + ".weight", outputs, inputs, storage), Slice::Vector(name + ".bias", outputs)};
+Affine Projection(const std::string& name, uint32_t outputs, uint32_t inputs,
+                  Slice::Storage storage) {
+  return {Slice::Matrix(name + ".weight", outputs, inputs, storage),
+          Slice::Vector(name + ".bias", outputs)};
 }
 
 absl::StatusOr<Transformer> DescribeModel(const Json& config) {
@@ -73,7 +72,8 @@ absl::StatusOr<Transformer> DescribeModel(const Json& config) {
     if (!config[key].Members().empty()) config[key].RejectAsUnsupported();
   }
   Transformer model = family->describe(config);
-  if (config["is_causal"].Bool(!model.encoder) == model.encoder.has_value()) config["is_causal"].RejectAsUnsupported();
+  if (config["is_causal"].Bool(!model.encoder) == model.encoder.has_value())
+    config["is_causal"].RejectAsUnsupported();
   BERTH_RETURN_IF_ERROR(config.status());
   model.family = model_type;
   return model;

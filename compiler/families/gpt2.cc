@@ -9,22 +9,22 @@
 namespace berth {
 
 Transformer DescribeGpt2(const Json& config) {
-  Transformer model = {
-      .vocabulary_size = ReadCount(config["vocab_size"], kMaxWidth, 50257),
-      .max_positions = ReadCount(config["n_positions"], kMaxWidth, 1024),
-      .width = ReadCount(config["n_embd"], kMaxWidth, 768),
-      .heads = ReadCount(config["n_head"], kMaxHeads, 12),
-      .norm_op = BERTH_OP_LAYER_NORM,
-      .norm_epsilon = ReadPositive(config["layer_norm_epsilon"], 1e-5),
-      .activation = ReadActivation(config["activation_function"], "gelu_new"),
-      .ties_head = config["tie_word_embeddings"].Bool(true),
-      .tensor_prefix = "transformer.",
-      .ignored_tensors = {".attn.bias", ".attn.masked_bias"}};
+  Transformer model = {.vocabulary_size = ReadCount(config["vocab_size"], kMaxWidth, 50257),
+                       .max_positions = ReadCount(config["n_positions"], kMaxWidth, 1024),
+                       .width = ReadCount(config["n_embd"], kMaxWidth, 768),
+                       .heads = ReadCount(config["n_head"], kMaxHeads, 12),
+                       .norm_op = BERTH_OP_LAYER_NORM,
+                       .norm_epsilon = ReadPositive(config["layer_norm_epsilon"], 1e-5),
+                       .activation = ReadActivation(config["activation_function"], "gelu_new"),
+                       .ties_head = config["tie_word_embeddings"].Bool(true),
+                       .tensor_prefix = "transformer.",
+                       .ignored_tensors = {".attn.bias", ".attn.masked_bias"}};
   const uint32_t width = model.width;
   model.kv_heads = model.heads;
   model.head_width = width / model.heads;
   if (width % model.heads != 0) config["n_head"].Reject("which does not divide n_embd");
-  if (config["add_cross_attention"].Bool(false)) config["add_cross_attention"].RejectAsUnsupported();
+  if (config["add_cross_attention"].Bool(false))
+    config["add_cross_attention"].RejectAsUnsupported();
   if (!config["pruned_heads"].Members().empty()) config["pruned_heads"].RejectAsUnsupported();
 
   const auto norm = [&](const std::string& name) { return NormWithBias(name, width); };
@@ -32,7 +32,8 @@ Transformer DescribeGpt2(const Json& config) {
     return Projection(name, outputs, inputs, Slice::Storage::kTransposed);
   };
   const uint32_t ffn_width = ReadCount(config["n_inner"], kMaxWidth, 4 * width);
-  const double scale = config["scale_attn_weights"].Bool(true) ? 1 / std::sqrt(model.head_width) : 1;
+  const double scale =
+      config["scale_attn_weights"].Bool(true) ? 1 / std::sqrt(model.head_width) : 1;
   const bool scales_by_layer = config["scale_attn_by_inverse_layer_idx"].Bool(false);
 
   for (uint32_t i = 0, layers = ReadCount(config["n_layer"], kMaxLayers, 12); i < layers; ++i) {

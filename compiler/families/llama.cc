@@ -32,18 +32,17 @@ void RefuseUnimplemented(const Json& config) {
 
 Transformer Describe(const Json& config, const Variant& variant) {
   RefuseUnimplemented(config);
-  Transformer model = {
-      .vocabulary_size = ReadCount(config["vocab_size"], kMaxWidth),
-      .max_positions =
-          ReadCount(config["max_position_embeddings"], INT32_MAX, variant.default_max_positions),
-      .width = ReadCount(config["hidden_size"], kMaxWidth),
-      .heads = ReadCount(config["num_attention_heads"], kMaxHeads),
-      .norm_op = BERTH_OP_RMS_NORM,
-      .norm_epsilon = ReadPositive(config["rms_norm_eps"], 1e-6),
-      .activation = ReadActivation(config["hidden_act"], "silu"),
-      .ties_head = config["tie_word_embeddings"].Bool(false),
-      .tensor_prefix = "model.",
-      .ignored_tensors = {"rotary_emb.inv_freq"}};
+  Transformer model = {.vocabulary_size = ReadCount(config["vocab_size"], kMaxWidth),
+                       .max_positions = ReadCount(config["max_position_embeddings"], INT32_MAX,
+                                                  variant.default_max_positions),
+                       .width = ReadCount(config["hidden_size"], kMaxWidth),
+                       .heads = ReadCount(config["num_attention_heads"], kMaxHeads),
+                       .norm_op = BERTH_OP_RMS_NORM,
+                       .norm_epsilon = ReadPositive(config["rms_norm_eps"], 1e-6),
+                       .activation = ReadActivation(config["hidden_act"], "silu"),
+                       .ties_head = config["tie_word_embeddings"].Bool(false),
+                       .tensor_prefix = "model.",
+                       .ignored_tensors = {"rotary_emb.inv_freq"}};
   const uint32_t width = model.width;
   model.kv_heads = ReadCount(config["num_key_value_heads"], kMaxHeads, model.heads);
   model.head_width = ReadCount(config["head_dim"], kMaxHeadWidth,
@@ -62,7 +61,8 @@ Transformer Describe(const Json& config, const Variant& variant) {
   const auto norm = [&](const std::string& name) {
     return Affine{Slice::Vector(name + ".weight", width)};
   };
-  const auto projection = [](const std::string& name, uint32_t outputs, uint32_t inputs, bool bias) {
+  const auto projection = [](const std::string& name, uint32_t outputs, uint32_t inputs,
+                             bool bias) {
     Affine result = Projection(name + "_proj", outputs, inputs);
     if (!bias) result.bias.reset();
     return result;
@@ -71,7 +71,8 @@ Transformer Describe(const Json& config, const Variant& variant) {
   const uint32_t kv_width = model.kv_heads * model.head_width;
   const uint32_t ffn_width = ReadCount(config["intermediate_size"], kMaxWidth);
 
-  for (uint32_t i = 0, layers = ReadCount(config["num_hidden_layers"], kMaxLayers); i < layers; ++i) {
+  for (uint32_t i = 0, layers = ReadCount(config["num_hidden_layers"], kMaxLayers); i < layers;
+       ++i) {
     const std::string name = absl::StrCat("layers.", i, ".");
     TransformerLayer layer = {
         .attention_norm = norm(name + "input_layernorm"),

@@ -18,8 +18,8 @@ class Settings {
  public:
   Settings(const Json& config, uint32_t max_positions)
       : config_(config),
-        dictionary_(config[config["rope_scaling"].Members().empty() ? "rope_parameters"
-                                                                    : "rope_scaling"]),
+        dictionary_(
+            config[config["rope_scaling"].Members().empty() ? "rope_parameters" : "rope_scaling"]),
         max_positions_(max_positions) {}
 
   Json operator[](const std::string& key) {
@@ -93,10 +93,13 @@ void ScaleAsYarn(Settings& settings, double theta, Rope& rope) {
   last = std::min(last, 2 * pairs - 1);
   const double span = first == last ? 0.001 : last - first;
   for (size_t i = 0; i < rope.frequencies.size(); ++i) {
-    rope.frequencies[i] = Blend(rope.frequencies[i], factor, (static_cast<double>(i) - first) / span);
+    rope.frequencies[i] =
+        Blend(rope.frequencies[i], factor, (static_cast<double>(i) - first) / span);
   }
 
-  const auto gain = [&](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
+  const auto gain = [&](double weight) {
+    return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
+  };
   const double over = settings["mscale"].Number(0);
   const double under = settings["mscale_all_dim"].Number(0);
   rope.magnitude = static_cast<float>(settings["attention_factor"].Number(
@@ -114,8 +117,9 @@ Rope ReadRope(const Json& config, uint32_t head_width, uint32_t max_positions) {
   Rope rope;
   for (uint32_t i = 0; i < head_width; i += 2) {
     // In single precision, as models are trained: far positions magnify the last bit.
-    rope.frequencies.push_back(1 / std::pow(static_cast<float>(theta),
-                                            static_cast<float>(i) / static_cast<float>(head_width)));
+    rope.frequencies.push_back(1 /
+                               std::pow(static_cast<float>(theta),
+                                        static_cast<float>(i) / static_cast<float>(head_width)));
   }
 
   const Json older = settings["type"];

@@ -95,7 +95,7 @@ struct Transformer {
   uint32_t heads = 0;
   uint32_t kv_heads = 0;
   uint32_t head_width = 0;
-  uint32_t norm_op = 0;     // A BERTH_OP_* value.
+  uint32_t norm_op = 0;  // A BERTH_OP_* value.
   double norm_epsilon = 0;
   uint32_t activation = 0;  // A BERTH_ACTIVATION_* value.
 

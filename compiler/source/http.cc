@@ -96,7 +96,8 @@ class Transfer {
   static size_t OnHeader(const char* data, size_t /*one*/, size_t size, void* self) {
     const std::string_view line(data, size);
     if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      static_cast<Transfer*>(self)->response_.headers[absl::AsciiStrToLower(line.substr(0, colon))] =
+      static_cast<Transfer*>(self)
+          ->response_.headers[absl::AsciiStrToLower(line.substr(0, colon))] =
           absl::StripAsciiWhitespace(line.substr(colon + 1));
     }
     return size;

@@ -164,7 +164,8 @@ absl::StatusOr<std::optional<fs::path>> HubModel::Fetch(const std::string& name)
 
   BERTH_RETURN_IF_ERROR(CreateFolders(link.parent_path()));
   std::error_code error;
-  fs::create_symlink((folder_ / "blobs" / hash).lexically_relative(link.parent_path()), link, error);
+  fs::create_symlink((folder_ / "blobs" / hash).lexically_relative(link.parent_path()), link,
+                     error);
   if (error && !Exists(link)) return FilesystemStatus(error, link);
   return link;
 }

@@ -68,7 +68,8 @@ absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
   const auto file = std::make_shared<const File>(std::move(opened));
   BERTH_ASSIGN_OR_RETURN(const uint64_t file_size, file->Size());
   BERTH_ASSIGN_OR_RETURN(const std::string text, ReadHeader(*file, file_size));
-  BERTH_ASSIGN_OR_RETURN(const Json header, Json::Parse(text, "the header of " + Quoted(path.native())));
+  BERTH_ASSIGN_OR_RETURN(const Json header,
+                         Json::Parse(text, "the header of " + Quoted(path.native())));
 
   const uint64_t data = sizeof(uint64_t) + text.size();
   uint64_t needed = data;
@@ -79,7 +80,8 @@ absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
         .file = file, .name = std::string(entry.name()), .dtype = entry["dtype"].String()};
     uint64_t elements = 1;
     for (const Json& dimension : entry["shape"].Elements()) {
-      elements = SaturatingMultiply(elements, tensor.shape.emplace_back(dimension.Integer(0, kMaxOffset)));
+      elements =
+          SaturatingMultiply(elements, tensor.shape.emplace_back(dimension.Integer(0, kMaxOffset)));
     }
     const std::vector<Json> offsets = entry["data_offsets"].Elements();
     if (offsets.size() != 2) {

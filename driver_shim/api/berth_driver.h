@@ -337,7 +337,7 @@ typedef struct berth_transfer {
 /* What one chip does in a job, in order: uploads, the program, downloads. */
 typedef struct berth_plan_part {
   size_t struct_size;
-  berth_program* program; /* Decides the chip, which all spans must be on. */
+  berth_program* program;       /* Decides the chip, which all spans must be on. */
   const berth_span* parameters; /* By id. */
   uint32_t parameter_count;
   const berth_span* kv; /* By id, with kv_page_count pages in each. */
@@ -360,7 +360,7 @@ typedef struct berth_plan_desc {
 
 typedef struct berth_job {
   size_t struct_size;
-  uint64_t id; /* Never used twice. */
+  uint64_t id;      /* Never used twice. */
   berth_plan* plan; /* Has no other job in flight. */
 } berth_job;
 

@@ -2,12 +2,13 @@
 
 #define OPTIONAL true
 #define ROW_COUNT [BERTH_ROW_COUNT] = {"row_count", BERTH_ROLE_INDICES, "1", OPTIONAL}
-#define NORM_OPERANDS                                                       \
-  {                                                                         \
-    ROW_COUNT, [BERTH_NORM_X] = {"x", BERTH_ROLE_VALUES, "r,d"},            \
-               [BERTH_NORM_WEIGHT] = {"weight", BERTH_ROLE_VECTOR, "d"},    \
-               [BERTH_NORM_BIAS] = {"bias", BERTH_ROLE_VECTOR, "d", OPTIONAL}, \
-               [BERTH_NORM_OUT] = {"out", BERTH_ROLE_RESULT, "r,d"},        \
+#define NORM_OPERANDS                                                 \
+  {                                                                   \
+      ROW_COUNT,                                                      \
+      [BERTH_NORM_X] = {"x", BERTH_ROLE_VALUES, "r,d"},               \
+      [BERTH_NORM_WEIGHT] = {"weight", BERTH_ROLE_VECTOR, "d"},       \
+      [BERTH_NORM_BIAS] = {"bias", BERTH_ROLE_VECTOR, "d", OPTIONAL}, \
+      [BERTH_NORM_OUT] = {"out", BERTH_ROLE_RESULT, "r,d"},           \
   }
 
 /* clang-format off */

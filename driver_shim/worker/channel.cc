@@ -68,7 +68,8 @@ absl::Status Channel::Transfer(bool sending, MutableBytes bytes, int& descriptor
     if (count > 0) {
       bytes = bytes.subspan(count);
       if (sending) descriptor = -1;
-      if (!sending && header.msg_controllen > 0) std::memcpy(&descriptor, CMSG_DATA(rights), sizeof(int));
+      if (!sending && header.msg_controllen > 0)
+        std::memcpy(&descriptor, CMSG_DATA(rights), sizeof(int));
       continue;
     }
     if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
@@ -76,7 +77,8 @@ absl::Status Channel::Transfer(bool sending, MutableBytes bytes, int& descriptor
     }
     pollfd wanted = {.fd = descriptor_, .events = static_cast<int16_t>(sending ? POLLOUT : POLLIN)};
     if (poll(&wanted, 1, patience.count() > 0 ? static_cast<int>(patience.count()) : -1) == 0) {
-      return Error(absl::StatusCode::kDeadlineExceeded, "it did not answer for ", patience.count(), " ms");
+      return Error(absl::StatusCode::kDeadlineExceeded, "it did not answer for ", patience.count(),
+                   " ms");
     }
   }
   return absl::OkStatus();

@@ -88,7 +88,8 @@ class Message {
         for (Element& element : value) element = Take<Element>();
       }
     } else {
-      std::apply([&]<typename... M>(M&... members) { ((members = Take<M>()), ...); }, Members(value));
+      std::apply([&]<typename... M>(M&... members) { ((members = Take<M>()), ...); },
+                 Members(value));
     }
     return value;
   }
@@ -109,12 +110,14 @@ class Message {
     } else if constexpr (std::is_same_v<Plain, Inventory>) {
       return std::tie(x.info, x.devices, x.chips, x.kernels);
     } else {
-      return std::tie(x.program, x.parameters, x.kv, x.kv_page_count, x.workspace, x.input, x.output,
-                      x.uploads, x.downloads);
+      return std::tie(x.program, x.parameters, x.kv, x.kv_page_count, x.workspace, x.input,
+                      x.output, x.uploads, x.downloads);
     }
   }
 
-  void Append(Bytes bytes) { bytes_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size()); }
+  void Append(Bytes bytes) {
+    bytes_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  }
   void Extract(MutableBytes out) {
     taken_ += bytes_.copy(reinterpret_cast<char*>(out.data()), out.size(), taken_);
   }

@@ -45,7 +45,8 @@ absl::Status Process::Spawn() {
   BERTH_ASSIGN_OR_RETURN(auto calls, Channel::CreatePair());
   BERTH_ASSIGN_OR_RETURN(auto completions, Channel::CreatePair());
   // Copies above the targets, so that placing one cannot overwrite the other.
-  const Channel call_end(fcntl(calls.second.descriptor(), F_DUPFD_CLOEXEC, kCompletionDescriptor + 1));
+  const Channel call_end(
+      fcntl(calls.second.descriptor(), F_DUPFD_CLOEXEC, kCompletionDescriptor + 1));
   const Channel completion_end(
       fcntl(completions.second.descriptor(), F_DUPFD_CLOEXEC, kCompletionDescriptor + 1));
   posix_spawn_file_actions_t actions;
@@ -58,7 +59,8 @@ absl::Status Process::Spawn() {
   std::string plugin = settings_.plugin;
   const std::array<char*, 3> arguments = {program.data(), plugin.data(), nullptr};
   pid_t pid = 0;
-  const int error = posix_spawn(&pid, program.c_str(), &actions, nullptr, arguments.data(), environ);
+  const int error =
+      posix_spawn(&pid, program.c_str(), &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) return absl::ErrnoToStatus(error, "cannot start " + Quoted(program));
   pid_ = pid;

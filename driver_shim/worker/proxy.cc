@@ -62,7 +62,8 @@ class Proxy {
     workers_ = AssignWorkers(inventory_.chips);
     counters_.resize(workers_.size());
     for (size_t chip = 0; chip < workers_.size(); ++chip) {
-      inventory_.chips[chip].reset_groups[BERTH_RESET_WORKER] = static_cast<int32_t>(workers_[chip]);
+      inventory_.chips[chip].reset_groups[BERTH_RESET_WORKER] =
+          static_cast<int32_t>(workers_[chip]);
       if (processes_.contains(workers_[chip])) continue;
       Inventory again;
       BERTH_ASSIGN_OR_RETURN(processes_[workers_[chip]], StartWorker(again));
@@ -108,7 +109,8 @@ class Proxy {
   absl::Status WriteTensor(const berth_span* to, const berth_tensor_rows* rows) {
     BERTH_RETURN_IF_ERROR(CheckTensor(rows->tensor));
     if (rows->row_count > RowCount(rows->tensor)) return Invalid("the tensor has fewer rows");
-    const std::string data(static_cast<const char*>(rows->data), rows->row_count * RowBytes(rows->tensor));
+    const std::string data(static_cast<const char*>(rows->data),
+                           rows->row_count * RowBytes(rows->tensor));
     return Access(Call::kWriteTensor, *to, data, Sized(*rows)).status();
   }
   absl::Status GetMemoryStatistics(uint32_t chip, berth_memory_statistics* statistics) {
@@ -123,13 +125,16 @@ class Proxy {
     return Create(chip, Call::kRegisterHostMemory, request, memory);
   }
 
-  absl::Status MeasureTensor(uint32_t chip, uint32_t space, const berth_tensor* tensor, uint64_t* bytes) {
+  absl::Status MeasureTensor(uint32_t chip, uint32_t space, const berth_tensor* tensor,
+                             uint64_t* bytes) {
     BERTH_ASSIGN_OR_RETURN(Message reply, Ask(Call::kMeasureTensor, chip, *tensor, space));
     *bytes = reply.Take<uint64_t>();
     return absl::OkStatus();
   }
-  absl::Status MeasureProgram(uint32_t chip, const berth_program_desc* desc, berth_program_size* size) {
-    BERTH_ASSIGN_OR_RETURN(Message reply, Ask(Call::kMeasureProgram, chip, ProgramImage::From(*desc)));
+  absl::Status MeasureProgram(uint32_t chip, const berth_program_desc* desc,
+                              berth_program_size* size) {
+    BERTH_ASSIGN_OR_RETURN(Message reply,
+                           Ask(Call::kMeasureProgram, chip, ProgramImage::From(*desc)));
     CopyOut(reply.Take<berth_program_size>(), size);
     return absl::OkStatus();
   }
@@ -184,12 +189,14 @@ class Proxy {
     if (job->plan == nullptr) return Invalid("a job needs a plan");
     const Remote& plan = RemoteOf(job->plan);
     return plan.process->Submit(
-        plan.chip, Sized<berth_job>({.id = job->id, .plan = static_cast<berth_plan*>(plan.object)}));
+        plan.chip,
+        Sized<berth_job>({.id = job->id, .plan = static_cast<berth_plan*>(plan.object)}));
   }
 
   absl::Status QueryHealth(uint32_t chip, berth_chip_health* out) {
     BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
-    absl::StatusOr<Message> reply = process->Ask(Call::kQueryHealth, Message::Of(Call::kQueryHealth, chip));
+    absl::StatusOr<Message> reply =
+        process->Ask(Call::kQueryHealth, Message::Of(Call::kQueryHealth, chip));
     const std::lock_guard lock(mutex_);
     Counters& counters = counters_[chip];
     if (reply.ok() && process == processes_[workers_[chip]]) {

@@ -141,8 +141,10 @@ class Worker {
   }
 
   Message Register(uint32_t chip, Message& request) {
-    auto range = Sized<berth_host_range>({.size = request.Take<uint64_t>(), .descriptor = request.descriptor});
-    range.address = mmap(nullptr, range.size, PROT_READ | PROT_WRITE, MAP_SHARED, range.descriptor, 0);
+    auto range = Sized<berth_host_range>(
+        {.size = request.Take<uint64_t>(), .descriptor = request.descriptor});
+    range.address =
+        mmap(nullptr, range.size, PROT_READ | PROT_WRITE, MAP_SHARED, range.descriptor, 0);
     berth_host_memory* memory = nullptr;
     const berth_status status =
         range.address == MAP_FAILED

@@ -59,13 +59,15 @@ struct Sums {
       HWY_UNROLL(4)
       for (size_t v = 0; v < kVectors; ++v) {
         row[v] = LoadWidened(matrix + v * kLanes);
-        if (v * kLanes * sizeof(Element) % kAlignment == 0) __builtin_prefetch(next + v * kLanes, 0, 2);
+        if (v * kLanes * sizeof(Element) % kAlignment == 0)
+          __builtin_prefetch(next + v * kLanes, 0, 2);
       }
       HWY_UNROLL(6)
       for (size_t query = 0; query < kQueries; ++query) {
         const Floats factor = hn::Set(kFloats, factors[query][i]);
         HWY_UNROLL(4)
-        for (size_t v = 0; v < kVectors; ++v) at[query][v] = hn::MulAdd(factor, row[v], at[query][v]);
+        for (size_t v = 0; v < kVectors; ++v)
+          at[query][v] = hn::MulAdd(factor, row[v], at[query][v]);
       }
     }
   }
@@ -82,13 +84,15 @@ float Softmax(float* scores, size_t length, size_t end, float scale) {
   std::fill(scores + length, scores + RoundUp(length, kLanes),
             -std::numeric_limits<float>::infinity());
   Floats highest = hn::Set(kFloats, -std::numeric_limits<float>::infinity());
-  for (size_t i = 0; i < length; i += kLanes) highest = hn::Max(highest, hn::Load(kFloats, scores + i));
+  for (size_t i = 0; i < length; i += kLanes)
+    highest = hn::Max(highest, hn::Load(kFloats, scores + i));
   highest = hn::MaxOfLanes(kFloats, highest);
 
   Floats total = hn::Zero(kFloats);
   size_t i = 0;
   for (; i < length; i += kLanes) {
-    const Floats x = hn::Mul(hn::Sub(hn::Load(kFloats, scores + i), highest), hn::Set(kFloats, scale));
+    const Floats x =
+        hn::Mul(hn::Sub(hn::Load(kFloats, scores + i), highest), hn::Set(kFloats, scale));
     Floats weights = hn::IfThenZeroElse(hn::Lt(x, lowest), Exp(x));
     if (length - i < kLanes) weights = hn::IfThenElseZero(hn::FirstN(kFloats, length - i), weights);
     hn::Store(weights, kFloats, scores + i);
@@ -231,15 +235,16 @@ class Attender {
     const size_t page_length = table_.page_length();
     for (size_t first = 0; first < tile.end; first += page_length) {
       const Element* keys = Keys(tile, first);
-      const Element* next = Keys(tile, first + page_length < tile.end ? first + page_length : first);
+      const Element* next =
+          Keys(tile, first + page_length < tile.end ? first + page_length : first);
       for (size_t slot = 0; slot < std::min(page_length, tile.end - first); slot += kTileWidth) {
         Sums<kQueries, kTileVectors> sums;
         sums.Add(tile.queries, 0, width_, keys + slot, next + slot, layout_.key_stride);
         HWY_UNROLL(24)
         for (size_t i = 0; i < kQueries * kTileVectors; ++i) {
-          hn::StoreU(sums.at[i / kTileVectors][i % kTileVectors], kFloats,
-                     scores + i / kTileVectors * score_stride_ + first + slot +
-                         i % kTileVectors * kLanes);
+          hn::StoreU(
+              sums.at[i / kTileVectors][i % kTileVectors], kFloats,
+              scores + i / kTileVectors * score_stride_ + first + slot + i % kTileVectors * kLanes);
         }
       }
     }

@@ -23,7 +23,8 @@ constexpr size_t kStreamDistance = 4096;
 // x / (1 + e^-z).
 HWY_INLINE Floats TimesSigmoid(Floats x, Floats z) {
   const Floats limit = hn::Set(kFloats, 60);
-  return hn::Div(x, hn::Add(hn::Set(kFloats, 1), Exp(hn::Clamp(hn::Neg(z), hn::Neg(limit), limit))));
+  return hn::Div(x,
+                 hn::Add(hn::Set(kFloats, 1), Exp(hn::Clamp(hn::Neg(z), hn::Neg(limit), limit))));
 }
 
 // Through formula 7.1.26 of Abramowitz and Stegun, which gives erfc to 1.5e-7.

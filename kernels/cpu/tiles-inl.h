@@ -85,23 +85,41 @@ struct FloatTile {
   template <size_t kRows>
   static HWY_NOINLINE void Multiply(const std::byte* panel, const Activations* x, size_t blocks,
                                     Prefetcher prefetcher, float* out) {
-    Floats sums[kRows][2];
-    Clear(sums);
-    for (; blocks > 0; --blocks, x += kRows, panel += kPanelRows * kFormat.bytes()) {
-      prefetcher.Step();
-      HWY_UNROLL(2)
-      for (size_t i = 0; i < kFormat.elements; ++i) {
-        const Floats low = Weights(panel, i);
-        const Floats high = Weights(panel + kVectorBytes, i);
-        HWY_UNROLL(6)
-        for (size_t row = 0; row < kRows; ++row) {
-          const Floats activation = hn::Set(kFloats, x[row][i]);
-          sums[row][0] = hn::MulAdd(low, activation, sums[row][0]);
-          sums[row][1] = hn::MulAdd(high, activation, sums[row][1]);
-        }
+    // In one long sum, rounding would grow with the row's length. So runs are summed
+    // on their own, and then added up.
+    constexpr size_t kRunBlocks = 64 / kFormat.elements;
+    std::fill_n(out, kRows * kPanelRows, 0);
+    while (blocks > 0) {
+      Floats sums[kRows][2];
+      Clear(sums);
+      for (size_t run = std::min(blocks, kRunBlocks); run > 0; --run, --blocks) {
+        prefetcher.Step();
+        AddBlock(panel, x, sums);
+        x += kRows;
+        panel += kPanelRows * kFormat.bytes();
+      }
+      HWY_UNROLL(12)
+      for (size_t i = 0; i < kRows * 2; ++i) {
+        float* total = out + i * kLanes;
+        hn::Store(hn::Add(hn::Load(kFloats, total), sums[i / 2][i % 2]), kFloats, total);
       }
     }
-    Spill(sums, out);
+  }
+
+  template <size_t kRows>
+  static HWY_INLINE void AddBlock(const std::byte* block, const Activations* x,
+                                  Floats (&sums)[kRows][2]) {
+    HWY_UNROLL(2)
+    for (size_t i = 0; i < kFormat.elements; ++i) {
+      const Floats low = Weights(block, i);
+      const Floats high = Weights(block + kVectorBytes, i);
+      HWY_UNROLL(6)
+      for (size_t row = 0; row < kRows; ++row) {
+        const Floats activation = hn::Set(kFloats, x[row][i]);
+        sums[row][0] = hn::MulAdd(low, activation, sums[row][0]);
+        sums[row][1] = hn::MulAdd(high, activation, sums[row][1]);
+      }
+    }
   }
 
   static HWY_INLINE Floats Weights(const std::byte* block, size_t element) {
@@ -202,8 +220,8 @@ struct QuantizedTile {
       magnitude = hn::Max(magnitude, hn::Abs(hn::LoadU(kFloats, x + i)));
     }
     // With its last two bits clear, the scale times kIntegerBase is exact.
-    const float scale =
-        std::bit_cast<float>(std::bit_cast<uint32_t>(hn::ReduceMax(kFloats, magnitude) / 127) & ~3U);
+    const float scale = std::bit_cast<float>(
+        std::bit_cast<uint32_t>(hn::ReduceMax(kFloats, magnitude) / 127) & ~3U);
     const Floats inverse = hn::Set(kFloats, scale > 1e-30F ? 1 / scale : 0);
     const hn::Rebind<int8_t, IntTag> narrow;
     Ints sum = hn::Zero(kInts);
@@ -212,8 +230,9 @@ struct QuantizedTile {
       hn::StoreU(hn::DemoteTo(narrow, rounded), narrow, out.values.data() + i);
       sum = hn::Add(sum, rounded);
     }
-    out.start = static_cast<int32_t>(std::bit_cast<uint32_t>(kIntegerBase) -
-                                     kWeightOffset * static_cast<uint32_t>(hn::ReduceSum(kInts, sum)));
+    out.start =
+        static_cast<int32_t>(std::bit_cast<uint32_t>(kIntegerBase) -
+                             kWeightOffset * static_cast<uint32_t>(hn::ReduceSum(kInts, sum)));
     out.scale = scale;
     out.base = -kIntegerBase * scale;
   }

@@ -63,7 +63,8 @@ HWY_INLINE Floats Exp(Floats x) {
   for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
     series = hn::MulAdd(series, rest, constant(term));
   }
-  const Ints exponent = hn::ShiftLeft<23>(hn::Add(hn::BitCast(kInts, shifted), hn::Set(kInts, 127)));
+  const Ints exponent =
+      hn::ShiftLeft<23>(hn::Add(hn::BitCast(kInts, shifted), hn::Set(kInts, 127)));
   return hn::Mul(series, hn::BitCast(kFloats, exponent));
 }
 
@@ -85,8 +86,8 @@ inline void Normalize(const float* x, size_t length, const float* weight, const 
   const Floats factor = hn::Set(kFloats, 1 / std::sqrt(variance + epsilon));
   for (size_t i = 0; i < length; i += kLanes) {
     const size_t left = length - i;
-    Floats result = hn::Mul(hn::Mul(hn::Sub(LoadUpTo(x + i, left), mean), factor),
-                            LoadUpTo(weight + i, left));
+    Floats result =
+        hn::Mul(hn::Mul(hn::Sub(LoadUpTo(x + i, left), mean), factor), LoadUpTo(weight + i, left));
     if (bias != nullptr) result = hn::Add(result, LoadUpTo(bias + i, left));
     StoreUpTo(result, out + i, left);
   }

@@ -259,8 +259,8 @@ class Interpreter::Step {
   // A slot that was never written holds zeros.
   KvEntry& Kv(const PageTable& table, size_t row, size_t position, size_t group) {
     const berth_operand& kv = command_.operands[BERTH_PAGED_KV];
-    KvEntry& entry = chip_.kv_[{kv.location, table.Page(row, position),
-                                position % table.page_length(), group}];
+    KvEntry& entry =
+        chip_.kv_[{kv.location, table.Page(row, position), position % table.page_length(), group}];
     entry.key.resize(RowLength(kv.tensor));
     entry.value.resize(RowLength(kv.tensor));
     return entry;

@@ -29,8 +29,11 @@ struct Usage {
 Usage Measure(const Runtime& runtime) {
   uint64_t pages = 0;
   std::ifstream("/proc/self/statm") >> pages >> pages;
-  const auto count = [](const char* folder) { return std::ranges::distance(std::filesystem::directory_iterator(folder)); };
-  return {runtime.Health()[0].memory_used_bytes, pages * getpagesize(), count("/proc/self/task"), count("/proc/self/fd")};
+  const auto count = [](const char* folder) {
+    return std::ranges::distance(std::filesystem::directory_iterator(folder));
+  };
+  return {runtime.Health()[0].memory_used_bytes, pages * getpagesize(), count("/proc/self/task"),
+          count("/proc/self/fd")};
 }
 
 // The first cycles fill the event log, the timeline and the allocator's caches.
@@ -44,7 +47,8 @@ void ExpectFlat(const Runtime& runtime, const std::function<void(int)>& run_cycl
   EXPECT_EQ(after.device_bytes, before.device_bytes);
   EXPECT_EQ(after.descriptors, before.descriptors);
   EXPECT_LE(after.resident_bytes, before.resident_bytes + kResidentSlack);
-  std::cout << "resident: " << before.resident_bytes << " bytes before, " << after.resident_bytes << " after\n";
+  std::cout << "resident: " << before.resident_bytes << " bytes before, " << after.resident_bytes
+            << " after\n";
 }
 
 TEST(LeakTest, LoadInferUnloadCycles) {
@@ -66,7 +70,8 @@ TEST(LeakTest, SwapsUnderTraffic) {
   ASSERT_OK(runtime->Load(load));
   ExpectFlat(*runtime, [&](int cycles) {
     const auto ask = [&](const std::stop_token& stop) {
-      while (!stop.stop_requested()) ASSERT_EQ(Must(Collect(runtime->Generate("a", SeededRequest(1)))), expected);
+      while (!stop.stop_requested())
+        ASSERT_EQ(Must(Collect(runtime->Generate("a", SeededRequest(1)))), expected);
     };
     const std::array clients = {std::jthread(ask), std::jthread(ask)};
     for (int i = 0; i < cycles; ++i) ASSERT_OK(runtime->Load(load));

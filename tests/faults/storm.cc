@@ -33,9 +33,11 @@ constexpr std::array<Kind, 12> kKinds = {{{"ccu-exception", true},
 
 class Storm {
  public:
-  explicit Storm(uint32_t seed) : seed_(seed), runtime_(Must(Runtime::Create(TestOptions("sim:boards=2,isolate=true")))) {
+  explicit Storm(uint32_t seed)
+      : seed_(seed), runtime_(Must(Runtime::Create(TestOptions("sim:boards=2,isolate=true")))) {
     for (Subject& subject : subjects_) {
-      for (uint32_t i = 0; i < kDistinctRequests; ++i) subject.answers.push_back(Undisturbed(subject.load.path, i));
+      for (uint32_t i = 0; i < kDistinctRequests; ++i)
+        subject.answers.push_back(Undisturbed(subject.load.path, i));
     }
     CHECK_OK(runtime_->Load(subjects_[0].load));
     CHECK_OK(runtime_->Load(subjects_[1].load));
@@ -52,7 +54,8 @@ class Storm {
       }
       threads.emplace_back([this](const std::stop_token& stop) { Operate(stop); });
       std::mt19937 random(seed_);
-      for (int i = 0; i < faults && !testing::Test::HasFailure(); ++i) Strike(kKinds[i % kKinds.size()], random);
+      for (int i = 0; i < faults && !testing::Test::HasFailure(); ++i)
+        Strike(kKinds[i % kKinds.size()], random);
     }
     EXPECT_OK(runtime_->Unload(subjects_[0].load.name));
     EXPECT_OK(runtime_->Unload(subjects_[1].load.name));
@@ -60,10 +63,11 @@ class Storm {
       EXPECT_EQ(chip.state, ChipState::kHealthy) << chip.id << ": " << chip.reason;
       EXPECT_EQ(chip.memory_used_bytes, 0U) << chip.id;
     }
-    std::cout << faults << " faults, " << Resets() << " chip resets, " << requests_ << " requests, " << operations_
-              << " loads, swaps and unloads\n";
+    std::cout << faults << " faults, " << Resets() << " chip resets, " << requests_ << " requests, "
+              << operations_ << " loads, swaps and unloads\n";
     if (!testing::Test::HasFailure()) return;
-    for (const Event& event : runtime_->EventsAfter(0)) std::cout << event.kind << " " << event.subject << ": " << event.message << "\n";
+    for (const Event& event : runtime_->EventsAfter(0))
+      std::cout << event.kind << " " << event.subject << ": " << event.message << "\n";
   }
 
  private:
@@ -73,7 +77,8 @@ class Storm {
   };
 
   void Ask(const Subject& subject, uint32_t request) {
-    const absl::StatusOr<Tokens> tokens = Collect(runtime_->Generate(subject.load.name, SeededRequest(request)));
+    const absl::StatusOr<Tokens> tokens =
+        Collect(runtime_->Generate(subject.load.name, SeededRequest(request)));
     ASSERT_OK(tokens);
     EXPECT_EQ(*tokens, subject.answers[request]);
     ++requests_;
@@ -101,12 +106,17 @@ class Storm {
     const uint32_t after_jobs = random() % 40;
     const uint64_t resets = Resets();
     const ChipReport before = runtime_->Health()[chip];
-    if (kind.companion != nullptr) ASSERT_OK(runtime_->InjectFault(before.id, kind.companion));
+    if (kind.companion != nullptr) {
+      ASSERT_OK(runtime_->InjectFault(before.id, kind.companion));
+    }
     ASSERT_OK(runtime_->InjectFault(before.id, kind.name, after_jobs));
     AwaitUntil(*runtime_, [&] {
       const std::vector<ChipReport> chips = runtime_->Health();
-      const bool struck = kind.needs_reset ? Resets() > resets : chips[chip].jobs_completed > before.jobs_completed + after_jobs + 8;
-      return testing::Test::HasFailure() || (struck && std::ranges::none_of(chips, &ChipReport::is_unhealthy));
+      const bool struck = kind.needs_reset
+                              ? Resets() > resets
+                              : chips[chip].jobs_completed > before.jobs_completed + after_jobs + 8;
+      return testing::Test::HasFailure() ||
+             (struck && std::ranges::none_of(chips, &ChipReport::is_unhealthy));
     });
   }
 

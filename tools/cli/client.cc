@@ -20,27 +20,32 @@ class Client::Connection {
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    channel_ = grpc::CreateCustomChannel(address_->ToGrpcTarget(), grpc::InsecureChannelCredentials(), arguments);
+    channel_ = grpc::CreateCustomChannel(address_->ToGrpcTarget(),
+                                         grpc::InsecureChannelCredentials(), arguments);
   }
 
   template <typename AnyStub, typename Request, typename Response>
-  absl::StatusOr<Response> Call(grpc::Status (AnyStub::*method)(grpc::ClientContext*, const Request&, Response*),
+  absl::StatusOr<Response> Call(grpc::Status (AnyStub::*method)(grpc::ClientContext*,
+                                                                const Request&, Response*),
                                 const Request& request, Patience patience = Patience::kUnlimited) {
     BERTH_RETURN_IF_ERROR(address_.status());
     grpc::ClientContext context;
-    if (patience == Patience::kMinute) context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(1));
+    if (patience == Patience::kMinute)
+      context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(1));
     Response response;
     BERTH_RETURN_IF_ERROR(Explain((AnyStub(channel_).*method)(&context, request, &response)));
     return response;
   }
 
   template <typename Request, typename Response>
-  absl::StatusOr<Response> Read(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*)) {
+  absl::StatusOr<Response> Read(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                             Response*)) {
     return Call(method, Request(), Patience::kMinute);
   }
 
   template <typename Request, typename Response>
-  absl::Status Stream(std::unique_ptr<grpc::ClientReader<Response>> (Stub::*method)(grpc::ClientContext*, const Request&),
+  absl::Status Stream(std::unique_ptr<grpc::ClientReader<Response>> (Stub::*method)(
+                          grpc::ClientContext*, const Request&),
                       const Request& request, const std::function<void(const Response&)>& consume) {
     BERTH_RETURN_IF_ERROR(address_.status());
     grpc::ClientContext context;
@@ -54,15 +59,17 @@ class Client::Connection {
   absl::Status Explain(const grpc::Status& status) const {
     const auto code = static_cast<absl::StatusCode>(status.error_code());
     // The server's own kUnavailable is about a model or a shutdown, and starts "the ".
-    const bool is_transport = code == absl::StatusCode::kDeadlineExceeded ||
-                              (code == absl::StatusCode::kUnavailable && !status.error_message().starts_with("the "));
+    const bool is_transport =
+        code == absl::StatusCode::kDeadlineExceeded ||
+        (code == absl::StatusCode::kUnavailable && !status.error_message().starts_with("the "));
     if (!is_transport) return {code, status.error_message()};
     // Only the end of gRPC's message says anything: "... : Connection refused".
     const std::string message = status.error_message();
     const size_t colon = message.rfind(": ");
-    return Error(code, "no server answers at ", address_->ToString(), " (",
-                 colon != std::string::npos ? message.substr(colon + 2) : message,
-                 "). Start one with `berth serve`, or give its address with --address or BERTH_ADDRESS.");
+    return Error(
+        code, "no server answers at ", address_->ToString(), " (",
+        colon != std::string::npos ? message.substr(colon + 2) : message,
+        "). Start one with `berth serve`, or give its address with --address or BERTH_ADDRESS.");
   }
 
   absl::StatusOr<Address> address_;
@@ -78,35 +85,55 @@ absl::StatusOr<v1::Model> Client::LoadModel(const v1::LoadModelRequest& request)
 absl::StatusOr<v1::UnloadModelResponse> Client::UnloadModel(const v1::UnloadModelRequest& request) {
   return connection_->Call(&Stub::UnloadModel, request);
 }
-absl::StatusOr<v1::ListModelsResponse> Client::ListModels() { return connection_->Read(&Stub::ListModels); }
-absl::Status Client::Generate(const v1::GenerateRequest& request, const std::function<void(const v1::GenerateResponse&)>& consume) {
+absl::StatusOr<v1::ListModelsResponse> Client::ListModels() {
+  return connection_->Read(&Stub::ListModels);
+}
+absl::Status Client::Generate(const v1::GenerateRequest& request,
+                              const std::function<void(const v1::GenerateResponse&)>& consume) {
   return connection_->Stream(&Stub::Generate, request, consume);
 }
-absl::StatusOr<v1::InferResponse> Client::Infer(const v1::InferRequest& request) { return connection_->Call(&Stub::Infer, request); }
-absl::StatusOr<v1::EmbedResponse> Client::Embed(const v1::EmbedRequest& request) { return connection_->Call(&Stub::Embed, request); }
+absl::StatusOr<v1::InferResponse> Client::Infer(const v1::InferRequest& request) {
+  return connection_->Call(&Stub::Infer, request);
+}
+absl::StatusOr<v1::EmbedResponse> Client::Embed(const v1::EmbedRequest& request) {
+  return connection_->Call(&Stub::Embed, request);
+}
 
-absl::StatusOr<v1::ListDevicesResponse> Client::ListDevices() { return connection_->Read(&Stub::ListDevices); }
+absl::StatusOr<v1::ListDevicesResponse> Client::ListDevices() {
+  return connection_->Read(&Stub::ListDevices);
+}
 absl::StatusOr<v1::Health> Client::GetHealth() { return connection_->Read(&Stub::GetHealth); }
 absl::StatusOr<v1::Events> Client::ListEvents() { return connection_->Read(&Stub::ListEvents); }
 absl::Status Client::WatchEvents(const std::function<void(const v1::Events&)>& consume) {
   return connection_->Stream(&Stub::WatchEvents, v1::EventsRequest(), consume);
 }
-absl::StatusOr<v1::ListJobsResponse> Client::ListJobs() { return connection_->Read(&Stub::ListJobs); }
+absl::StatusOr<v1::ListJobsResponse> Client::ListJobs() {
+  return connection_->Read(&Stub::ListJobs);
+}
 
 absl::StatusOr<v1::VirtualDevice> Client::CreateVirtualDevice(const v1::VirtualDevice& request) {
   return connection_->Call(&Stub::CreateVirtualDevice, request);
 }
-absl::StatusOr<v1::DeleteVirtualDeviceResponse> Client::DeleteVirtualDevice(const v1::DeleteVirtualDeviceRequest& request) {
+absl::StatusOr<v1::DeleteVirtualDeviceResponse> Client::DeleteVirtualDevice(
+    const v1::DeleteVirtualDeviceRequest& request) {
   return connection_->Call(&Stub::DeleteVirtualDevice, request);
 }
 absl::StatusOr<v1::ListVirtualDevicesResponse> Client::ListVirtualDevices() {
   return connection_->Read(&Stub::ListVirtualDevices);
 }
 
-absl::StatusOr<v1::Health> Client::Cordon(const v1::Target& target) { return connection_->Call(&Stub::Cordon, target); }
-absl::StatusOr<v1::Health> Client::Drain(const v1::Target& target) { return connection_->Call(&Stub::Drain, target); }
-absl::StatusOr<v1::Health> Client::Uncordon(const v1::Target& target) { return connection_->Call(&Stub::Uncordon, target); }
-absl::StatusOr<v1::Health> Client::Reset(const v1::Target& target) { return connection_->Call(&Stub::Reset, target); }
+absl::StatusOr<v1::Health> Client::Cordon(const v1::Target& target) {
+  return connection_->Call(&Stub::Cordon, target);
+}
+absl::StatusOr<v1::Health> Client::Drain(const v1::Target& target) {
+  return connection_->Call(&Stub::Drain, target);
+}
+absl::StatusOr<v1::Health> Client::Uncordon(const v1::Target& target) {
+  return connection_->Call(&Stub::Uncordon, target);
+}
+absl::StatusOr<v1::Health> Client::Reset(const v1::Target& target) {
+  return connection_->Call(&Stub::Reset, target);
+}
 
 absl::StatusOr<v1::Fault> Client::Inject(const v1::Fault& fault) {
   absl::StatusOr<v1::Fault> result = connection_->Call(&v1::Faults::Stub::Inject, fault);

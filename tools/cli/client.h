@@ -24,7 +24,8 @@ class Client {
   absl::StatusOr<v1::Model> LoadModel(const v1::LoadModelRequest& request);
   absl::StatusOr<v1::UnloadModelResponse> UnloadModel(const v1::UnloadModelRequest& request);
   absl::StatusOr<v1::ListModelsResponse> ListModels();
-  absl::Status Generate(const v1::GenerateRequest& request, const std::function<void(const v1::GenerateResponse&)>& consume);
+  absl::Status Generate(const v1::GenerateRequest& request,
+                        const std::function<void(const v1::GenerateResponse&)>& consume);
   absl::StatusOr<v1::InferResponse> Infer(const v1::InferRequest& request);
   absl::StatusOr<v1::EmbedResponse> Embed(const v1::EmbedRequest& request);
 
@@ -35,7 +36,8 @@ class Client {
   absl::StatusOr<v1::ListJobsResponse> ListJobs();
 
   absl::StatusOr<v1::VirtualDevice> CreateVirtualDevice(const v1::VirtualDevice& request);
-  absl::StatusOr<v1::DeleteVirtualDeviceResponse> DeleteVirtualDevice(const v1::DeleteVirtualDeviceRequest& request);
+  absl::StatusOr<v1::DeleteVirtualDeviceResponse> DeleteVirtualDevice(
+      const v1::DeleteVirtualDeviceRequest& request);
   absl::StatusOr<v1::ListVirtualDevicesResponse> ListVirtualDevices();
 
   absl::StatusOr<v1::Health> Cordon(const v1::Target& target);

@@ -83,7 +83,8 @@ absl::Status VersionCommand(const Arguments& arguments) {
   version.set_calbin_format(kCalbinVersion);
   version.set_driver_abi(BERTH_ABI_MAJOR);
   return Report(arguments.json, version,
-                absl::StrFormat("berth %s (calbin format %d, driver ABI %d)\n", kVersion, kCalbinVersion, BERTH_ABI_MAJOR));
+                absl::StrFormat("berth %s (calbin format %d, driver ABI %d)\n", kVersion,
+                                kCalbinVersion, BERTH_ABI_MAJOR));
 }
 
 }  // namespace berth::cli

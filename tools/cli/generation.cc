@@ -47,7 +47,8 @@ absl::Status GenerationPrinter::Finish(const absl::Status& status) {
     return status;
   }
   // A model without a tokenizer has nothing else to show.
-  const bool shows_tokens = whole_.text().empty() && (whole_.tokens_size() > 1 || whole_.finish_reason() != "stop");
+  const bool shows_tokens =
+      whole_.text().empty() && (whole_.tokens_size() > 1 || whole_.finish_reason() != "stop");
   return Report(json_, whole_, (shows_tokens ? absl::StrJoin(whole_.tokens(), ",") : "") + "\n");
 }
 

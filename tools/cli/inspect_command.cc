@@ -52,7 +52,9 @@ Inspection::Program InspectProgram(const manifest::Program& program, bool disass
 void InspectChips(const manifest::Manifest& manifest, Inspection& out) {
   const manifest::Decoder& decoder = manifest.decoder();
   const uint32_t pages =
-      manifest.has_decoder() ? DivideRoundingUp(decoder.context_length(), decoder.page_length()) + kGoldenPages : 0;
+      manifest.has_decoder()
+          ? DivideRoundingUp(decoder.context_length(), decoder.page_length()) + kGoldenPages
+          : 0;
   for (const manifest::Chip& chip : manifest.chips()) {
     const manifest::Reservations& stated = chip.reservations();
     Inspection::Chip& added = *out.add_chips();
@@ -69,11 +71,13 @@ std::string Format(const Inspection& file, const manifest::Manifest& manifest) {
                  {"size", FormatBytes(file.file_bytes())},
                  {"format", absl::StrCat(file.format_version())},
                  {"digest", file.digest()}};
-  for (const manifest::Property& property : manifest.properties()) facts.push_back({property.key(), property.value()});
+  for (const manifest::Property& property : manifest.properties())
+    facts.push_back({property.key(), property.value()});
   facts.push_back({"tokenizer", file.has_tokenizer() ? "yes" : "no"});
   if (manifest.has_decoder()) {
     facts.insert(facts.end(),
-                 {{"context", absl::StrCat(file.context_length(), " tokens, in pages of ", file.kv_page_tokens())},
+                 {{"context", absl::StrCat(file.context_length(), " tokens, in pages of ",
+                                           file.kv_page_tokens())},
                   {"vocabulary", absl::StrCat(file.vocabulary_size())},
                   {"stop tokens", absl::StrJoin(file.stop_tokens(), ",")},
                   {"chat format", file.chat_format()}});
@@ -89,18 +93,22 @@ std::string Format(const Inspection& file, const manifest::Manifest& manifest) {
   if (!manifest.has_decoder()) programs[0].emplace_back("INPUTS");
   std::string disassembly;
   for (const Inspection::Program& program : file.programs()) {
-    programs.push_back({program.name(), absl::StrCat(program.segments()), absl::StrCat(program.commands()), list(program.outputs())});
+    programs.push_back({program.name(), absl::StrCat(program.segments()),
+                        absl::StrCat(program.commands()), list(program.outputs())});
     if (!manifest.has_decoder()) programs.back().push_back(list(program.inputs()));
     if (program.disassembly().empty()) continue;
-    absl::StrAppend(&disassembly, "\n", Printable(program.name()), "\n", absl::StrJoin(program.disassembly(), "\n"), "\n");
+    absl::StrAppend(&disassembly, "\n", Printable(program.name()), "\n",
+                    absl::StrJoin(program.disassembly(), "\n"), "\n");
   }
 
   Table chips = {{"CHIP", "PARAMETERS", "WORKSPACE", "KV PAGE", "I/O SLOT", "DEFAULT LOAD"}};
   for (const Inspection::Chip& chip : file.chips()) {
-    chips.push_back({absl::StrCat(chips.size() - 1), FormatBytes(chip.parameter_bytes()), FormatBytes(chip.workspace_bytes()),
-                     FormatBytes(chip.kv_page_bytes()), FormatBytes(chip.io_slot_bytes()), FormatBytes(chip.total_bytes())});
+    chips.push_back({absl::StrCat(chips.size() - 1), FormatBytes(chip.parameter_bytes()),
+                     FormatBytes(chip.workspace_bytes()), FormatBytes(chip.kv_page_bytes()),
+                     FormatBytes(chip.io_slot_bytes()), FormatBytes(chip.total_bytes())});
   }
-  return absl::StrCat(FormatTable(facts), "\n", FormatTable(programs), "\n", FormatTable(chips), disassembly);
+  return absl::StrCat(FormatTable(facts), "\n", FormatTable(programs), "\n", FormatTable(chips),
+                      disassembly);
 }
 
 }  // namespace
@@ -122,7 +130,8 @@ absl::Status InspectCommand(const Arguments& arguments) {
   file.set_vocabulary_size(manifest.decoder().vocabulary_size());
   file.set_has_tokenizer(text.has_tokenizer());
   if (text.has_chat()) {
-    file.set_chat_format(text.chat().style() == text_model::ChatFormat::STYLE_LLAMA3 ? "llama3" : "chatml");
+    file.set_chat_format(text.chat().style() == text_model::ChatFormat::STYLE_LLAMA3 ? "llama3"
+                                                                                     : "chatml");
   }
   *file.mutable_stop_tokens() = text.stop_tokens();
   for (const manifest::Program& program : manifest.programs()) {

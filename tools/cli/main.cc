@@ -22,12 +22,16 @@ constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
 CLI::Validator Requires(std::string problem, bool (*holds)(const std::string&)) {
-  return {[problem = std::move(problem), holds](std::string& value) { return holds(value) ? "" : problem; }, ""};
+  return {[problem = std::move(problem), holds](std::string& value) {
+            return holds(value) ? "" : problem;
+          },
+          ""};
 }
 
 // All that goes into a message of the API must be.
 CLI::Validator Utf8() {
-  return Requires("it is not valid UTF-8", [](const std::string& value) { return IsValidUtf8(value); });
+  return Requires("it is not valid UTF-8",
+                  [](const std::string& value) { return IsValidUtf8(value); });
 }
 
 CLI::Validator NamedValue() {
@@ -44,7 +48,8 @@ class Parser {
     app_.fallthrough();
     app_.set_version_flag("--version", absl::StrCat("berth ", kVersion));
     app_.add_flag("--json", arguments_.json, "Print one JSON object");
-    app_.add_option("--address", arguments_.address, "The server: unix:PATH or HOST:PORT (default: $BERTH_ADDRESS)");
+    app_.add_option("--address", arguments_.address,
+                    "The server: unix:PATH or HOST:PORT (default: $BERTH_ADDRESS)");
     app_.footer("Every command takes --json, and those that use a server take --address.");
     AddFileCommands();
     AddServe();
@@ -65,7 +70,9 @@ class Parser {
       }
       const std::vector<std::string> unknown = app_.remaining();
       const bool json = std::count(argv, argv + argc, std::string_view("--json")) > 0;
-      ReportFailure(json, Invalid(command == "berth" && !unknown.empty() ? "there is no command " + Quoted(unknown[0]) : error.what(),
+      ReportFailure(json, Invalid(command == "berth" && !unknown.empty()
+                                      ? "there is no command " + Quoted(unknown[0])
+                                      : error.what(),
                                   ". See `", command, " --help`."));
       return kWrongUsage;
     }
@@ -76,27 +83,38 @@ class Parser {
   }
 
  private:
-  CLI::App* Add(const std::string& name, const std::string& help, CommandFunction* command, CLI::App* parent = nullptr) {
+  CLI::App* Add(const std::string& name, const std::string& help, CommandFunction* command,
+                CLI::App* parent = nullptr) {
     CLI::App* added = (parent != nullptr ? parent : &app_)->add_subcommand(name, help);
     added->group(parent != nullptr ? "Commands" : group_);
     return added->callback([this, command] { command_ = command; });
   }
 
   // A flag that is given once for each value.
-  static CLI::Option* AddRepeated(CLI::App* command, const std::string& name, std::vector<std::string>& values, const std::string& help) {
+  static CLI::Option* AddRepeated(CLI::App* command, const std::string& name,
+                                  std::vector<std::string>& values, const std::string& help) {
     return command->add_option(name, values, help)->allow_extra_args(false);
   }
 
   template <typename T>
-  static CLI::Option* AddList(CLI::App* command, const std::string& name, std::vector<T>& values, const std::string& help) {
-    return command->add_option(name, values, help)->delimiter(',')->allow_extra_args(false)->type_name("LIST");
+  static CLI::Option* AddList(CLI::App* command, const std::string& name, std::vector<T>& values,
+                              const std::string& help) {
+    return command->add_option(name, values, help)
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->type_name("LIST");
   }
 
-  static void AddSeconds(CLI::App* command, const std::string& name, std::chrono::milliseconds& duration,
-                         double least, const std::string& help) {
+  static void AddSeconds(CLI::App* command, const std::string& name,
+                         std::chrono::milliseconds& duration, double least,
+                         const std::string& help) {
     command
         ->add_option_function<double>(
-            name, [&duration](double seconds) { duration = std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000)); }, help)
+            name,
+            [&duration](double seconds) {
+              duration = std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000));
+            },
+            help)
         ->check(CLI::Range(least, 86400.0).description(""))
         ->type_name("SECONDS")
         ->default_str(absl::StrCat(static_cast<double>(duration.count()) / 1000));
@@ -114,15 +132,20 @@ class Parser {
 
   void AddCompileOptions(CLI::App* command) {
     CompileOptions& options = arguments_.compile;
-    command->add_option("--weights", options.weights, "How to store the weights of a source")
-        ->check(CLI::IsMember({"f32", "bf16", "q8", "q4"}))
-        ->capture_default_str();
-    command->add_option("--context", options.context_length, "The most tokens in a sequence (default: the model's, up to 8192)")
+    command
+        ->add_option("--weights", options.weights,
+                     "How to store a source's weights (default: q8, and f32 for an encoder)")
+        ->check(CLI::IsMember({"f32", "bf16", "q8", "q4"}));
+    command
+        ->add_option("--context", options.context_length,
+                     "The most tokens in a sequence (default: the model's, up to 8192)")
         ->check(CLI::Range(2U, UINT32_MAX).description(""));
   }
 
   void AddPartitionOptions(CLI::App* command) {
-    command->add_option("--chips", arguments_.compile.chips, "How many linked chips to split the model over")
+    command
+        ->add_option("--chips", arguments_.compile.chips,
+                     "How many linked chips to split the model over")
         ->check(CLI::Range(1, 64))
         ->capture_default_str();
     command->add_option("--parallel", arguments_.compile.parallel, "How to split it")
@@ -131,13 +154,19 @@ class Parser {
   }
 
   void AddDriverOptions(CLI::App* command) {
-    AddRepeated(command, "--driver", drivers_, "A driver's name or path, with options: sim:boards=2,memory=4GiB (default: sim)")->type_name("SPEC");
-    command->add_option("--threads", arguments_.runtime.threads, "Host threads for the simulator (default: all cores)")
+    AddRepeated(command, "--driver", drivers_,
+                "A driver's name or path, with options: sim:boards=2,memory=4GiB (default: sim)")
+        ->type_name("SPEC");
+    command
+        ->add_option("--threads", arguments_.runtime.threads,
+                     "Host threads for the simulator (default: all cores)")
         ->check(CLI::Range(1, 1024).description(""));
   }
 
   void AddKvTokens(CLI::App* command) {
-    command->add_option("--kv-tokens", arguments_.kv_tokens, "KV room for all of its sequences (default: one full context)")
+    command
+        ->add_option("--kv-tokens", arguments_.kv_tokens,
+                     "KV room for all of its sequences (default: one full context)")
         ->check(CLI::Range(1U, UINT32_MAX).description(""));
   }
 
@@ -145,51 +174,76 @@ class Parser {
     RequestArguments& request = arguments_.request;
     CLI::App* input = command->add_option_group("Input")->require_option(1);
     input->add_option("--prompt", request.prompt, "The text to continue")->check(Utf8());
-    CLI::Option* tokens = AddList(input, "--tokens", request.tokens, "The token ids to continue: 1,2,3");
-    command->add_flag("--chat", request.chat, "Send the prompt as a user's message")->excludes(tokens);
-    command->add_option("--system", request.system, "A system prompt; implies --chat")->check(Utf8())->excludes(tokens);
-    command->add_option("--max-tokens", request.max_tokens, "The most tokens to generate (default: 256)")
+    CLI::Option* tokens =
+        AddList(input, "--tokens", request.tokens, "The token ids to continue: 1,2,3");
+    command->add_flag("--chat", request.chat, "Send the prompt as a user's message")
+        ->excludes(tokens);
+    command->add_option("--system", request.system, "A system prompt; implies --chat")
+        ->check(Utf8())
+        ->excludes(tokens);
+    command
+        ->add_option("--max-tokens", request.max_tokens,
+                     "The most tokens to generate (default: 256)")
         ->check(CLI::Range(1U, UINT32_MAX).description(""));
-    command->add_option("--temperature", request.temperature, "0, the default, is greedy")->check(CLI::Range(0.0, 1e6).description(""));
-    command->add_option("--top-k", request.top_k, "Sample from this many of the likeliest tokens")->check(CLI::Range(0, INT32_MAX).description(""));
-    command->add_option("--top-p", request.top_p, "Sample from the likeliest tokens with this share")->check(CLI::Range(1e-30, 1.0).description(""));
+    command->add_option("--temperature", request.temperature, "0, the default, is greedy")
+        ->check(CLI::Range(0.0, 1e6).description(""));
+    command->add_option("--top-k", request.top_k, "Sample from this many of the likeliest tokens")
+        ->check(CLI::Range(0, INT32_MAX).description(""));
+    command
+        ->add_option("--top-p", request.top_p, "Sample from the likeliest tokens with this share")
+        ->check(CLI::Range(1e-30, 1.0).description(""));
     command->add_option("--seed", request.seed, "Makes sampling repeatable");
-    AddRepeated(command, "--stop", request.stop, "End before this text; may be repeated")->check(Utf8());
+    AddRepeated(command, "--stop", request.stop, "End before this text; may be repeated")
+        ->check(Utf8());
     command->add_flag("--ignore-eos", request.ignore_eos, "Go on past the model's stop tokens");
   }
 
   void AddFileCommands() {
     group_ = "Without a server";
     const std::string either = "A calbin, a Hugging Face folder or a hub id";
-    CLI::App* compile = WithSource(Add("compile", "Compile a model into a calbin", CompileCommand), "SOURCE", "A Hugging Face folder or a hub id");
+    CLI::App* compile = WithSource(Add("compile", "Compile a model into a calbin", CompileCommand),
+                                   "SOURCE", "A Hugging Face folder or a hub id");
     compile->add_option("-o,--output", arguments_.output, "The calbin to write")->required();
     AddCompileOptions(compile);
-    AddList(compile, "--batch", arguments_.compile.batches, "The batch sizes of its decode programs (default: 1,4,8,16)")
+    AddList(compile, "--batch", arguments_.compile.batches,
+            "The batch sizes of its decode programs (default: 1,4,8,16)")
         ->check(CLI::Range(1U, kMaxDecodeBatch).description(""));
     AddPartitionOptions(compile);
 
-    CLI::App* inspect = WithSource(Add("inspect", "Show a calbin's programs and reservations", InspectCommand), "FILE", "A calbin");
+    CLI::App* inspect =
+        WithSource(Add("inspect", "Show a calbin's programs and reservations", InspectCommand),
+                   "FILE", "A calbin");
     inspect->add_flag("-d,--disassemble", arguments_.disassemble, "List every command");
     inspect->add_option("--program", arguments_.program, "Show only this program");
-    WithSource(Add("verify", "Check a calbin's hashes and commands", VerifyCommand), "FILE", "A calbin");
+    WithSource(Add("verify", "Check a calbin's hashes and commands", VerifyCommand), "FILE",
+               "A calbin");
     WithSource(Add("tokenize", "Show the tokens of a text", TokenizeCommand), "SOURCE", either)
         ->add_option("--text", arguments_.text, "The text")
         ->required();
 
-    CLI::App* run = WithSource(Add("run", "Generate text in this process", RunCommand), "SOURCE", either);
+    CLI::App* run =
+        WithSource(Add("run", "Generate text in this process", RunCommand), "SOURCE", either);
     AddRequest(run);
-    run->add_option("--logits", arguments_.output, "Write each generated token's logits to this .npy file");
+    run->add_option("--logits", arguments_.output,
+                    "Write each generated token's logits to this .npy file");
     AddDriverOptions(run);
     AddCompileOptions(run);
     AddPartitionOptions(run);
     AddKvTokens(run);
 
-    CLI::App* bench = WithSource(Add("bench", "Measure a calbin's speed and memory", BenchCommand), "FILE", "A calbin");
+    CLI::App* bench = WithSource(Add("bench", "Measure a calbin's speed and memory", BenchCommand),
+                                 "FILE", "A calbin");
     AddDriverOptions(bench);
     const auto tokens = CLI::Range(1, 1 << 20).description("");
-    bench->add_option("--prompt-tokens", arguments_.prompt_tokens, "In each prompt")->check(tokens)->capture_default_str();
-    bench->add_option("--new-tokens", arguments_.new_tokens, "Decode steps of each sequence")->check(tokens)->capture_default_str();
-    bench->add_option("--sequences", arguments_.sequences, "At once")->check(CLI::Range(1, 1024))->capture_default_str();
+    bench->add_option("--prompt-tokens", arguments_.prompt_tokens, "In each prompt")
+        ->check(tokens)
+        ->capture_default_str();
+    bench->add_option("--new-tokens", arguments_.new_tokens, "Decode steps of each sequence")
+        ->check(tokens)
+        ->capture_default_str();
+    bench->add_option("--sequences", arguments_.sequences, "At once")
+        ->check(CLI::Range(1, 1024))
+        ->capture_default_str();
     Add("version", "Show the versions of Berth and its formats", VersionCommand);
   }
 
@@ -197,72 +251,118 @@ class Parser {
     group_ = "With a server";
     RuntimeOptions& runtime = arguments_.runtime;
     CLI::App* serve = Add("serve", "Serve this node's chips over gRPC", ServeCommand);
-    serve->add_option("--listen", arguments_.address, "unix:PATH, or HOST:PORT on loopback (default: the default socket)");
+    serve->add_option("--listen", arguments_.address,
+                      "unix:PATH, or HOST:PORT on loopback (default: the default socket)");
     AddDriverOptions(serve);
-    serve->add_option("--state-dir", runtime.state_folder, "Keep models, virtual devices and cordons here across restarts");
-    AddRepeated(serve, "--model-root", arguments_.model_roots, "A folder that clients may load calbins from")->type_name("DIR");
-    AddRepeated(serve, "--load", arguments_.loads, "Load a calbin, a folder or a hub id at the start")->check(NamedValue())->type_name("NAME=SOURCE");
+    serve->add_option("--state-dir", runtime.state_folder,
+                      "Keep models, virtual devices and cordons here across restarts");
+    AddRepeated(serve, "--model-root", arguments_.model_roots,
+                "A folder that clients may load calbins from")
+        ->type_name("DIR");
+    AddRepeated(serve, "--load", arguments_.loads,
+                "Load a calbin, a folder or a hub id at the start")
+        ->check(NamedValue())
+        ->type_name("NAME=SOURCE");
     AddCompileOptions(serve);
     serve->add_option("--metrics", arguments_.metrics, "Serve Prometheus metrics on HOST:PORT");
     serve->add_flag("--allow-faults", arguments_.allow_faults, "Let clients inject faults");
-    serve->add_flag("--allow-native", runtime.allow_native, "Load native programs, which cannot be verified");
-    AddSeconds(serve, "--watchdog", runtime.watchdog, 0.01, "How long a chip with a job may show no progress");
-    AddSeconds(serve, "--drain-timeout", runtime.drain_timeout, 0, "How long requests may go on at an unload, drain or SIGTERM");
-    AddSeconds(serve, "--probe-interval", runtime.probe_interval, 0, "Between runs of each model's golden; 0 turns them off");
-    serve->add_option("--reset-budget", runtime.reset_budget, "Recoveries of a reset domain within the window")->capture_default_str();
+    serve->add_flag("--allow-native", runtime.allow_native,
+                    "Load native programs, which cannot be verified");
+    AddSeconds(serve, "--watchdog", runtime.watchdog, 0.01,
+               "How long a chip with a job may show no progress");
+    AddSeconds(serve, "--drain-timeout", runtime.drain_timeout, 0,
+               "How long requests may go on at an unload, drain or SIGTERM");
+    AddSeconds(serve, "--probe-interval", runtime.probe_interval, 0,
+               "Between runs of each model's golden; 0 turns them off");
+    serve
+        ->add_option("--reset-budget", runtime.reset_budget,
+                     "Recoveries of a reset domain within the window")
+        ->capture_default_str();
     AddSeconds(serve, "--reset-window", runtime.reset_window, 0, "The window of the reset budget");
   }
 
   void AddModelCommands() {
     const std::string model = "The model's name";
-    CLI::App* load = WithName(Add("load", "Load a calbin, and wait until it is ready", LoadCommand), "NAME", model);
-    load->add_option("FILE", arguments_.source, "A calbin under a model root (default: NAME.calbin there)")->check(Utf8());
-    AddList(load, "--chips", arguments_.chips, "Pin it to these chips: sim0-0,sim0-1")->check(Utf8());
-    load->add_option("--vdevice", arguments_.virtual_device, "Load it onto this virtual device")->check(Utf8());
+    CLI::App* load = WithName(Add("load", "Load a calbin, and wait until it is ready", LoadCommand),
+                              "NAME", model);
+    load->add_option("FILE", arguments_.source,
+                     "A calbin under a model root (default: NAME.calbin there)")
+        ->check(Utf8());
+    AddList(load, "--chips", arguments_.chips, "Pin it to these chips: sim0-0,sim0-1")
+        ->check(Utf8());
+    load->add_option("--vdevice", arguments_.virtual_device, "Load it onto this virtual device")
+        ->check(Utf8());
     AddKvTokens(load);
-    load->add_flag("--replace", arguments_.replace, "Swap it for the model of this name, failing no request");
-    WithName(Add("unload", "Unload a model, and wait until its memory is free", UnloadCommand), "NAME", model);
-    AddRequest(WithName(Add("generate", "Stream text from a model", GenerateCommand), "NAME", model));
+    load->add_flag("--replace", arguments_.replace,
+                   "Swap it for the model of this name, failing no request");
+    WithName(Add("unload", "Unload a model, and wait until its memory is free", UnloadCommand),
+             "NAME", model);
+    AddRequest(
+        WithName(Add("generate", "Stream text from a model", GenerateCommand), "NAME", model));
 
     CLI::App* embed = WithName(Add("embed", "Embed a text", EmbedCommand), "NAME", model);
     embed->add_option("--text", arguments_.text, "The text")->required()->check(Utf8());
-    embed->add_flag("--truncate", arguments_.truncate, "Cut a text that is too long, and do not refuse it");
+    embed->add_flag("--truncate", arguments_.truncate,
+                    "Cut a text that is too long, and do not refuse it");
     CLI::App* infer = WithName(Add("infer", "Run a model on tensors", InferCommand), "NAME", model);
-    AddRepeated(infer, "--input", arguments_.inputs, "An input")->check(NamedValue())->type_name("PORT=FILE.npy")->required();
-    AddRepeated(infer, "--output", arguments_.outputs, "Where to write an output")->check(NamedValue())->type_name("PORT=FILE.npy");
+    AddRepeated(infer, "--input", arguments_.inputs, "An input")
+        ->check(NamedValue())
+        ->type_name("PORT=FILE.npy")
+        ->required();
+    AddRepeated(infer, "--output", arguments_.outputs, "Where to write an output")
+        ->check(NamedValue())
+        ->type_name("PORT=FILE.npy");
     Add("models", "List the models", ModelsCommand);
   }
 
   void AddNodeCommands() {
     Add("devices", "List the devices, their chips and their links", DevicesCommand);
     Add("health", "Show each chip's state; fails if one is unhealthy", HealthCommand);
-    Add("events", "Show what has happened", EventsCommand)->add_flag("-f,--follow", arguments_.follow, "Go on showing new events");
+    Add("events", "Show what has happened", EventsCommand)
+        ->add_flag("-f,--follow", arguments_.follow, "Go on showing new events");
     Add("top", "Watch chips, models and events", TopCommand);
     Add("timeline", "Write the latest jobs as a trace for Perfetto", TimelineCommand)
         ->add_option("-o,--output", arguments_.output, "The JSON file to write")
         ->required();
 
-    CLI::App* vdevice = app_.add_subcommand("vdevice", "Create, list and delete virtual devices")->group(group_)->require_subcommand(1);
-    CLI::App* create = WithName(Add("create", "Create a virtual device", CreateVdeviceCommand, vdevice), "NAME", "Its name");
+    CLI::App* vdevice = app_.add_subcommand("vdevice", "Create, list and delete virtual devices")
+                            ->group(group_)
+                            ->require_subcommand(1);
+    CLI::App* create =
+        WithName(Add("create", "Create a virtual device", CreateVdeviceCommand, vdevice), "NAME",
+                 "Its name");
     AddList(create, "--chips", arguments_.chips, "Its chips")->required()->check(Utf8());
     create
         ->add_option_function<std::string>(
-            "--memory", [this](const std::string& size) { arguments_.memory = ParseBytes(size).value(); },
+            "--memory",
+            [this](const std::string& size) { arguments_.memory = ParseBytes(size).value(); },
             "The most that its models may take of those chips")
-        ->check(Requires("expected a size such as 512MiB or 4GiB", [](const std::string& size) { return ParseBytes(size).value_or(0) > 0; }))
+        ->check(Requires("expected a size such as 512MiB or 4GiB",
+                         [](const std::string& size) { return ParseBytes(size).value_or(0) > 0; }))
         ->type_name("SIZE");
     create->add_option("--owner", arguments_.owner, "Whose it is")->check(Utf8());
     Add("list", "List the virtual devices", ListVdevicesCommand, vdevice);
-    WithName(Add("delete", "Delete a virtual device that has no models", DeleteVdeviceCommand, vdevice), "NAME", "Its name");
+    WithName(
+        Add("delete", "Delete a virtual device that has no models", DeleteVdeviceCommand, vdevice),
+        "NAME", "Its name");
 
     const std::string target = "A chip, a reset domain or a device";
-    WithName(Add("reset", "Reset a domain, and check that it comes back", ResetCommand), "TARGET", target);
+    WithName(Add("reset", "Reset a domain, and check that it comes back", ResetCommand), "TARGET",
+             target);
     WithName(Add("cordon", "Close chips to new models", CordonCommand), "TARGET", target);
-    WithName(Add("drain", "Cordon chips, and move or suspend their models", DrainCommand), "TARGET", target);
+    WithName(Add("drain", "Cordon chips, and move or suspend their models", DrainCommand), "TARGET",
+             target);
     WithName(Add("uncordon", "Put chips back in service", UncordonCommand), "TARGET", target);
-    CLI::App* fault = WithName(Add("fault", "Inject a fault, on a server with --allow-faults", FaultCommand), "CHIP", "The chip");
-    fault->add_option("KIND", arguments_.fault, "ccu-exception, hang, corrupt-output, device-lost, driver-crash, ...")->required()->check(Utf8());
-    fault->add_option("--after-jobs", arguments_.after_jobs, "Let the chip start this many jobs first");
+    CLI::App* fault =
+        WithName(Add("fault", "Inject a fault, on a server with --allow-faults", FaultCommand),
+                 "CHIP", "The chip");
+    fault
+        ->add_option("KIND", arguments_.fault,
+                     "ccu-exception, hang, corrupt-output, device-lost, driver-crash, ...")
+        ->required()
+        ->check(Utf8());
+    fault->add_option("--after-jobs", arguments_.after_jobs,
+                      "Let the chip start this many jobs first");
   }
 
   CLI::App app_{"Berth: one set of controls for every accelerator on a node.", "berth"};
@@ -280,7 +380,8 @@ int main(int argc, char** argv) {
   absl::InitializeLog();
   // The libraries' own logs would only repeat Berth's errors, less clearly.
   const bool debugging = berth::EnvironmentVariable("BERTH_DEBUG").has_value();
-  absl::SetStderrThreshold(debugging ? absl::LogSeverityAtLeast::kInfo : absl::LogSeverityAtLeast::kFatal);
+  absl::SetStderrThreshold(debugging ? absl::LogSeverityAtLeast::kInfo
+                                     : absl::LogSeverityAtLeast::kFatal);
   if (debugging) absl::SetGlobalVLogLevel(1);
   return berth::cli::Parser().Run(argc, argv);
 }

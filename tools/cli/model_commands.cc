@@ -30,7 +30,9 @@ absl::Status LoadCommand(const Arguments& arguments) {
   request.set_name(arguments.name);
   // A file that is not here may be one that the server knows under a model root.
   std::error_code ignored;
-  request.set_path(Exists(arguments.source) ? std::filesystem::absolute(arguments.source, ignored).native() : arguments.source);
+  request.set_path(Exists(arguments.source)
+                       ? std::filesystem::absolute(arguments.source, ignored).native()
+                       : arguments.source);
   request.mutable_chips()->Add(arguments.chips.begin(), arguments.chips.end());
   request.set_virtual_device(arguments.virtual_device);
   request.set_kv_tokens(arguments.kv_tokens);
@@ -38,14 +40,16 @@ absl::Status LoadCommand(const Arguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const v1::Model model, Client(arguments.address).LoadModel(request));
   return Report(arguments.json, model,
                 absl::StrFormat("%s is ready on %s: generation %d, %s\n", arguments.name,
-                                absl::StrJoin(model.chips(), ","), model.generation(), FormatBytes(model.memory_bytes())));
+                                absl::StrJoin(model.chips(), ","), model.generation(),
+                                FormatBytes(model.memory_bytes())));
 }
 
 absl::Status UnloadCommand(const Arguments& arguments) {
   v1::UnloadModelRequest request;
   request.set_name(arguments.name);
   BERTH_ASSIGN_OR_RETURN(const auto response, Client(arguments.address).UnloadModel(request));
-  return Report(arguments.json, response, arguments.name + " is unloaded, and its memory is free\n");
+  return Report(arguments.json, response,
+                arguments.name + " is unloaded, and its memory is free\n");
 }
 
 absl::Status ModelsCommand(const Arguments& arguments) {
@@ -57,7 +61,8 @@ absl::Status GenerateCommand(const Arguments& arguments) {
   v1::GenerateRequest request = ToRequest(arguments.request);
   request.set_model(arguments.name);
   GenerationPrinter printer(arguments.json);
-  return printer.Finish(Client(arguments.address).Generate(request, [&](const auto& part) { printer.Add(part); }));
+  return printer.Finish(
+      Client(arguments.address).Generate(request, [&](const auto& part) { printer.Add(part); }));
 }
 
 absl::Status EmbedCommand(const Arguments& arguments) {
@@ -77,7 +82,8 @@ absl::Status InferCommand(const Arguments& arguments) {
     BERTH_ASSIGN_OR_RETURN(*request.add_inputs(), ReadNpy(path));
     request.mutable_inputs()->rbegin()->set_name(name);
   }
-  for (const std::string& argument : arguments.outputs) request.add_outputs(NameAndPath(argument).first);
+  for (const std::string& argument : arguments.outputs)
+    request.add_outputs(NameAndPath(argument).first);
   BERTH_ASSIGN_OR_RETURN(v1::InferResponse response, Client(arguments.address).Infer(request));
 
   Table table = {{"OUTPUT", "TYPE", "SHAPE", "FILE"}};
@@ -87,7 +93,8 @@ absl::Status InferCommand(const Arguments& arguments) {
       const auto [name, path] = NameAndPath(argument);
       if (name == tensor.name()) BERTH_RETURN_IF_ERROR(WriteNpy(paths.emplace_back(path), tensor));
     }
-    table.push_back({tensor.name(), tensor.type(), absl::StrJoin(tensor.shape(), ","), absl::StrJoin(paths, " ")});
+    table.push_back({tensor.name(), tensor.type(), absl::StrJoin(tensor.shape(), ","),
+                     absl::StrJoin(paths, " ")});
     if (!paths.empty()) tensor.clear_data();
   }
   return Report(arguments.json, response, FormatTable(table));

@@ -10,7 +10,8 @@
 namespace berth::cli {
 namespace {
 
-absl::Status ActOnChips(const Arguments& arguments, absl::StatusOr<v1::Health> (Client::*action)(const v1::Target&)) {
+absl::Status ActOnChips(const Arguments& arguments,
+                        absl::StatusOr<v1::Health> (Client::*action)(const v1::Target&)) {
   v1::Target target;
   target.set_name(arguments.name);
   BERTH_ASSIGN_OR_RETURN(const v1::Health health, (Client(arguments.address).*action)(target));
@@ -39,7 +40,8 @@ absl::Status EventsCommand(const Arguments& arguments) {
   Client client(arguments.address);
   if (arguments.follow) {
     return client.WatchEvents([&](const v1::Events& events) {
-      for (const v1::Event& event : events.events()) Print(arguments.json ? ToJson(event) : FormatEvent(event));
+      for (const v1::Event& event : events.events())
+        Print(arguments.json ? ToJson(event) : FormatEvent(event));
     });
   }
   BERTH_ASSIGN_OR_RETURN(const v1::Events events, client.ListEvents());
@@ -66,14 +68,23 @@ absl::Status ListVdevicesCommand(const Arguments& arguments) {
 absl::Status DeleteVdeviceCommand(const Arguments& arguments) {
   v1::DeleteVirtualDeviceRequest request;
   request.set_name(arguments.name);
-  BERTH_ASSIGN_OR_RETURN(const auto response, Client(arguments.address).DeleteVirtualDevice(request));
+  BERTH_ASSIGN_OR_RETURN(const auto response,
+                         Client(arguments.address).DeleteVirtualDevice(request));
   return Report(arguments.json, response, "The virtual device " + arguments.name + " is deleted\n");
 }
 
-absl::Status ResetCommand(const Arguments& arguments) { return ActOnChips(arguments, &Client::Reset); }
-absl::Status CordonCommand(const Arguments& arguments) { return ActOnChips(arguments, &Client::Cordon); }
-absl::Status DrainCommand(const Arguments& arguments) { return ActOnChips(arguments, &Client::Drain); }
-absl::Status UncordonCommand(const Arguments& arguments) { return ActOnChips(arguments, &Client::Uncordon); }
+absl::Status ResetCommand(const Arguments& arguments) {
+  return ActOnChips(arguments, &Client::Reset);
+}
+absl::Status CordonCommand(const Arguments& arguments) {
+  return ActOnChips(arguments, &Client::Cordon);
+}
+absl::Status DrainCommand(const Arguments& arguments) {
+  return ActOnChips(arguments, &Client::Drain);
+}
+absl::Status UncordonCommand(const Arguments& arguments) {
+  return ActOnChips(arguments, &Client::Uncordon);
+}
 
 absl::Status FaultCommand(const Arguments& arguments) {
   v1::Fault request;
@@ -82,7 +93,8 @@ absl::Status FaultCommand(const Arguments& arguments) {
   request.set_after_jobs(arguments.after_jobs);
   BERTH_ASSIGN_OR_RETURN(const v1::Fault fault, Client(arguments.address).Inject(request));
   return Report(arguments.json, fault,
-                absl::StrFormat("%s will meet %s after %d more jobs\n", fault.chip(), Printable(fault.kind()), fault.after_jobs()));
+                absl::StrFormat("%s will meet %s after %d more jobs\n", fault.chip(),
+                                Printable(fault.kind()), fault.after_jobs()));
 }
 
 }  // namespace berth::cli

@@ -48,7 +48,8 @@ absl::StatusOr<std::string> Narrow(std::string_view data) {
     From wide;
     std::memcpy(&wide, &data[i * sizeof(From)], sizeof(From));
     if constexpr (std::is_integral_v<From>) {
-      if (!std::in_range<To>(wide)) return Invalid("it holds ", wide, ", which does not fit 32 bits");
+      if (!std::in_range<To>(wide))
+        return Invalid("it holds ", wide, ", which does not fit 32 bits");
     }
     const auto narrow = static_cast<To>(wide);
     std::memcpy(&result[i * sizeof(To)], &narrow, sizeof(To));
@@ -75,7 +76,8 @@ absl::StatusOr<v1::Tensor> Parse(std::string_view file) {
   const std::string_view descr = ValueOf(header, "descr", '\'', '\'');
   const auto* dtype = std::ranges::find(kDtypes, descr, &Dtype::descr);
   if (dtype == kDtypes.end()) {
-    return Invalid("its type is ", Quoted(descr), ". Save it as little-endian float32, float16, int32 or uint8.");
+    return Invalid("its type is ", Quoted(descr),
+                   ". Save it as little-endian float32, float16, int32 or uint8.");
   }
   if (ValueOf(header, "fortran_order", ' ', ',') != "False") {
     return Invalid("it is in Fortran order. Save numpy.ascontiguousarray() of it.");
@@ -83,13 +85,15 @@ absl::StatusOr<v1::Tensor> Parse(std::string_view file) {
   v1::Tensor tensor;
   tensor.set_type(dtype->type);
   uint64_t bytes = dtype->bytes;
-  for (const std::string_view text : absl::StrSplit(ValueOf(header, "shape", '(', ')'), ',', absl::SkipWhitespace())) {
+  for (const std::string_view text :
+       absl::StrSplit(ValueOf(header, "shape", '(', ')'), ',', absl::SkipWhitespace())) {
     uint32_t dimension = 0;
     if (!absl::SimpleAtoi(text, &dimension)) return Invalid("its shape cannot be read");
     tensor.add_shape(dimension);
     bytes = SaturatingMultiply(bytes, dimension);
   }
-  if (bytes != data.size()) return Invalid("it has ", data.size(), " bytes of data, and its shape needs ", bytes);
+  if (bytes != data.size())
+    return Invalid("it has ", data.size(), " bytes of data, and its shape needs ", bytes);
   BERTH_ASSIGN_OR_RETURN(*tensor.mutable_data(), Convert(descr, data));
   return tensor;
 }
@@ -100,9 +104,9 @@ absl::StatusOr<std::string> NpyHeader(std::string_view type, std::span<const uin
   const auto* dtype = std::ranges::find(kDtypes, type, &Dtype::type);
   if (dtype == kDtypes.end()) return Invalid("NumPy has no type for ", Quoted(type));
   constexpr std::array<char, 4> kVersionAndLength = {1, 0, kNpyHeaderBytes - 10, 0};
-  std::string header = absl::StrCat(kMagic, std::string_view(kVersionAndLength.data(), kVersionAndLength.size()),
-                                    "{'descr': '", dtype->descr, "', 'fortran_order': False, 'shape': (",
-                                    absl::StrJoin(shape, ", "), ",), }");
+  std::string header = absl::StrCat(
+      kMagic, std::string_view(kVersionAndLength.data(), kVersionAndLength.size()), "{'descr': '",
+      dtype->descr, "', 'fortran_order': False, 'shape': (", absl::StrJoin(shape, ", "), ",), }");
   header.resize(kNpyHeaderBytes - 1, ' ');
   return header + "\n";
 }

@@ -36,12 +36,14 @@ absl::Status Preload(const std::string& argument, const CompileOptions& options,
   BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(path));
   for (const ModelReport& model : runtime.Models()) {
     // The state folder has restored this very model, or is waiting for its chip.
-    if (model.name == name && model.digest == calbin->digest() && model.state != ModelState::kFailed) {
+    if (model.name == name && model.digest == calbin->digest() &&
+        model.state != ModelState::kFailed) {
       return absl::OkStatus();
     }
   }
   std::error_code ignored;
-  return runtime.Load({.name = name, .path = std::filesystem::absolute(path, ignored), .replace = true});
+  return runtime.Load(
+      {.name = name, .path = std::filesystem::absolute(path, ignored), .replace = true});
 }
 
 }  // namespace
@@ -55,7 +57,8 @@ absl::Status ServeCommand(const Arguments& arguments) {
   RuntimeOptions runtime_options = arguments.runtime;
   runtime_options.on_event = [](const Event& event) { std::cerr << FormatEvent(ToApi(event)); };
   BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, Runtime::Create(runtime_options));
-  for (const std::string& load : arguments.loads) BERTH_RETURN_IF_ERROR(Preload(load, arguments.compile, *runtime));
+  for (const std::string& load : arguments.loads)
+    BERTH_RETURN_IF_ERROR(Preload(load, arguments.compile, *runtime));
 
   Serving serving;
   std::unique_ptr<MetricsServer> metrics;

@@ -9,7 +9,9 @@
 namespace berth::cli {
 namespace {
 
-std::string List(const google::protobuf::RepeatedPtrField<std::string>& items) { return absl::StrJoin(items, ","); }
+std::string List(const google::protobuf::RepeatedPtrField<std::string>& items) {
+  return absl::StrJoin(items, ",");
+}
 
 std::string WithNotes(const Table& table, const std::string& notes) {
   return FormatTable(table) + (notes.empty() ? "" : "\n" + PrintableLines(notes));
@@ -18,12 +20,14 @@ std::string WithNotes(const Table& table, const std::string& notes) {
 }  // namespace
 
 Table ModelsTable(const v1::ListModelsResponse& models) {
-  Table table = {{"NAME", "STATE", "GENERATION", "CHIPS", "VDEVICE", "MEMORY", "RUNNING", "WAITING", "DIGEST"}};
+  Table table = {{"NAME", "STATE", "GENERATION", "CHIPS", "VDEVICE", "MEMORY", "RUNNING", "WAITING",
+                  "DIGEST"}};
   for (const v1::Model& model : models.models()) {
-    table.push_back({model.name(), v1::Model::State_Name(model.state()), absl::StrCat(model.generation()),
-                     List(model.chips()) + (model.pinned() ? " (pinned)" : ""), model.virtual_device(),
-                     FormatBytes(model.memory_bytes()), absl::StrCat(model.running_requests()),
-                     absl::StrCat(model.waiting_requests()), model.digest()});
+    table.push_back(
+        {model.name(), v1::Model::State_Name(model.state()), absl::StrCat(model.generation()),
+         List(model.chips()) + (model.pinned() ? " (pinned)" : ""), model.virtual_device(),
+         FormatBytes(model.memory_bytes()), absl::StrCat(model.running_requests()),
+         absl::StrCat(model.waiting_requests()), model.digest()});
   }
   return table;
 }
@@ -31,10 +35,11 @@ Table ModelsTable(const v1::ListModelsResponse& models) {
 Table HealthTable(const v1::Health& health) {
   Table table = {{"CHIP", "STATE", "DOMAIN", "MEMORY", "JOBS", "FAILED", "RESETS", "MODELS"}};
   for (const v1::ChipHealth& chip : health.chips()) {
-    table.push_back({chip.id(), v1::ChipHealth::State_Name(chip.state()), chip.reset_domain(),
-                     FormatBytes(chip.memory_used_bytes()) + " of " + FormatBytes(chip.memory_bytes()),
-                     absl::StrCat(chip.jobs_completed()), absl::StrCat(chip.jobs_failed()),
-                     absl::StrCat(chip.resets()), List(chip.models())});
+    table.push_back(
+        {chip.id(), v1::ChipHealth::State_Name(chip.state()), chip.reset_domain(),
+         FormatBytes(chip.memory_used_bytes()) + " of " + FormatBytes(chip.memory_bytes()),
+         absl::StrCat(chip.jobs_completed()), absl::StrCat(chip.jobs_failed()),
+         absl::StrCat(chip.resets()), List(chip.models())});
   }
   return table;
 }
@@ -52,7 +57,8 @@ std::string FormatHealth(const v1::Health& health) {
   std::string notes;
   for (const v1::ChipHealth& chip : health.chips()) {
     if (chip.action().empty()) continue;
-    absl::StrAppend(&notes, chip.id(), ": ", chip.reason(), chip.reason().empty() ? "" : ". ", chip.action(), "\n");
+    absl::StrAppend(&notes, chip.id(), ": ", chip.reason(), chip.reason().empty() ? "" : ". ",
+                    chip.action(), "\n");
   }
   return WithNotes(HealthTable(health), notes);
 }
@@ -66,7 +72,8 @@ std::string FormatDevices(const v1::ListDevicesResponse& devices) {
                       device.numa_node() < 0 ? "" : absl::StrCat(device.numa_node()),
                       device.isolated() ? "a worker" : "the server"});
     for (const v1::Device::Chip& chip : device.chips()) {
-      chips.push_back({chip.id(), FormatBytes(chip.memory_bytes()), chip.reset_domain(), List(chip.links())});
+      chips.push_back(
+          {chip.id(), FormatBytes(chip.memory_bytes()), chip.reset_domain(), List(chip.links())});
     }
   }
   return WithNotes(boards, FormatTable(chips));
@@ -76,16 +83,19 @@ std::string FormatVirtualDevices(const v1::ListVirtualDevicesResponse& devices) 
   if (devices.virtual_devices().empty()) return "There is no virtual device.\n";
   Table table = {{"NAME", "CHIPS", "USED", "QUOTA", "OWNER", "MODELS"}};
   for (const v1::VirtualDevice& device : devices.virtual_devices()) {
-    table.push_back({device.name(), List(device.chips()), FormatBytes(device.memory_used_bytes()),
-                     device.memory_quota_bytes() > 0 ? FormatBytes(device.memory_quota_bytes()) : "",
-                     device.owner(), List(device.models())});
+    table.push_back(
+        {device.name(), List(device.chips()), FormatBytes(device.memory_used_bytes()),
+         device.memory_quota_bytes() > 0 ? FormatBytes(device.memory_quota_bytes()) : "",
+         device.owner(), List(device.models())});
   }
   return FormatTable(table);
 }
 
 std::string FormatEvent(const v1::Event& event) {
-  return Printable(absl::StrFormat("%s %s %-17s %s: %s", event.time(), event.warning() ? "WARN" : "INFO",
-                                   event.kind(), event.subject(), event.message())) + "\n";
+  return Printable(absl::StrFormat("%s %s %-17s %s: %s", event.time(),
+                                   event.warning() ? "WARN" : "INFO", event.kind(), event.subject(),
+                                   event.message())) +
+         "\n";
 }
 
 }  // namespace berth::cli

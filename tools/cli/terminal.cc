@@ -38,7 +38,8 @@ std::string FormatTable(const Table& table) {
   std::string text;
   for (const std::vector<std::string>& row : cells) {
     for (size_t i = 0; i < row.size(); ++i) {
-      text += row[i] + (i + 1 < row.size() ? std::string(widths[i] + 2 - Width(row[i]), ' ') : "\n");
+      text +=
+          row[i] + (i + 1 < row.size() ? std::string(widths[i] + 2 - Width(row[i]), ' ') : "\n");
     }
   }
   return text;
@@ -46,10 +47,11 @@ std::string FormatTable(const Table& table) {
 
 std::string ToJson(const google::protobuf::Message& message) {
   std::string json;
-  CHECK_OK(google::protobuf::util::MessageToJsonString(message, &json,
-                                                       {.always_print_fields_with_no_presence = true,
-                                                        .preserve_proto_field_names = true,
-                                                        .unquote_int64_if_possible = true}));
+  CHECK_OK(
+      google::protobuf::util::MessageToJsonString(message, &json,
+                                                  {.always_print_fields_with_no_presence = true,
+                                                   .preserve_proto_field_names = true,
+                                                   .unquote_int64_if_possible = true}));
   return json + "\n";
 }
 

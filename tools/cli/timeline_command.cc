@@ -28,8 +28,9 @@ class TraceBuilder {
     if (!job.error().empty()) args["error"] = job.error();
     // A driver gives durations and no times, so these are laid back from the end.
     uint64_t end = job.completed_ns();
-    for (const auto& [name, duration] : {std::pair("download", job.download_ns()), std::pair("compute", job.compute_ns()),
-                                         std::pair("upload", job.upload_ns())}) {
+    for (const auto& [name, duration] :
+         {std::pair("download", job.download_ns()), std::pair("compute", job.compute_ns()),
+          std::pair("upload", job.upload_ns())}) {
       const uint64_t start = end - std::min(duration, end - job.submitted_ns());
       Slice(name, start, end);
       end = start;
@@ -84,7 +85,9 @@ absl::Status TimelineCommand(const Arguments& arguments) {
   Written written;
   written.set_path(Printable(arguments.output));
   written.set_jobs(jobs.jobs_size());
-  return Report(arguments.json, written, absl::StrFormat("%s has %d jobs. Open it in Perfetto.\n", written.path(), written.jobs()));
+  return Report(
+      arguments.json, written,
+      absl::StrFormat("%s has %d jobs. Open it in Perfetto.\n", written.path(), written.jobs()));
 }
 
 }  // namespace berth::cli

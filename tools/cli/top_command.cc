@@ -51,8 +51,10 @@ Table RatesTable(const Snapshot& now, const Snapshot& before) {
     const auto old = std::ranges::find(before.models.models(), model.name(), &v1::Model::name);
     const auto rate = [&](uint64_t (v1::Model::*count)() const) {
       // A count falls when its model is replaced.
-      if (old == before.models.models().end() || (model.*count)() < (*old.*count)()) return std::string();
-      return absl::StrFormat("%.0f", static_cast<double>((model.*count)() - (*old.*count)()) / seconds);
+      if (old == before.models.models().end() || (model.*count)() < (*old.*count)())
+        return std::string();
+      return absl::StrFormat("%.0f",
+                             static_cast<double>((model.*count)() - (*old.*count)()) / seconds);
     };
     table[i + 1].back() = rate(&v1::Model::prefilled_tokens);
     table[i + 1].push_back(rate(&v1::Model::decoded_tokens));
@@ -62,13 +64,16 @@ Table RatesTable(const Snapshot& now, const Snapshot& before) {
 
 // The second column of both tables is a state.
 ftxui::Element Panel(const std::string& title, const Table& table) {
-  const std::map<std::string, ftxui::Color> colours = {
-      {"HEALTHY", ftxui::Color::Green}, {"READY", ftxui::Color::Green}, {"FAILED", ftxui::Color::Red}};
+  const std::map<std::string, ftxui::Color> colours = {{"HEALTHY", ftxui::Color::Green},
+                                                       {"READY", ftxui::Color::Green},
+                                                       {"FAILED", ftxui::Color::Red}};
   const std::vector<std::string> lines = absl::StrSplit(FormatTable(table), '\n');
   ftxui::Elements rows = {ftxui::text(lines[0]) | ftxui::bold};
   for (size_t i = 1; i < table.size(); ++i) {
     const auto colour = colours.find(table[i][1]);
-    rows.push_back(ftxui::text(lines[i]) | ftxui::color(colour != colours.end() ? colour->second : ftxui::Color(ftxui::Color::Yellow)));
+    rows.push_back(ftxui::text(lines[i]) |
+                   ftxui::color(colour != colours.end() ? colour->second
+                                                        : ftxui::Color(ftxui::Color::Yellow)));
   }
   return ftxui::window(ftxui::text(title), ftxui::vbox(std::move(rows)));
 }
@@ -78,12 +83,17 @@ ftxui::Element Draw(const Snapshot& now, const Snapshot& before, const absl::Sta
   for (auto event = now.events.events().rbegin(); event != now.events.events().rend(); ++event) {
     std::string line = FormatEvent(*event);
     line.pop_back();
-    events.push_back(ftxui::text(line) | (event->warning() ? ftxui::color(ftxui::Color::Yellow) : ftxui::nothing));
+    events.push_back(ftxui::text(line) |
+                     (event->warning() ? ftxui::color(ftxui::Color::Yellow) : ftxui::nothing));
   }
-  return ftxui::vbox({Panel("Chips", HealthTable(now.health)), Panel("Models", RatesTable(now, before)),
-                      ftxui::window(ftxui::text("Events, latest first"), ftxui::vbox(std::move(events)) | ftxui::yframe) | ftxui::flex,
+  return ftxui::vbox({Panel("Chips", HealthTable(now.health)),
+                      Panel("Models", RatesTable(now, before)),
+                      ftxui::window(ftxui::text("Events, latest first"),
+                                    ftxui::vbox(std::move(events)) | ftxui::yframe) |
+                          ftxui::flex,
                       trouble.ok() ? ftxui::text("q: quit") | ftxui::dim
-                                   : ftxui::text("STALE: " + Printable(trouble.message())) | ftxui::color(ftxui::Color::Red)});
+                                   : ftxui::text("STALE: " + Printable(trouble.message())) |
+                                         ftxui::color(ftxui::Color::Red)});
 }
 
 }  // namespace
@@ -106,12 +116,15 @@ absl::Status TopCommand(const Arguments& arguments) {
   absl::Status trouble;
   auto screen = ftxui::ScreenInteractive::Fullscreen();
   screen.TrackMouse(false);
-  ftxui::Loop loop(&screen, ftxui::Renderer([&] { return Draw(now, before, trouble); }) |
-                                ftxui::CatchEvent([&](const ftxui::Event& event) {
-                                  if (event == ftxui::Event::Character('q') || event == ftxui::Event::Escape) screen.Exit();
-                                  return false;
-                                }));
-  for (Clock::time_point due = Clock::now() + kRefreshInterval; !loop.HasQuitted(); std::this_thread::sleep_for(kKeyInterval)) {
+  ftxui::Loop loop(&screen,
+                   ftxui::Renderer([&] { return Draw(now, before, trouble); }) |
+                       ftxui::CatchEvent([&](const ftxui::Event& event) {
+                         if (event == ftxui::Event::Character('q') || event == ftxui::Event::Escape)
+                           screen.Exit();
+                         return false;
+                       }));
+  for (Clock::time_point due = Clock::now() + kRefreshInterval; !loop.HasQuitted();
+       std::this_thread::sleep_for(kKeyInterval)) {
     loop.RunOnce();
     if (Clock::now() < due) continue;
     absl::StatusOr<Snapshot> next = TakeSnapshot(client);

@@ -1,0 +1,69 @@
+"""Tiny checkpoints, written by transformers: odd sizes, and every tensor random."""
+
+import json
+
+import tokenizers
+import torch
+import transformers
+
+VOCABULARY = 311
+
+_LLAMA_LIKE = {
+    "hidden_size": 54,
+    "intermediate_size": 107,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "max_position_embeddings": 400,
+}
+_SIZES = {
+    "gpt2": {"n_embd": 45, "n_head": 3, "n_layer": 3, "n_inner": 101, "n_positions": 400},
+    "llama": _LLAMA_LIKE,
+    "qwen2": _LLAMA_LIKE,
+    "qwen3": _LLAMA_LIKE | {"head_dim": 22},
+    "bert": {
+        "hidden_size": 45,
+        "intermediate_size": 101,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 3,
+        "max_position_embeddings": 50,
+    },
+}
+
+
+def write_model(folder, family, dtype=torch.float32, shard_size="1GB", **settings):
+    torch.manual_seed(1)
+    no_stops = {"bos_token_id": None, "eos_token_id": None}
+    config = transformers.AutoConfig.for_model(
+        family, **({"vocab_size": VOCABULARY} | no_stops | _SIZES[family] | settings)
+    )
+    auto = transformers.AutoModel if family == "bert" else transformers.AutoModelForCausalLM
+    model = auto.from_config(config)
+    for name, tensor in model.named_parameters():
+        is_gain = tensor.dim() == 1 and name.endswith("weight")
+        tensor.data.normal_(1.0 if is_gain else 0.0, 0.3 if tensor.dim() == 1 else 0.15)
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+    return folder
+
+
+def write_tokenizer(folder):
+    """A byte-level BPE that fits the tiny vocabulary."""
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    corpus = ["the ship is in the harbour and the sea is calm"] * 4
+    tokenizer.train_from_iterator(corpus, VOCABULARY, show_progress=False)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def edit_json(path, **changes):
+    """A change to None removes the key."""
+    merged = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: value for key, value in merged.items() if value is not None}))
+
+
+def reference_logits(source, prompt, generated):
+    """What transformers gives in float32 before each generated token."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    with torch.no_grad():
+        logits = model(torch.tensor([list(prompt) + generated[:-1]])).logits
+    return logits[0, len(prompt) - 1 :].numpy()

@@ -1,0 +1,109 @@
+"""Runs the `berth` command and its server."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def invoke(*arguments, env=None, program="berth", **options):
+    return subprocess.run(
+        [program, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=600,
+        env=os.environ | (env or {}),
+        **options,
+    )
+
+
+def berth(*arguments, **options):
+    """The JSON of a command that must succeed."""
+    result = invoke(*arguments, "--json", **options)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def refusal(*arguments, status=1, **options):
+    """The message of a command that must fail."""
+    result = invoke(*arguments, "--json", **options)
+    assert result.returncode == status, result.stdout + result.stderr
+    message = json.loads(result.stdout)["error"]
+    assert message in result.stderr
+    return message
+
+
+def compiled(source, folder, *options):
+    handle, path = tempfile.mkstemp(".calbin", dir=folder)
+    os.close(handle)
+    berth("compile", source, "-o", path, *options)
+    return Path(path)
+
+
+def ids(tokens):
+    return ",".join(map(str, tokens))
+
+
+def run_with_logits(calbin, prompt, count, *options):
+    """The tokens that `berth run` generates, and the logits that each came from."""
+    with tempfile.NamedTemporaryFile(suffix=".npy") as file:
+        request = ["--tokens", ids(prompt), "--max-tokens", count, "--ignore-eos"]
+        answer = berth("run", calbin, *request, "--logits", file.name, *options)
+        return answer["tokens"], np.load(file.name)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
+
+
+class Server:
+    """A running `berth serve`. Calling it runs a client command."""
+
+    def __init__(self, *options, listen=None, program="berth"):
+        # A socket's path must be short.
+        self._folder = tempfile.TemporaryDirectory(dir="/tmp")
+        self.socket = Path(self._folder.name) / "socket"
+        self.program = program
+        self.process = subprocess.Popen(
+            [program, "serve", "--json", "--listen", listen or f"unix:{self.socket}"]
+            + list(map(str, options)),
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.started = json.loads(self.process.stdout.readline())
+        assert "address" in self.started, self.started
+        self.address = self.started["address"]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()
+        self._folder.cleanup()
+
+    def __call__(self, *arguments):
+        return berth(*arguments, "--address", self.address, program=self.program)
+
+    def refusal(self, *arguments):
+        return refusal(*arguments, "--address", self.address, program=self.program)
+
+    def start(self, *arguments):
+        """A client command that goes on in the background."""
+        return subprocess.Popen(
+            [self.program, *map(str, arguments), "--address", self.address],
+            stdout=subprocess.PIPE,
+            text=True,
+        )

@@ -1,0 +1,18 @@
+"""Runs pytest as a Bazel test."""
+
+def pytest(name, data = []):
+    """Tests all of the package's Python files together, so that PyTorch loads once.
+
+    Args:
+      name: the test's name.
+      data: further files that the tests need.
+    """
+    native.sh_test(
+        name = name,
+        srcs = ["//tests:python.sh"],
+        args = ["-m", "pytest", "-q", "-rs", "-pno:cacheprovider", native.package_name()],
+        data = native.glob(["*.py"]) + ["//tests:support"] + data,
+        timeout = "long",
+        # Models are downloaded into the user's cache.
+        local = True,
+    )
