@@ -20,7 +20,9 @@ cd "$product"
 # Files arrive by rename, so that a running server keeps those that it has open.
 place() {
   local source=$1 target=$prefix/$2 mode=$3 rpath=${4:-}
-  install -D -m "$mode" "$source" "$target.new"
+  mkdir -p "${target%/*}"
+  cp "$source" "$target.new"
+  chmod "$mode" "$target.new"
   [[ -z $rpath ]] || "$patchelf" --force-rpath --set-rpath "$rpath" "$target.new"
   mv -f "$target.new" "$target"
 }

@@ -26,7 +26,7 @@ from tests.harness import berth, compiled, invoke, refusal
         ({"hidden_size": "big"}, '"hidden_size" is "big", and must be a whole number'),
         (
             {"intermediate_size": 108},
-            "has the shape [107, 54], and config.json calls for [108, 54]",
+            "shape [107, 54], and config.json calls for [108, 54]",
         ),
         ({"num_hidden_layers": 4}, 'no tensor "layers.3.'),
         ({"num_hidden_layers": 2}, 'has the tensor "model.layers.2.'),

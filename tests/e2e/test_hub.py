@@ -91,7 +91,7 @@ def test_a_broken_download_resumes(hub):
 
 
 def test_a_corrupt_download_is_refused_and_not_kept(hub):
-    hub.mangle = lambda data: data[:-1] + b"?"
+    hub.mangle = lambda data: data[:-1] + bytes([data[-1] ^ 1])
     assert "does not match the hub's hash" in refusal(*hub.command, env=hub.env)
     hub.mangle = bytes
     berth(*hub.command, env=hub.env)

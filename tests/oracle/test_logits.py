@@ -148,3 +148,12 @@ def test_sampling_keeps_the_tokens_that_transformers_keeps(tmp_path):
     assert (chosen == scores.nan_to_num(neginf=1e9).min(dim=1).values).sum() > 10
     again = berth("run", calbin, "--tokens", ids([1]), "--max-tokens", 300, *options)
     assert again["tokens"] == tokens
+
+
+def test_two_chips_match_one(tmp_path):
+    source = write_model(tmp_path / "model", "qwen2")
+    one, two = (
+        run_with_logits(compiled(source, tmp_path, "--weights=f32", "--chips", n), PROMPT, 8)[1]
+        for n in (1, 2)
+    )
+    assert worst_error(two, one) < 1e-4

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 
 import pytest
@@ -122,7 +123,8 @@ LLAMA3_1 = (
     r"""{{- bos_token }}{%- set date_string = "26 Jul 2024" %}{%- set system = "" %}"""
     r"{%- if messages[0].role == 'system' %}{%- set system = messages[0].content | trim %}"
     r"{%- set messages = messages[1:] %}{%- endif %}"
-    r"{{- '<|start_header_id|>system<|end_header_id|>\n\nCutting Knowledge Date: December 2023\n' }}"
+    r"{{- '<|start_header_id|>system<|end_header_id|>\n\n' }}"
+    r"{{- 'Cutting Knowledge Date: December 2023\n' }}"
     r"{{- 'Today Date: ' + date_string + '\n\n' + system + '<|eot_id|>' }}"
 ) + LLAMA3_TURNS
 
@@ -180,9 +182,7 @@ def test_streamed_text_is_the_whole_decoding_up_to_a_stop(tmp_path):
     whole = berth("run", calbin, *request)
     assert (whole["text"], whole["finish_reason"]) == (tokenizer.decode(whole["tokens"]), "length")
 
-    stop = next(
-        whole["text"][i : i + 3] for i in range(99, 300) if whole["text"][i : i + 3].isalpha()
-    )
+    stop = re.findall("[a-zA-Z]{3}", whole["text"])[-1]
     stopped = berth("run", calbin, *request, "--stop", "never", "--stop", stop)
     assert (stopped["text"], stopped["finish_reason"]) == (whole["text"].split(stop)[0], "stop")
 
