@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
@@ -86,7 +87,8 @@ def write_model(shape: Shape, folder: Path) -> None:
 
     random = np.random.default_rng(1)
     kind = gguf.GGMLQuantizationType.Q8_0
-    stored = {}
+    stored: dict[str, object] = {}
+    values: Any
     for ours, theirs, dimensions in _tensors(shape):
         if len(dimensions) == 1:
             values = np.ones(dimensions, np.float32)

@@ -7,7 +7,9 @@
 #include "base/status.h"
 #include "calbin/conversions.h"
 #include "calbin/decoder.h"
+#include "kernels/encoding.h"
 #include "kernels/reference/interpreter.h"
+#include "kernels/relative_error.h"
 #include "kernels/tensor.h"
 #include "text/sampler.h"
 
@@ -19,11 +21,75 @@ struct Step {
   std::vector<std::byte> input;
 };
 
-// The reference multiplies the stored weights by exact activations. A driver may
-// round those to the weights' kind of number, and the tolerance leaves room for it.
-double ToleranceFor(uint32_t weight_type) {
+// The reference multiplies the stored weights by exact activations, and a driver may
+// round those. Models differ tenfold in how much that moves their outputs, so the
+// compiler measures it, and leaves room for a few times as much.
+double ToleranceFor(uint32_t weight_type, double rounding_error) {
   if (weight_type == BERTH_TYPE_F32) return 1e-3;
-  return weight_type == BERTH_TYPE_BF16 ? 0.08 : 0.2;
+  const double least = weight_type == BERTH_TYPE_BF16 ? 0.03 : 0.1;
+  return std::clamp(3 * rounding_error, least, 0.9);
+}
+
+// Runs a one-chip calbin's programs through the reference interpreter, in order.
+class Runner {
+ public:
+  enum class Activations { kExact, kRounded };
+
+  Runner(const CalbinWriter& calbin, Activations activations)
+      : manifest_(calbin.manifest()),
+        activations_(activations),
+        interpreter_(
+            [&calbin](uint64_t id, uint64_t offset, MutableBytes out) {
+              const auto& parameters = calbin.manifest().chips(0).parameters();
+              return calbin.ReadBack(parameters[static_cast<int>(id)].section(), offset, out);
+            },
+            /*kv_page_count=*/1) {}
+
+  // Returns the output region.
+  absl::StatusOr<std::vector<std::byte>> Run(Step step) {
+    const manifest::Program& program = manifest_.programs(step.program);
+    const RegionSizes sizes = RegionSizesOf(program, manifest_.chips(0));
+    std::vector<std::byte> workspace(sizes.workspace);
+    std::vector<std::byte> output(sizes.output);
+    const Regions regions = {workspace.data(), step.input.data(), output.data()};
+    for (const manifest::Command& stored : program.segments(0).streams(0).commands()) {
+      const Command command = FromManifest(stored);
+      BERTH_RETURN_IF_ERROR(CheckCommand(command, sizes));
+      const bool multiplies = command.op == BERTH_OP_MATMUL || command.op == BERTH_OP_GATED_MATMUL;
+      BERTH_RETURN_IF_ERROR(multiplies && activations_ == Activations::kRounded
+                                ? RunRounded(command, regions)
+                                : interpreter_.Run(command, regions));
+    }
+    return output;
+  }
+
+ private:
+  absl::Status RunRounded(const Command& command, const Regions& regions) {
+    const berth_operand& operand = command.operands[BERTH_MATMUL_X];
+    const std::span x(regions.Find<float>(operand), ElementCount(operand.tensor));
+    // A later command may read them too.
+    const std::vector<float> exact(x.begin(), x.end());
+    const uint32_t length = RowLength(operand.tensor);
+    const uint32_t type =
+        KernelType(command) == BERTH_TYPE_Q4_0 ? uint32_t{BERTH_TYPE_Q8_0} : KernelType(command);
+    std::vector<std::byte> stored(RowBytes(MakeTensor(type, {length})));
+    for (size_t row = 0; row < regions.LiveRows(command); ++row) {
+      EncodeRow(type, x.subspan(row * length, length), stored.data());
+      DecodeRow(type, stored.data(), x.subspan(row * length, length));
+    }
+    const absl::Status status = interpreter_.Run(command, regions);
+    std::ranges::copy(exact, x.begin());
+    return status;
+  }
+
+  const manifest::Manifest& manifest_;
+  Activations activations_;
+  reference::Interpreter interpreter_;
+};
+
+// The only lane's logits, or the first token's state.
+std::span<const float> FirstRow(const manifest::Port& port, Bytes output) {
+  return ViewAs<float>(output.subspan(port.offset(), RowBytes(FromManifest(port.tensor()))));
 }
 
 // Each in the first program that is large enough, which is the smallest.
@@ -59,45 +125,34 @@ std::vector<Step> EncoderSteps(const manifest::Manifest& manifest,
 absl::Status AddGolden(std::span<const int32_t> tokens, uint32_t weight_type,
                        const CalbinWriter& whole, CalbinWriter& output) {
   const manifest::Manifest& manifest = whole.manifest();
-  const manifest::Chip& chip = manifest.chips(0);
-  reference::Interpreter interpreter(
-      [&](uint64_t id, uint64_t offset, MutableBytes out) {
-        return whole.ReadBack(chip.parameters(static_cast<int>(id)).section(), offset, out);
-      },
-      /*kv_page_count=*/1);
-
-  for (Step& step :
+  Runner exact(whole, Runner::Activations::kExact);
+  Runner rounding(whole, Runner::Activations::kRounded);
+  for (const Step& step :
        manifest.has_decoder() ? DecoderSteps(manifest, tokens) : EncoderSteps(manifest, tokens)) {
+    BERTH_ASSIGN_OR_RETURN(const std::vector<std::byte> results, exact.Run(step));
     const manifest::Program& program = manifest.programs(step.program);
-    const RegionSizes sizes = RegionSizesOf(program, chip);
-    std::vector<std::byte> workspace(sizes.workspace);
-    std::vector<std::byte> results(sizes.output);
-    for (const manifest::Command& stored : program.segments(0).streams(0).commands()) {
-      const Command command = FromManifest(stored);
-      BERTH_RETURN_IF_ERROR(CheckCommand(command, sizes));
-      BERTH_RETURN_IF_ERROR(
-          interpreter.Run(command, {workspace.data(), step.input.data(), results.data()}));
+    for (const manifest::Port& port : program.outputs()) {
+      if (AllFinite(FirstRow(port, results))) continue;
+      return Invalid("the model's ", port.name(),
+                     " are not finite. Try wider --weights, such as f32.");
     }
+    BERTH_ASSIGN_OR_RETURN(const std::vector<std::byte> rounded,
+                           weight_type == BERTH_TYPE_F32 ? results : rounding.Run(step));
 
     manifest::GoldenStep& golden = *output.manifest().add_golden();
     golden.set_program(step.program);
     golden.set_input(step.input.data(), step.input.size());
     for (int i = 0; i < program.outputs_size(); ++i) {
-      // The first row of each: the only lane's logits, or the first token's state.
       const manifest::Port& port = program.outputs(i);
-      const Bytes expected =
-          std::span(results).subspan(port.offset(), RowBytes(FromManifest(port.tensor())));
-      if (!AllFinite(ViewAs<float>(expected))) {
-        return Invalid("the model's ", port.name(),
-                       " are not finite. Try wider --weights, such as f32.");
-      }
       manifest::Expectation& expectation = *golden.add_expectations();
       expectation.set_output(i);
       expectation.set_section(
           output.BeginSection(absl::StrCat("golden ", program.name(), " ", port.name())));
-      expectation.set_tolerance(ToleranceFor(weight_type));
       expectation.set_ignore_offset(manifest.has_decoder());
-      BERTH_RETURN_IF_ERROR(output.Append(expected));
+      expectation.set_tolerance(
+          ToleranceFor(weight_type, RelativeError(FirstRow(port, rounded), FirstRow(port, results),
+                                                  expectation.ignore_offset())));
+      BERTH_RETURN_IF_ERROR(output.Append(AsBytes(FirstRow(port, results))));
     }
   }
   return absl::OkStatus();

@@ -1,36 +1,15 @@
 #include "executor/resident_model.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
 #include "absl/log/log.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "kernels/relative_error.h"
 #include "text/sampler.h"
 
 namespace berth {
 namespace {
-
-double RelativeError(std::span<const float> actual, std::span<const float> expected,
-                     bool ignore_offset) {
-  const auto offset = [&](std::span<const float> values) {
-    return ignore_offset
-               ? std::reduce(values.begin(), values.end(), 0.0) / static_cast<double>(values.size())
-               : 0;
-  };
-  const double actual_offset = offset(actual);
-  const double expected_offset = offset(expected);
-  double error = 0;
-  double size = 0;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    const double wanted = expected[i] - expected_offset;
-    const double difference = actual[i] - actual_offset - wanted;
-    error += difference * difference;
-    size += wanted * wanted;
-  }
-  return error == 0 ? 0 : std::sqrt(error / size);
-}
 
 std::optional<JobFailure> Compare(const manifest::Program& program,
                                   const manifest::Expectation& expectation, Bytes output,
@@ -50,7 +29,8 @@ std::optional<JobFailure> Compare(const manifest::Program& program,
   if (!AllFinite(ViewAs<float>(actual))) return failure(kNotFinite, " is not finite");
   const double error =
       RelativeError(ViewAs<float>(actual), ViewAs<float>(expected), expectation.ignore_offset());
-  VLOG(1) << "golden of " << Printable(program.name()) << ": relative error " << error;
+  VLOG(1) << "golden of " << Printable(program.name()) << ": relative error " << error << " of "
+          << expectation.tolerance();
   if (error <= expectation.tolerance()) return std::nullopt;
   return failure(kWrongNumbers, " has a relative error of ", error, ", and the tolerance is ",
                  expectation.tolerance());

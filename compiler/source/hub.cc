@@ -150,7 +150,10 @@ absl::StatusOr<std::optional<fs::path>> HubModel::Fetch(const std::string& name)
     return std::nullopt;
   }
   const std::string context = absl::StrCat("cannot download ", name, " of ", id_);
-  if (response.status != 200) return Annotate(Refusal(response), context);
+  // The hub's redirect says all that is needed, whatever the storage behind it makes of a HEAD.
+  if (response.status != 200 && !response.headers.contains("x-linked-size")) {
+    return Annotate(Refusal(response), context);
+  }
   const auto either = [&](const char* linked, const char* plain) {
     return response.header(response.headers.contains(linked) ? linked : plain);
   };
