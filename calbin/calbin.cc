@@ -21,7 +21,7 @@ MutableBytes BytesOf(CalbinHeader& header) { return std::as_writable_bytes(std::
 
 absl::StatusOr<std::shared_ptr<const Calbin>> Calbin::Open(const std::filesystem::path& path) {
   BERTH_ASSIGN_OR_RETURN(File file, File::OpenForReading(path));
-  const std::shared_ptr<Calbin> calbin(new Calbin(std::move(file)));
+  std::shared_ptr<Calbin> calbin(new Calbin(std::move(file)));
   BERTH_RETURN_IF_ERROR(calbin->ReadManifest());
   return calbin;
 }

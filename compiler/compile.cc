@@ -203,8 +203,8 @@ absl::StatusOr<fs::path> CompileCached(const std::string& source, const CompileO
       absl::StrCat(kVersion, " ", plan.weights, " ", plan.target.context_length, " ", options.chips,
                    " ", absl::StrJoin(options.batches, ","), "\n", files.Fingerprint());
   const fs::path folder = UserCacheFolder() / "berth/calbins";
-  const fs::path path = folder / absl::StrCat(plan.model.family, "-", plan.weights, "-",
-                                              HexDigest(AsBytes(key)), ".calbin");
+  fs::path path = folder / absl::StrCat(plan.model.family, "-", plan.weights, "-",
+                                        HexDigest(AsBytes(key)), ".calbin");
   if (Calbin::Open(path).ok()) return path;
   BERTH_RETURN_IF_ERROR(CreateFolders(folder));
   BERTH_RETURN_IF_ERROR(CompileFrom(files, options, path));

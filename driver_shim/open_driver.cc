@@ -23,10 +23,10 @@ absl::StatusOr<std::unique_ptr<Driver>> Open(DriverSpec spec, const DriverSettin
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Driver>> OpenDriver(std::string_view text,
+absl::StatusOr<std::unique_ptr<Driver>> OpenDriver(std::string_view spec,
                                                    const DriverSettings& settings) {
-  BERTH_ASSIGN_OR_RETURN(const DriverSpec spec, DriverSpec::Parse(text));
-  return Annotate(Open(spec, settings), "cannot open the driver " + Quoted(spec.plugin));
+  BERTH_ASSIGN_OR_RETURN(const DriverSpec parsed, DriverSpec::Parse(spec));
+  return Annotate(Open(parsed, settings), "cannot open the driver " + Quoted(parsed.plugin));
 }
 
 }  // namespace berth

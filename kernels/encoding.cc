@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <type_traits>
 
 #include "absl/log/log.h"
 #include "driver_shim/api/berth_driver.h"
@@ -68,10 +69,13 @@ Block FromQ4(const Q4Block& stored) {
   return block;
 }
 
-// Encodes units of one float or one Block.
+// A row is converted in units of one float or one Block.
+template <typename Unit>
+constexpr size_t kLengthOf = std::is_same_v<Unit, Block> ? kBlockLength : 1;
+
 template <typename Unit, auto kEncode>
 void EncodeUnits(std::span<const float> values, std::byte* stored) {
-  constexpr size_t kLength = sizeof(Unit) / sizeof(float);
+  constexpr size_t kLength = kLengthOf<Unit>;
   for (size_t i = 0; i < values.size(); i += kLength) {
     Unit unit{};
     std::memcpy(&unit, &values[i], std::min(kLength, values.size() - i) * sizeof(float));
@@ -82,7 +86,7 @@ void EncodeUnits(std::span<const float> values, std::byte* stored) {
 
 template <typename Stored, auto kDecode>
 void DecodeUnits(const std::byte* stored, std::span<float> values) {
-  constexpr size_t kLength = sizeof(decltype(kDecode(Stored{}))) / sizeof(float);
+  constexpr size_t kLength = kLengthOf<decltype(kDecode(Stored{}))>;
   for (size_t i = 0; i < values.size(); i += kLength) {
     Stored encoded;
     std::memcpy(&encoded, stored + i / kLength * sizeof(encoded), sizeof(encoded));

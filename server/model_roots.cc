@@ -37,7 +37,7 @@ absl::StatusOr<fs::path> ModelRoots::Resolve(const fs::path& path) const {
   bool is_inside = false;
   for (const fs::path& root : roots_) {
     std::error_code error;
-    const fs::path real = fs::weakly_canonical(root / path, error);
+    fs::path real = fs::weakly_canonical(root / path, error);
     if (error || !Contains(real)) continue;
     // Only a whole path that exists has had all of its links resolved.
     if (real == fs::canonical(root / path, error)) return real;

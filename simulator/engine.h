@@ -41,10 +41,10 @@ class Engine {
   // Whether an object's chip can be used, and the object is not stale.
   absl::Status Check(Origin origin);
 
-  berth_chip_health Health(uint32_t chip);
+  berth_chip_health Health(uint32_t index);
 
-  // `reach` is the chips that go down together; `chip` is the one that was named.
-  absl::Status Reset(uint32_t chip, std::span<const uint32_t> reach, uint32_t level);
+  // `reach` is the chips that go down with the one that was `named`.
+  absl::Status Reset(uint32_t named, std::span<const uint32_t> reach, uint32_t level);
 
   absl::Status Inject(uint32_t chip, Fault fault, uint32_t after_jobs);
   bool TakeFault(uint32_t chip, Fault fault);
@@ -80,15 +80,15 @@ class Engine {
   Chip* NextChip();
   void Step(Chip& chip, std::unique_lock<std::mutex>& lock);
   // Returns whether a fault has stopped the chip or ended its job.
-  bool Strike(uint32_t chip, Job& job, size_t part);
-  void Break(uint32_t chip, Fault fault);
+  bool Strike(uint32_t index, Job& job, size_t part);
+  void Break(uint32_t index, Fault fault);
   void Retire(Job& job);
   void Finish(Job& job, const absl::Status& status, uint32_t culprit);
   void FailJobsOn(uint32_t chip, const absl::Status& status);
   void AwaitStep(std::unique_lock<std::mutex>& lock);
 
   // Runs with mutex_ released.
-  void Execute(const Job& job, size_t part, size_t step, std::optional<Fault> corruption);
+  void Execute(const Job& job, size_t own, size_t step, std::optional<Fault> corruption);
 
   const Options options_;
   const Report report_;

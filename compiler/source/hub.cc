@@ -138,7 +138,7 @@ absl::Status HubModel::Refusal(const HttpResponse& response) const {
 }
 
 absl::StatusOr<std::optional<fs::path>> HubModel::Fetch(const std::string& name) const {
-  const fs::path link = folder_ / "snapshots" / commit_ / name;
+  fs::path link = folder_ / "snapshots" / commit_ / name;
   const fs::path absence = folder_ / ".no_exist" / commit_ / name;
   if (Exists(link)) return link;
   if (offline_ || Exists(absence)) return std::nullopt;

@@ -25,7 +25,7 @@ absl::Status Lost(std::string_view why) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Process>> Process::Start(const Settings& settings) {
-  const std::shared_ptr<Process> process(new Process(settings));
+  std::shared_ptr<Process> process(new Process(settings));
   std::promise<absl::Status> spawned;
   std::future<absl::Status> result = spawned.get_future();
   // A child's parent-death signal follows the thread that started it, so that must be

@@ -79,7 +79,7 @@ class Proxy {
     }
   }
 
-  absl::Status GetDriverInfo(berth_driver_info* info) {
+  absl::Status GetDriverInfo(berth_driver_info* info) const {
     CopyOut(inventory_.info, info);
     return absl::OkStatus();
   }
