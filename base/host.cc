@@ -10,6 +10,19 @@
 #include <system_error>
 
 namespace berth {
+namespace {
+
+uint64_t MemoryFigure(std::string_view label) {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != label) {
+  }
+  uint64_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes * 1024;
+}
+
+}  // namespace
 
 std::optional<std::string> EnvironmentVariable(const char* name) {
   const char* value = std::getenv(name);
@@ -49,15 +62,9 @@ uint64_t UsableMemoryBytes() {
   return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(physical, limit) : physical;
 }
 
-uint64_t PeakResidentBytes() {
-  // getrusage() would count the parent's memory from before exec().
-  std::ifstream status("/proc/self/status");
-  std::string word;
-  while (status >> word && word != "VmHWM:") {
-  }
-  uint64_t kibibytes = 0;
-  status >> kibibytes;
-  return kibibytes * 1024;
-}
+uint64_t ResidentBytes() { return MemoryFigure("VmRSS:"); }
+
+// getrusage() would count the parent's memory from before exec().
+uint64_t PeakResidentBytes() { return MemoryFigure("VmHWM:"); }
 
 }  // namespace berth

@@ -23,7 +23,8 @@ std::filesystem::path ProgramFolder();
 int UsableCores();
 uint64_t UsableMemoryBytes();
 
-// The most memory that this process has had resident.
+// The memory that this process has resident, and the most that it has had.
+uint64_t ResidentBytes();
 uint64_t PeakResidentBytes();
 
 }  // namespace berth

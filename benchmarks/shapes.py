@@ -1,6 +1,7 @@
 """Models with random weights in the shapes of real ones, for Berth and for llama.cpp."""
 
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,10 @@ from typing import Any
 import gguf
 import numpy as np
 import safetensors.numpy
+
+from benchmarks.command import berth
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth/benchmarks"
 
 
 @dataclass(frozen=True)
@@ -103,3 +108,13 @@ def write_model(shape: Shape, folder: Path) -> None:
     writer.write_tensors_to_file()
     writer.close()
     (folder / "model.gguf.part").rename(folder / "model.gguf")
+
+
+def prepare(shape: Shape) -> Path:
+    """The shape's q8 calbin, beside a GGUF file of the same name and weights."""
+    folder = CACHE / shape.name
+    if not (folder / "model.gguf").exists():
+        write_model(shape, folder)
+    calbin = folder / "model.calbin"
+    berth("compile", folder, "-o", calbin, "--weights", "q8")
+    return calbin

@@ -21,6 +21,11 @@ manifest::Command ToManifest(const Command& command);
 
 RegionSizes RegionSizesOf(const manifest::Program& program, const manifest::Chip& chip);
 
+// How many requests one job of a program that is no decoder's can hold.
+inline uint32_t LanesOf(const manifest::Program& program) {
+  return program.has_batch() ? program.batch().lanes() : 1;
+}
+
 // Parses a message from a calbin, and refuses one with fields from a later version.
 absl::Status ParseKnownFields(std::string_view bytes, google::protobuf::Message& message);
 

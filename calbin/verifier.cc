@@ -39,6 +39,10 @@ class Verifier {
       if (!names.insert(program.name()).second) return Invalid(label, " is defined twice");
       BERTH_RETURN_IF_ERROR(Annotate(CheckProgram(program), label));
     }
+    for (const manifest::Program& program : manifest_.programs()) {
+      if (!program.has_batch()) continue;
+      BERTH_RETURN_IF_ERROR(Annotate(CheckBatch(program), "program " + Quoted(program.name())));
+    }
     for (const manifest::GoldenStep& step : manifest_.golden()) {
       BERTH_RETURN_IF_ERROR(Annotate(CheckGolden(step), "golden"));
     }
@@ -132,6 +136,28 @@ class Verifier {
       }
     }
     return absl::OkStatus();
+  }
+
+  absl::Status CheckBatch(const manifest::Program& program) const {
+    const manifest::Batch& batch = program.batch();
+    BERTH_RETURN_IF_ERROR(CheckCount("lanes", batch.lanes(), 2, kMaxDimension));
+    const auto index = static_cast<int>(batch.program());
+    if (batch.program() >= static_cast<uint32_t>(manifest_.programs_size()) ||
+        manifest_.programs(index).has_batch() || manifest_.has_decoder()) {
+      return Invalid("it cannot be a batch of program ", batch.program());
+    }
+    const auto is_stacked = [&](const manifest::Port& all, const manifest::Port& one) {
+      berth_tensor lane = FromManifest(all.tensor());
+      if (lane.rank < 2 || lane.dimensions[0] % batch.lanes() != 0) return false;
+      lane.dimensions[0] /= batch.lanes();
+      return lane == FromManifest(one.tensor());
+    };
+    const manifest::Program& single = manifest_.programs(index);
+    if (std::ranges::equal(program.inputs(), single.inputs(), is_stacked) &&
+        std::ranges::equal(program.outputs(), single.outputs(), is_stacked)) {
+      return absl::OkStatus();
+    }
+    return Invalid("its ports are not ", batch.lanes(), " times those of ", Quoted(single.name()));
   }
 
   // Each one's op, and the shape that the other chips read.
@@ -249,7 +275,7 @@ manifest::Reservations ComputeReservations(const manifest::Manifest& manifest,
 uint64_t ReservedBytes(const manifest::Reservations& reservations, uint32_t kv_pages) {
   return SaturatingAdd(SaturatingAdd(reservations.parameter_bytes(),
                                      SaturatingMultiply(reservations.kv_page_bytes(), kv_pages)),
-                       reservations.workspace_bytes() + reservations.io_slot_bytes());
+                       reservations.workspace_bytes() + 2 * reservations.io_slot_bytes());
 }
 
 }  // namespace berth

@@ -32,7 +32,7 @@ absl::Status VerifyManifest(const manifest::Manifest& manifest, uint64_t manifes
 manifest::Reservations ComputeReservations(const manifest::Manifest& manifest,
                                            const manifest::Chip& chip, uint64_t workspace_bytes);
 
-// All that a load with one slot and this many KV pages reserves.
+// All that a load with two slots and this many KV pages reserves.
 uint64_t ReservedBytes(const manifest::Reservations& reservations, uint32_t kv_pages);
 
 }  // namespace berth

@@ -30,6 +30,9 @@ namespace fs = std::filesystem;
 // The largest bounds how long a prompt can keep a chip from other sequences.
 constexpr std::array<uint32_t, 3> kPrefillLengths = {16, 64, 256};
 constexpr uint32_t kShortestEncoding = 16;
+// A batch of more rows is no faster for each row, and keeps the chip for longer.
+constexpr uint32_t kMostEncoderRows = 512;
+constexpr size_t kMaxBatchSizes = 16;
 constexpr size_t kGoldenTokens = 5;
 
 // All that can be decided from the config, and so before any weight is downloaded.
@@ -39,21 +42,32 @@ struct Plan {
   std::string weights;
 };
 
+// Each length alone, and then in each batch that is not too large.
+std::vector<DecoderShape> EncoderShapes(uint32_t context, const std::set<uint32_t>& batches) {
+  std::vector<DecoderShape> shapes;
+  for (uint32_t tokens = kShortestEncoding; tokens < context; tokens *= 2)
+    shapes.push_back({.tokens = tokens});
+  shapes.push_back({.tokens = context});
+  for (const DecoderShape single : std::vector(shapes)) {
+    for (const uint32_t lanes : batches) {
+      if (lanes > 1 && lanes * single.tokens <= kMostEncoderRows)
+        shapes.push_back({lanes, single.tokens});
+    }
+  }
+  return shapes;
+}
+
 absl::StatusOr<std::vector<DecoderShape>> ChooseShapes(const Plan& plan,
                                                        const CompileOptions& options) {
   const uint32_t context = plan.target.context_length;
-  std::vector<DecoderShape> shapes;
-  if (plan.model.encoder) {
-    for (uint32_t tokens = kShortestEncoding; tokens < context; tokens *= 2)
-      shapes.push_back({.tokens = tokens});
-    shapes.push_back({.tokens = context});
-    return shapes;
-  }
   const std::set<uint32_t> batches(options.batches.begin(), options.batches.end());
-  if (batches.empty() || batches.size() > 16 || *batches.begin() < 1 ||
+  if (batches.empty() || batches.size() > kMaxBatchSizes || *batches.begin() < 1 ||
       *batches.rbegin() > kMaxDecodeBatch) {
-    return Invalid("there must be 1 to 16 batch sizes, each from 1 to ", kMaxDecodeBatch);
+    return Invalid("there must be 1 to ", kMaxBatchSizes, " batch sizes, each from 1 to ",
+                   kMaxDecodeBatch);
   }
+  if (plan.model.encoder) return EncoderShapes(context, batches);
+  std::vector<DecoderShape> shapes;
   for (const uint32_t lanes : batches) shapes.push_back({.lanes = lanes});
   for (const uint32_t tokens : kPrefillLengths) {
     shapes.push_back({.tokens = tokens});

@@ -20,7 +20,7 @@ struct CompileOptions {
   std::string weights;
   // 0 takes the model's own, up to kDefaultContextLimit.
   uint32_t context_length = 0;
-  // How many sequences each decode program has.
+  // How many sequences each decode program has, or each of an encoder's batches.
   std::vector<uint32_t> batches = {1, 4, 8, 16};
   // How many linked chips the model is split over, and how.
   uint32_t chips = 1;

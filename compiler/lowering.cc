@@ -46,16 +46,18 @@ Ports DeclareDecoder(const manifest::Decoder& decoder, DecoderShape shape,
 }
 
 // The names are those that transformers gives them.
-Ports DeclareEncoder(const Transformer& model, uint32_t tokens, manifest::Program& program) {
-  program.set_name(absl::StrCat("encode_", tokens));
+Ports DeclareEncoder(const Transformer& model, DecoderShape shape, manifest::Program& program) {
+  const auto [lanes, tokens] = shape;
+  program.set_name(absl::StrCat("encode_", tokens, lanes > 1 ? absl::StrCat("_b", lanes) : ""));
   PortBuilder builder(program);
-  const berth_tensor row = MakeTensor(BERTH_TYPE_I32, {1, tokens});
+  const berth_tensor row = MakeTensor(BERTH_TYPE_I32, {lanes, tokens});
   const Ports ports = {
       .inputs = {builder.AddInput("input_ids", row), builder.AddInput("attention_mask", row),
                  builder.AddInput("token_type_ids", row)},
-      .outputs = {builder.AddOutput("last_hidden_state",
-                                    MakeTensor(BERTH_TYPE_F32, {1, tokens, model.width})),
-                  builder.AddOutput("embedding", MakeTensor(BERTH_TYPE_F32, {1, model.width}))}};
+      .outputs = {
+          builder.AddOutput("last_hidden_state",
+                            MakeTensor(BERTH_TYPE_F32, {lanes, tokens, model.width})),
+          builder.AddOutput("embedding", MakeTensor(BERTH_TYPE_F32, {lanes, model.width}))}};
   for (manifest::Port& port : *program.mutable_inputs()) port.set_padded_axis(1);
   program.mutable_outputs(kHiddenStates)->set_padded_axis(1);
   program.mutable_inputs(kInputIds)->set_index_limit(model.vocabulary_size);
@@ -65,9 +67,8 @@ Ports DeclareEncoder(const Transformer& model, uint32_t tokens, manifest::Progra
   return ports;
 }
 
-berth_operand PositionTable(const Transformer& model, const Target& target, LayerEmitter& emit) {
-  return emit.Parameter({model.position_embedding.value().Rows(0, target.context_length)},
-                        BERTH_TYPE_F32);
+berth_operand PositionTable(const Transformer& model, uint32_t positions, LayerEmitter& emit) {
+  return emit.Parameter({model.position_embedding.value().Rows(0, positions)}, BERTH_TYPE_F32);
 }
 
 // Only the chip that `has_head` computes the logits.
@@ -84,9 +85,10 @@ void EmitDecoder(const Transformer& model, const Target& target, const Ports& po
     rotation = emit.LookUp(in[kPositions],
                            parameters.Add({.name = "rope", .tensor = table, .rope = model.rope}));
   }
-  const berth_operand placed = model.position_embedding
-                                   ? emit.LookUp(in[kPositions], PositionTable(model, target, emit))
-                                   : kAbsent;
+  const berth_operand placed =
+      model.position_embedding
+          ? emit.LookUp(in[kPositions], PositionTable(model, target.context_length, emit))
+          : kAbsent;
   const bool is_tied = model.embedding.tensor == model.head.tensor;
   LayerEmitter::Merged x;
   x.sum = emit.LookUp(
@@ -129,14 +131,15 @@ void EmitEncoder(const Transformer& model, const Target& target, const Ports& po
                  LayerEmitter& emit) {
   const Encoder& encoder = model.encoder.value();
   const berth_operand mask = ports.inputs[kAttentionMask];
-  const uint32_t rows = RowLength(mask.tensor);
+  const auto rows = static_cast<uint32_t>(ElementCount(mask.tensor));
   emit.SetRows(rows, kAbsent);
   berth_operand x =
       emit.LookUp(ports.inputs[kInputIds], emit.Parameter({model.embedding}, target.weight_type));
   x = emit.LookUp(ports.inputs[kTokenTypeIds],
                   emit.Parameter({encoder.type_embedding}, BERTH_TYPE_F32), x);
+  // The table is as long as a lane, so that each lane starts over in it.
   x = emit.Norm(encoder.embedding_norm,
-                emit.LookUp(kAbsent, PositionTable(model, target, emit), x));
+                emit.LookUp(kAbsent, PositionTable(model, RowLength(mask.tensor), emit), x));
   for (const TransformerLayer& layer : model.layers) {
     const berth_operand mixed = emit.Emit(
         BERTH_OP_ATTENTION, {emit.Qkv(layer, x), mask, emit.Heads()}, {layer.attention_scale});
@@ -167,8 +170,12 @@ std::vector<std::vector<Recipe>> Lower(std::span<const Transformer> shards, cons
   for (const DecoderShape shape : target.shapes) {
     manifest::Program& program = *manifest.add_programs();
     program.add_segments();
-    ports.push_back(is_encoder ? DeclareEncoder(shards[0], shape.tokens, program)
+    ports.push_back(is_encoder ? DeclareEncoder(shards[0], shape, program)
                                : DeclareDecoder(manifest.decoder(), shape, program));
+    if (!is_encoder || shape.lanes == 1) continue;
+    const auto single = std::ranges::find(target.shapes, shape.tokens, &DecoderShape::tokens);
+    program.mutable_batch()->set_program(single - target.shapes.begin());
+    program.mutable_batch()->set_lanes(shape.lanes);
   }
 
   std::vector<std::vector<Recipe>> recipes;

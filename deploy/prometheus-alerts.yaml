@@ -24,8 +24,14 @@ groups:
         annotations:
           summary: "{{ $labels.chip }} is reset often. Consider `berth drain`."
       - alert: BerthRequestsAreWaiting
-        expr: berth_model_requests_waiting > 0
+        expr: berth_model_queue_depth{queue="admission"} > 0
         for: 10m
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.model }} has a standing queue. It may need more --kv-tokens."
+      - alert: BerthKvIsThrashing
+        expr: increase(berth_model_preemptions_total[10m]) > 0.1 * increase(berth_model_requests_total[10m])
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.model }} often replays sequences. Give it more --kv-tokens."

@@ -37,6 +37,14 @@ void CopyOut(T value, T* out) {
   std::memcpy(out, &value, std::min(sizeof(T), out->struct_size));
 }
 
+// The other side's struct, with zeros for the members that it lacks.
+template <typename T>
+T CopyIn(const T& theirs) {
+  T value = {};
+  std::memcpy(&value, &theirs, std::min(sizeof(T), theirs.struct_size));
+  return Sized(value);
+}
+
 // Cuts text short if it must. The array always ends in a NUL.
 void SetText(std::span<char> array, std::string_view text);
 // Safe to show, whatever the other side wrote.

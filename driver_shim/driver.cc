@@ -28,14 +28,15 @@ absl::StatusOr<std::unique_ptr<Driver>> Driver::Open(const berth_driver_api& api
   std::vector<berth_option> options;
   options.reserve(spec.options.size());
   for (const auto& [key, value] : spec.options) options.push_back({key.c_str(), value.c_str()});
-  const auto args = Sized<berth_open_args>({.options = options.data(),
-                                            .option_count = static_cast<uint32_t>(options.size()),
-                                            .host_threads = host_threads,
-                                            .on_completion =
-                                                [](void* self, const berth_completion* completion) {
-                                                  static_cast<Driver*>(self)->Complete(*completion);
-                                                },
-                                            .context = driver.get()});
+  const auto args =
+      Sized<berth_open_args>({.options = options.data(),
+                              .option_count = static_cast<uint32_t>(options.size()),
+                              .host_threads = host_threads,
+                              .on_completion =
+                                  [](void* self, const berth_completion* completion) {
+                                    static_cast<Driver*>(self)->Complete(CopyIn(*completion));
+                                  },
+                              .context = driver.get()});
   berth_error error = {};
   berth_driver* handle = nullptr;
   const berth_status status = api.open(&args, &handle, &error);
@@ -129,23 +130,31 @@ absl::Status Driver::Submit(berth_plan* plan, CompletionListener& listener) {
 void Driver::Forget(const CompletionListener& listener) {
   const std::lock_guard lock(mutex_);
   std::erase_if(jobs_, [&](const auto& job) { return job.second == &listener; });
+  for (Job& job : recent_jobs_) {
+    if (job.second == &listener) job = {};
+  }
 }
 
 void Driver::Complete(const berth_completion& completion) {
   const std::lock_guard lock(mutex_);
   const auto job = std::ranges::find_if(
       jobs_, [&](const auto& next) { return next.first == completion.job_id; });
+  Job& recent = recent_jobs_[completion.job_id % recent_jobs_.size()];
   if (job == jobs_.end()) {
     ++stray_completions_;
+    if (recent.first == completion.job_id && recent.second != nullptr)
+      recent.second->OnRepeatedCompletion();
     return;
   }
+  recent = *job;
   using std::chrono::nanoseconds;
   job->second->OnCompletion(
       {.status =
            FromAbi(completion.status, completion.message != nullptr ? completion.message : ""),
        .upload = nanoseconds(completion.upload_ns),
        .compute = nanoseconds(completion.compute_ns),
-       .download = nanoseconds(completion.download_ns)});
+       .download = nanoseconds(completion.download_ns),
+       .modelled = nanoseconds(completion.modelled_ns)});
   jobs_.erase(job);
 }
 

@@ -1,6 +1,7 @@
 #ifndef BERTH_DRIVER_SHIM_DRIVER_H_
 #define BERTH_DRIVER_SHIM_DRIVER_H_
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -28,12 +29,15 @@ struct Completion {
   std::chrono::nanoseconds upload{};
   std::chrono::nanoseconds compute{};
   std::chrono::nanoseconds download{};
+  std::chrono::nanoseconds modelled{};  // What a simulator's cost model gives the job.
 };
 
 class CompletionListener {
  public:
-  // Runs on a driver's thread. It must be quick, and must not call the Driver.
+  // These run on a driver's thread. They must be quick, and must not call the Driver.
   virtual void OnCompletion(Completion completion) = 0;
+  // The driver has reported one of its recent jobs again.
+  virtual void OnRepeatedCompletion() {}
 
  protected:
   ~CompletionListener() = default;
@@ -93,8 +97,10 @@ class Driver {
   Inventory inventory_;
 
   mutable std::mutex mutex_;
-  // These four are guarded by mutex_.
-  std::vector<std::pair<uint64_t, CompletionListener*>> jobs_;
+  // The rest is guarded by mutex_.
+  using Job = std::pair<uint64_t, CompletionListener*>;
+  std::vector<Job> jobs_;
+  std::array<Job, 64> recent_jobs_{};  // Completed ones, by their id modulo the size.
   uint64_t last_job_id_ = 0;
   uint64_t stray_completions_ = 0;
   std::vector<std::future<absl::Status>> overdue_resets_;

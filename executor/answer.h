@@ -7,10 +7,11 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
-#include <deque>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -40,13 +41,14 @@ struct AnswerPart {
   bool is_last = false;
   absl::Status status;  // Of the last part.
   FinishReason finish_reason = FinishReason::kNone;
+  size_t reused_prompt_tokens = 0;  // Those that earlier requests had computed.
 };
 
 // Carries an answer from the executor to one reader. It buffers, so a slow reader
 // holds up nobody; a request's token limit bounds what it can hold. Thread-safe.
 class Answer {
  public:
-  explicit Answer(size_t prompt_tokens = 0) : prompt_tokens_(prompt_tokens) {}
+  explicit Answer(size_t prompt_tokens = 0);
 
   size_t prompt_tokens() const { return prompt_tokens_; }
 
@@ -59,7 +61,8 @@ class Answer {
 
   // For the executor.
   bool cancelled() const { return cancelled_; }
-  void Add(AnswerPart part);
+  // `text` becomes the part's. While the reader keeps up, this allocates nothing.
+  void Add(AnswerPart part, std::string_view text = {});
   void Fail(const absl::Status& status) { Add({.is_last = true, .status = status}); }
 
  private:
@@ -67,7 +70,10 @@ class Answer {
   std::atomic<bool> cancelled_ = false;
   std::mutex mutex_;
   std::condition_variable added_;
-  std::deque<AnswerPart> parts_;  // Guarded by mutex_.
+  // The rest is guarded by mutex_. Both buffers start afresh once all has been read.
+  std::vector<std::pair<AnswerPart, size_t>> parts_;  // Each with the end of its text.
+  std::string text_;
+  size_t parts_read_ = 0;
 };
 
 }  // namespace berth

@@ -5,8 +5,24 @@
 namespace berth {
 namespace {
 
+using Phase = Scheduler::Job::Phase;
+
 size_t Capacity(const DecoderProgram& program) {
   return size_t{program.shape().lanes} * program.shape().tokens;
+}
+
+Phase PhaseOf(const DecoderProgram& program) {
+  return program.shape().tokens == 1 ? Phase::kDecode : Phase::kPrefill;
+}
+
+std::vector<DecoderProgram> ProgramsFor(Phase phase, const manifest::Manifest& manifest) {
+  std::vector<DecoderProgram> programs;
+  for (int i = 0; i < manifest.programs_size(); ++i) {
+    const DecoderProgram program = DecoderProgram::Find(manifest, i).value();
+    if (PhaseOf(program) == phase) programs.push_back(program);
+  }
+  std::ranges::sort(programs, {}, Capacity);
+  return programs;
 }
 
 // The smallest that holds `rows`, or else the largest.
@@ -18,150 +34,248 @@ const DecoderProgram& Fit(const std::vector<DecoderProgram>& programs, size_t ro
 }  // namespace
 
 DecoderScheduler::DecoderScheduler(const manifest::Manifest& manifest, uint32_t kv_pages)
-    : kv_(kv_pages, manifest.decoder().page_length()) {
-  for (int i = 0; i < manifest.programs_size(); ++i) {
-    const DecoderProgram program = DecoderProgram::Find(manifest, i).value();
-    (program.shape().tokens == 1 ? decodes_ : prefills_).push_back(program);
-  }
-  std::ranges::sort(prefills_, {}, Capacity);
-  std::ranges::sort(decodes_, {}, Capacity);
-}
+    : prefills_(ProgramsFor(Phase::kPrefill, manifest)),
+      decodes_(ProgramsFor(Phase::kDecode, manifest)),
+      chunk_(prefills_.empty() ? 0 : Capacity(prefills_.back())),
+      kv_(kv_pages, manifest.decoder().page_length()),
+      budget_(chunk_) {}
 
 void DecoderScheduler::Add(Request request) {
-  auto& work = std::get<SequenceWork>(request.work);
-  TextStream text(work.stop_strings);
-  const size_t tokens = work.max_new_tokens;
-  waiting_.push_back({std::move(work), std::move(request.answer), std::move(text), tokens});
+  auto entry = std::make_unique<Entry>(std::move(request));
+  entry->seniority = entry->ticket.RankBy(kPatienceToStart, ++turns_);
+  Queue arrivals;
+  Enqueue(arrivals.extract(arrivals.emplace(Rank(), std::move(entry)).first));
 }
 
-void DecoderScheduler::DropCancelled() {
-  for (Sequences* sequences : {&waiting_, &running_}) {
-    sequences->remove_if([](const Sequence& sequence) {
-      if (!sequence.answer->cancelled()) return false;
-      sequence.answer->Fail(absl::CancelledError("the request was cancelled"));
+void DecoderScheduler::DropStale(Time now) {
+  for (Queue* queue : {&waiting_, &long_prefills_, &short_prefills_, &decoding_}) {
+    totals_.dropped += std::erase_if(*queue, [&](const auto& item) {
+      if (!item.second->ticket.EndIfStale(now)) return false;
+      ReleaseKv(*item.second);
       return true;
     });
   }
 }
 
-void DecoderScheduler::Admit() {
-  while (!waiting_.empty()) {
-    Sequence& next = waiting_.front();
-    // The last token is delivered and never read.
-    std::optional<KvSequence> kv = kv_.Admit(next.work.prompt.size() + next.tokens_left - 1);
-    if (!kv) return;
-    next.kv.emplace(*std::move(kv));
-    running_.splice(running_.end(), waiting_, waiting_.begin());
+DecoderScheduler::Entry* DecoderScheduler::Front(Queue& queue, Time now) {
+  for (; !queue.empty(); queue.erase(queue.begin())) {
+    Entry& entry = *queue.begin()->second;
+    if (!entry.ticket.EndIfStale(now)) return &entry;
+    ReleaseKv(entry);
+    ++totals_.dropped;
+  }
+  return nullptr;
+}
+
+DecoderScheduler::Node DecoderScheduler::Dequeue(Entry& entry) {
+  return std::exchange(entry.queue, nullptr)->extract(entry.place);
+}
+
+void DecoderScheduler::Enqueue(Node node) {
+  Entry& entry = *node.mapped();
+  node.key() = entry.seniority;
+  if (entry.kv == nullptr) {
+    entry.queue = &waiting_;
+  } else if (entry.unread() > 1 && chunk_ > 0) {
+    entry.queue = entry.unread() > chunk_ ? &long_prefills_ : &short_prefills_;
+  } else {
+    entry.queue = &decoding_;
+    node.key() = entry.ticket.RankBy(kPatienceForAToken, ++turns_);
+  }
+  entry.place = entry.queue->insert(std::move(node)).position;
+}
+
+void DecoderScheduler::ReleaseKv(Entry& entry) {
+  if (entry.kv == nullptr) return;
+  entry.kv->Publish(entry.work.prompt);
+  entry.kv.reset();
+  running_.erase(entry.seniority);
+}
+
+// Strictly in order, so that small requests cannot keep a large one out.
+void DecoderScheduler::Admit(Time now) {
+  while (Entry* next = Front(waiting_, now)) {
+    next->kv = kv_.Admit(next->work.owner, next->work.prompt, next->greatest_length());
+    if (next->kv == nullptr) {
+      const Entry& last = *running_.rbegin()->second;
+      const bool outranks = next->seniority < last.seniority &&
+                            next->ticket.urgency.priority < last.ticket.urgency.priority;
+      if (outranks && PreemptLast()) continue;
+      return;
+    }
+    CountReuse(*next, next->kv->length());
+    ++totals_.admissions;
+    totals_.admission_wait += now - std::exchange(next->ticket.ready, now);
+    next->ticket.start_by = Time::max();
+    running_.emplace(next->seniority, next);
+    Enqueue(Dequeue(*next));
   }
 }
 
-std::optional<Scheduler::Job> DecoderScheduler::Plan() {
-  Admit();
-  if (running_.empty()) return std::nullopt;
-  const auto decodes = [&](const Sequence& next) {
-    return next.unread() == 1 || prefills_.empty();
-  };
-  const auto prompt = std::ranges::find_if_not(running_, decodes);
-  const auto ready = static_cast<size_t>(std::ranges::count_if(running_, decodes));
-
-  prefilled_last_ = prompt != running_.end() && (ready == 0 || !prefilled_last_);
-  if (prefilled_last_) {
-    program_ = &Fit(prefills_, prompt->unread());
-    AddLane(prompt, std::min(prompt->unread(), Capacity(*program_)));
-    return Job{program_->index(), 1, lanes_[0].tokens.size(), Job::Phase::kPrefill};
-  }
-  // A sequence under suspicion runs alone, so that it takes no other down with it.
-  const auto is_suspect = [](const Sequence& sequence) { return sequence.strikes > 1; };
-  const size_t most = std::min(ready, Capacity(decodes_.back()));
-  for (auto next = running_.begin(); next != running_.end() && lanes_.size() < most; ++next) {
-    if (!decodes(*next)) continue;
-    if (is_suspect(*next) && !lanes_.empty()) break;
-    AddLane(next, 1);
-    if (is_suspect(*next)) break;
-  }
-  program_ = &Fit(decodes_, lanes_.size());
-  return Job{program_->index(), lanes_.size(), lanes_.size(), Job::Phase::kDecode};
+bool DecoderScheduler::PreemptLast() {
+  Entry& last = *running_.rbegin()->second;
+  if (last.queue == nullptr) return false;
+  ReleaseKv(last);
+  Enqueue(Dequeue(last));
+  ++totals_.preemptions;
+  return true;
 }
 
-void DecoderScheduler::AddLane(Sequences::iterator sequence, size_t tokens) {
-  KvSequence& kv = sequence->kv.value();
-  members_.push_back(sequence);
-  lanes_.push_back({.tokens = std::span(sequence->work.prompt).subspan(kv.length(), tokens),
-                    .first_position = static_cast<int32_t>(kv.length()),
-                    .pages = reservations_.emplace_back(kv.Reserve(tokens)).pages(),
-                    .wants_logits = tokens == sequence->unread()});
+void DecoderScheduler::CountReuse(Entry& entry, size_t tokens) {
+  entry.NoteReuse(tokens);
+  totals_.reused_tokens += tokens;
 }
 
-void DecoderScheduler::WriteInput(MutableBytes input) const { program_->WriteInput(lanes_, input); }
+std::optional<Scheduler::Job> DecoderScheduler::Plan(size_t slot, Time now) {
+  Flight& flight = flights_[slot];
+  while (flight.lanes.empty()) {
+    const uint64_t departures = totals_.preemptions + totals_.dropped;
+    Admit(now);
+    PlanPrefill(flight, now);
+    if (flight.lanes.empty()) PlanDecode(flight, now);
+    // A sequence that left meanwhile may have been what others waited for.
+    if (flight.lanes.empty() && departures == totals_.preemptions + totals_.dropped)
+      return std::nullopt;
+  }
+  return Job{.program = flight.program->index(),
+             .lanes = flight.lanes.size(),
+             .tokens = flight.lanes.size() * flight.lanes[0].tokens.size(),
+             .phase = PhaseOf(*flight.program),
+             .ready = flight.members[0].mapped()->ticket.ready};
+}
 
-bool DecoderScheduler::IsFinite(Bytes output) const {
-  for (size_t lane = 0; lane < lanes_.size(); ++lane) {
-    if (lanes_[lane].wants_logits && !AllFinite(program_->Logits(output, lane))) return false;
+void DecoderScheduler::PlanPrefill(Flight& flight, Time now) {
+  Entry* const brief = Front(short_prefills_, now);
+  Entry* const lengthy = Front(long_prefills_, now);
+  Entry* next = brief != nullptr ? brief : lengthy;
+  if (next == nullptr) return;
+  if (brief != nullptr && lengthy != nullptr) {
+    const bool outranks = lengthy->ticket.urgency.priority < brief->ticket.urgency.priority;
+    if (short_turns_ >= (outranks ? 1 : kMaxShortTurns)) next = lengthy;
+  }
+  // Another sequence may have computed its prefix since it was admitted.
+  CountReuse(*next, next->kv->Reuse(next->work.prompt));
+  flight.program = &Fit(prefills_, next->unread());
+  if (!budget_.TrySpend(Capacity(*flight.program), DecoderCount())) return;
+  short_turns_ = next == brief && lengthy != nullptr ? short_turns_ + 1 : 0;
+  const size_t tokens = std::min(next->unread(), chunk_);
+  // Admission gave it the pages for these.
+  AddLane(flight, *next, tokens, next->kv->Reserve(tokens).value());
+}
+
+void DecoderScheduler::PlanDecode(Flight& flight, Time now) {
+  const size_t most = Capacity(decodes_.back());
+  // A step reads every weight however few lanes it has, so two part-filled steps cost
+  // more than their overlap gains.
+  const bool is_second = std::ranges::any_of(flights_, [](const Flight& other) {
+    return !other.lanes.empty() && PhaseOf(*other.program) == Phase::kDecode;
+  });
+  if (is_second && decoding_.size() < most) return;
+
+  while (flight.lanes.size() < most) {
+    Entry* next = Front(decoding_, now);
+    if (next == nullptr || (next->ticket.is_suspect() && !flight.lanes.empty())) break;
+    if (std::optional<KvReservation> reservation = next->kv->Reserve(1)) {
+      AddLane(flight, *next, 1, *std::move(reservation));
+      if (next->ticket.is_suspect()) break;
+    } else if (!PreemptLast()) {
+      break;  // It stays first in line, so nothing more decodes until it has a page.
+    }
+  }
+  flight.program = &Fit(decodes_, flight.lanes.size());
+  budget_.CountDecode(flight.lanes.size());
+}
+
+void DecoderScheduler::AddLane(Flight& flight, Entry& entry, size_t tokens,
+                               KvReservation reservation) {
+  const size_t length = entry.kv->length();
+  flight.lanes.push_back({.tokens = std::span(entry.work.prompt).subspan(length, tokens),
+                          .first_position = static_cast<int32_t>(length),
+                          .pages = reservation.pages(),
+                          .wants_logits = tokens == entry.unread()});
+  flight.reservations.push_back(std::move(reservation));
+  flight.members.push_back(Dequeue(entry));
+}
+
+size_t DecoderScheduler::DecoderCount() const {
+  size_t count = decoding_.size();
+  for (const Flight& flight : flights_) {
+    count += std::ranges::count(flight.lanes, true, &LaneInput::wants_logits);
+  }
+  return count;
+}
+
+void DecoderScheduler::WriteInput(size_t slot, MutableBytes input) const {
+  flights_[slot].program->WriteInput(flights_[slot].lanes, input);
+}
+
+bool DecoderScheduler::IsFinite(size_t slot, Bytes output) const {
+  const Flight& flight = flights_[slot];
+  for (size_t lane = 0; lane < flight.lanes.size(); ++lane) {
+    if (flight.lanes[lane].wants_logits && !AllFinite(flight.program->Logits(output, lane))) {
+      return false;
+    }
   }
   return true;
 }
 
-void DecoderScheduler::Commit(Bytes output) {
-  for (size_t lane = 0; lane < lanes_.size(); ++lane) {
-    std::move(reservations_[lane]).Commit();
-    if (!lanes_[lane].wants_logits) continue;
-    if (Deliver(*members_[lane], program_->Logits(output, lane))) {
-      running_.erase(members_[lane]);
+void DecoderScheduler::Commit(size_t slot, Bytes output, Time now) {
+  Flight& flight = flights_[slot];
+  for (size_t lane = 0; lane < flight.lanes.size(); ++lane) {
+    Entry& entry = *flight.members[lane].mapped();
+    std::move(flight.reservations[lane]).Commit();
+    // Publishing allocates, so decoded pages wait until their sequence lets go of them.
+    if (PhaseOf(*flight.program) == Phase::kPrefill) entry.kv->Publish(entry.work.prompt);
+    entry.ticket.ready = now;
+    if (flight.lanes[lane].wants_logits &&
+        entry.Deliver(flight.program->Logits(output, lane), sampler_)) {
+      ReleaseKv(entry);
     } else {
-      running_.splice(running_.end(), running_, members_[lane]);
+      Enqueue(std::move(flight.members[lane]));
     }
   }
-  members_.clear();
-  RollBack(absl::OkStatus());
+  flight.reservations.clear();
+  flight.lanes.clear();
+  flight.members.clear();
 }
 
-bool DecoderScheduler::Deliver(Sequence& sequence, std::span<const float> logits) {
-  SequenceWork& work = sequence.work;
-  const int32_t token = sampler_.Sample(logits, work.sampling, work.prompt.size());
-  work.prompt.push_back(token);
-  sequence.strikes = 0;
-
-  AnswerPart part = {.token = token};
-  if (work.wants_logits) part.logits.assign(logits.begin(), logits.end());
-  const bool is_stop_token = std::ranges::count(work.stop_tokens, token) > 0;
-  if (work.tokenizer != nullptr && !is_stop_token) {
-    part.text = sequence.text.Add(work.tokenizer->TokenBytes(token));
+void DecoderScheduler::RollBack(size_t slot, const absl::Status& blame) {
+  Flight& flight = flights_[slot];
+  flight.reservations.clear();
+  flight.lanes.clear();
+  for (Node& node : flight.members) {
+    if (node.mapped()->ticket.Strike(blame)) {
+      ReleaseKv(*node.mapped());
+    } else {
+      Enqueue(std::move(node));
+    }
   }
-  const bool is_last = --sequence.tokens_left == 0 || is_stop_token || sequence.text.stopped();
-  if (is_last) {
-    part.text += sequence.text.Finish();
-    part.is_last = true;
-    part.finish_reason =
-        is_stop_token || sequence.text.stopped() ? FinishReason::kStop : FinishReason::kLength;
-  }
-  sequence.answer->Add(std::move(part));
-  return is_last;
-}
-
-void DecoderScheduler::RollBack(const absl::Status& blame) {
-  reservations_.clear();
-  lanes_.clear();
-  for (const Sequences::iterator sequence : members_) {
-    if (blame.ok() || ++sequence->strikes < kMaxStrikes) continue;
-    sequence->answer->Fail(StruckOut(blame));
-    running_.erase(sequence);
-  }
-  members_.clear();
+  flight.members.clear();
 }
 
 void DecoderScheduler::ForgetKv() {
-  for (Sequence& sequence : running_) sequence.kv.reset();
-  waiting_.splice(waiting_.begin(), running_);
+  for (const auto& [seniority, entry] : std::exchange(running_, {})) {
+    entry->kv.reset();
+    Enqueue(Dequeue(*entry));
+  }
+  kv_.ForgetPrefixes();
 }
 
 void DecoderScheduler::FailAll(const absl::Status& status) {
   ForgetKv();
-  for (const Sequence& sequence : waiting_) sequence.answer->Fail(status);
-  waiting_.clear();
+  for (const auto& [rank, entry] : std::exchange(waiting_, {})) entry->ticket.answer->Fail(status);
 }
 
 Scheduler::Load DecoderScheduler::load() const {
-  return {waiting_.size(), running_.size(), kv_.pages_in_use()};
+  Load load = totals_;
+  load.waiting = waiting_.size();
+  load.running = running_.size();
+  load.short_prefills = short_prefills_.size();
+  load.long_prefills = long_prefills_.size();
+  load.decodes = decoding_.size();
+  load.kv_pages_used = kv_.pages_in_use();
+  load.kv_pages_cached = kv_.pages_cached();
+  return load;
 }
 
 }  // namespace berth

@@ -1,69 +1,100 @@
 #ifndef BERTH_EXECUTOR_DECODER_SCHEDULER_H_
 #define BERTH_EXECUTOR_DECODER_SCHEDULER_H_
 
+#include <array>
 #include <cstdint>
-#include <list>
+#include <map>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "calbin/decoder.h"
 #include "executor/kv_pages.h"
+#include "executor/prefill_budget.h"
 #include "executor/scheduler.h"
-#include "text/text_stream.h"
+#include "executor/sequence.h"
 
 namespace berth {
 
-// Schedules SequenceWork. Sequences are admitted in order, as KV room allows. A job
-// is one chunk of the oldest unread prompt, or one decode step of as many sequences
-// as a batch holds; when both are due, they take turns.
+// Schedules SequenceWork, as docs/scheduling.md describes.
+//
+// A sequence is in one queue or in one job. It waits for KV room, goes through the long
+// and the short prefill queue, and then circles between the decode queue and jobs. That
+// moves map nodes about, so a decode step allocates nothing.
 class DecoderScheduler final : public Scheduler {
  public:
+  // How many short prompts in a row may pass a long one.
+  static constexpr int kMaxShortTurns = 4;
+
   // `manifest` must be a verified decoder's. `kv_pages` does not count the golden's.
   DecoderScheduler(const manifest::Manifest& manifest, uint32_t kv_pages);
 
   void Add(Request request) override;
-  void DropCancelled() override;
-  std::optional<Job> Plan() override;
-  void WriteInput(MutableBytes input) const override;
-  bool IsFinite(Bytes output) const override;
-  void Commit(Bytes output) override;
-  void RollBack(const absl::Status& blame) override;
+  void DropStale(Time now) override;
+  std::optional<Job> Plan(size_t slot, Time now) override;
+  void WriteInput(size_t slot, MutableBytes input) const override;
+  bool IsFinite(size_t slot, Bytes output) const override;
+  void Commit(size_t slot, Bytes output, Time now) override;
+  void RollBack(size_t slot, const absl::Status& blame) override;
   void ForgetKv() override;
   void FailAll(const absl::Status& status) override;
   Load load() const override;
 
  private:
-  struct Sequence {
-    SequenceWork work;  // Its prompt grows by each token that is delivered.
-    std::shared_ptr<Answer> answer;
-    TextStream text;
-    size_t tokens_left;
-    std::optional<KvSequence> kv;  // Set while it is running.
-    int strikes = 0;
+  struct Entry;
+  using Queue = std::map<Rank, std::unique_ptr<Entry>>;
+  using Node = Queue::node_type;
 
-    size_t unread() const { return work.prompt.size() - kv->length(); }
+  struct Entry : Sequence {
+    using Sequence::Sequence;
+
+    Rank seniority;          // Its rank on arrival, for all but the decode queue.
+    Queue* queue = nullptr;  // Null while it is in a job.
+    Queue::iterator place;
   };
-  using Sequences = std::list<Sequence>;
 
-  void Admit();
-  void AddLane(Sequences::iterator sequence, size_t tokens);
-  // Returns whether that was its last token.
-  bool Deliver(Sequence& sequence, std::span<const float> logits);
+  // One slot's job. The vectors go by lane.
+  struct Flight {
+    const DecoderProgram* program = nullptr;
+    std::vector<Node> members;
+    std::vector<KvReservation> reservations;
+    std::vector<LaneInput> lanes;
+  };
+
+  // The queue's first sequence that is not stale, or null.
+  Entry* Front(Queue& queue, Time now);
+  static Node Dequeue(Entry& entry);
+  // Into the queue that its KV calls for.
+  void Enqueue(Node node);
+  void ReleaseKv(Entry& entry);
+
+  void Admit(Time now);
+  // Sends the least senior of the running sequences back to wait, unless it is in a job.
+  bool PreemptLast();
+  void CountReuse(Entry& entry, size_t tokens);
+  void PlanPrefill(Flight& flight, Time now);
+  void PlanDecode(Flight& flight, Time now);
+  static void AddLane(Flight& flight, Entry& entry, size_t tokens, KvReservation reservation);
+  // Those that have had a token, or will once the jobs in flight end.
+  size_t DecoderCount() const;
 
   // Each from smallest to largest.
-  std::vector<DecoderProgram> prefills_;
-  std::vector<DecoderProgram> decodes_;
+  const std::vector<DecoderProgram> prefills_;
+  const std::vector<DecoderProgram> decodes_;
+  const size_t chunk_;  // The tokens of the largest prefill.
   Sampler sampler_;
   KvAllocator kv_;
-  Sequences waiting_;
-  Sequences running_;  // In the order of their next turn.
-  bool prefilled_last_ = false;
+  PrefillBudget budget_;
+  int short_turns_ = 0;
+  uint64_t turns_ = 0;
+  Load totals_;
 
-  // The job that is planned. All go by lane.
-  const DecoderProgram* program_ = nullptr;
-  std::vector<Sequences::iterator> members_;
-  std::vector<KvReservation> reservations_;
-  std::vector<LaneInput> lanes_;
+  Queue waiting_;
+  Queue long_prefills_;
+  Queue short_prefills_;
+  Queue decoding_;
+  std::map<Rank, Entry*> running_;  // All that hold KV, by seniority.
+  std::array<Flight, kMaxSlots> flights_;
 };
 
 }  // namespace berth

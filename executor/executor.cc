@@ -7,15 +7,18 @@
 namespace berth {
 namespace {
 
-constexpr int kMaxRefusalsInARow = 4;
-// How soon a request that cannot run notices that it was cancelled.
-constexpr auto kCancelCheckInterval = std::chrono::milliseconds(100);
+using Clock = std::chrono::steady_clock;
+
+// How soon a request that is not about to run is found to be cancelled or overdue.
+constexpr auto kSweepInterval = std::chrono::milliseconds(50);
 
 }  // namespace
 
-Executor::Executor(std::unique_ptr<Scheduler> scheduler, Options options)
+Executor::Executor(std::unique_ptr<Scheduler> scheduler, ChipTurns& turns, Options options)
     : options_(std::move(options)),
+      turns_(turns),
       scheduler_(std::move(scheduler)),
+      pipeline_(*scheduler_, options_.pipeline),
       thread_(&Executor::Run, this) {}
 
 Executor::~Executor() {
@@ -29,36 +32,46 @@ Executor::~Executor() {
 }
 
 absl::Status Executor::Submit(Request request) {
-  {
-    const std::lock_guard lock(mutex_);
-    BERTH_RETURN_IF_ERROR(refusal_);
-    if (inbox_.size() + load_.waiting + load_.running >= kMaxRequests) {
-      return Error(absl::StatusCode::kResourceExhausted, "the model has ", kMaxRequests,
-                   " unfinished requests, which is the limit. Try again later.");
-    }
-    inbox_.push_back(std::move(request));
+  request.ticket.ready = Clock::now();
+  request.ticket.start_by = request.ticket.ready + options_.queue_timeout;
+  const std::lock_guard lock(mutex_);
+  BERTH_RETURN_IF_ERROR(refusal_);
+  if (inbox_.size() + load_.requests() >= options_.max_requests) {
+    return Error(absl::StatusCode::kResourceExhausted, "the model has ", options_.max_requests,
+                 " unfinished requests, which is the limit. Try again later.");
   }
-  work_.notify_one();
+  inbox_.push_back(std::move(request));
+  Wake();
   return absl::OkStatus();
 }
 
-void Executor::Attach(std::unique_ptr<ResidentModel> residence) {
-  {
-    const std::lock_guard lock(mutex_);
-    residence_ = std::move(residence);
-    refusal_ = absl::OkStatus();
+void Executor::Wake() {
+  if (!running_) {
+    work_.notify_one();
+  } else if (inbox_.size() == 1) {
+    residence_->Wake();  // The new request may be work for a free slot.
   }
-  work_.notify_one();
+}
+
+void Executor::Attach(std::unique_ptr<ResidentModel> residence) {
+  std::vector<std::string> chips;
+  for (const ChipImage& image : residence->chips()) chips.push_back(image.chip.id);
+  const std::lock_guard lock(mutex_);
+  residence_ = std::move(residence);
+  seat_.emplace(turns_, std::move(chips));
+  refusal_ = absl::OkStatus();
+  Wake();
 }
 
 Executor::Detached Executor::Detach(Job in_flight) {
   std::unique_lock lock(mutex_);
   detaching_ = true;
-  if (running_ && in_flight == Job::kAbandon) residence_->slot().Interrupt();
+  if (running_ && in_flight == Job::kAbandon) residence_->Interrupt();
   progress_.wait(lock, [&] { return !running_; });
   detaching_ = false;
   kv_is_lost_ = true;
   probe_requested_ = false;
+  seat_.reset();
   return {std::move(residence_), std::exchange(fault_, std::nullopt)};
 }
 
@@ -67,7 +80,7 @@ void Executor::FailRequests(const absl::Status& status) {
     const std::lock_guard lock(mutex_);
     refusal_ = status;
     pending_failure_.Update(status);
-    for (const Request& request : std::exchange(inbox_, {})) request.answer->Fail(status);
+    for (const Request& request : std::exchange(inbox_, {})) request.ticket.answer->Fail(status);
   }
   work_.notify_one();
 }
@@ -75,7 +88,7 @@ void Executor::FailRequests(const absl::Status& status) {
 bool Executor::AwaitIdle(std::chrono::steady_clock::time_point deadline) {
   std::unique_lock lock(mutex_);
   return progress_.wait_until(lock, deadline,
-                              [&] { return inbox_.size() + load_.waiting + load_.running == 0; });
+                              [&] { return inbox_.size() + load_.requests() == 0; });
 }
 
 void Executor::RequestProbe() {
@@ -91,44 +104,60 @@ bool Executor::has_fault() const {
   return fault_.has_value();
 }
 
-Scheduler::Load Executor::load() const {
+Executor::Load Executor::load() const {
   const std::lock_guard lock(mutex_);
-  Scheduler::Load load = load_;
+  Load load = load_;
   load.waiting += inbox_.size();
+  if (residence_ == nullptr) load.job_slots = 0;
   return load;
 }
 
 void Executor::TakeRequests() {
-  if (std::exchange(kv_is_lost_, false)) scheduler_->ForgetKv();
-  if (!pending_failure_.ok()) scheduler_->FailAll(std::exchange(pending_failure_, {}));
-  for (Request& request : inbox_) scheduler_->Add(std::move(request));
-  inbox_.clear();
-  scheduler_->DropCancelled();
+  if (pipeline_.jobs_in_flight() == 0) {
+    if (std::exchange(kv_is_lost_, false)) scheduler_->ForgetKv();
+    if (!pending_failure_.ok()) scheduler_->FailAll(std::exchange(pending_failure_, {}));
+  }
+  if (pending_failure_.ok()) {
+    for (Request& request : inbox_) scheduler_->Add(std::move(request));
+    inbox_.clear();
+  }
+  if (const Time now = Clock::now(); now >= next_sweep_) {
+    scheduler_->DropStale(now);
+    next_sweep_ = now + kSweepInterval;
+  }
+  const size_t slots = residence_ != nullptr ? residence_->slot_count() : 0;
+  load_ = {scheduler_->load(), pipeline_.jobs_in_flight(), pipeline_.is_cautious() ? 1 : slots};
+}
+
+void Executor::Idle(std::unique_lock<std::mutex>& lock) {
+  if (seat_) seat_->Rest();
+  progress_.notify_all();
+  if (load_.requests() > 0) {
+    work_.wait_until(lock, next_sweep_);
+  } else {
+    work_.wait(lock);
+  }
 }
 
 void Executor::Run() {
   std::unique_lock lock(mutex_);
   while (true) {
     TakeRequests();
-    const bool probe = CanRun() && std::exchange(probe_requested_, false);
-    const std::optional<Scheduler::Job> job =
-        CanRun() && !probe ? scheduler_->Plan() : std::nullopt;
-    load_ = scheduler_->load();
-    if (!probe && !job) {
-      progress_.notify_all();
-      if (stopping_) return;
-      if (load_.waiting + load_.running > 0) {
-        work_.wait_for(lock, kCancelCheckInterval);
-      } else {
-        work_.wait(lock);
-      }
+    if (stopping_) return;
+    const bool is_empty = pipeline_.jobs_in_flight() == 0;
+    if (is_empty && !(CanRun() && (probe_requested_ || load_.requests() > 0))) {
+      Idle(lock);
       continue;
     }
+    // All of these need the jobs in flight to end first.
+    const bool may_start = CanRun() && !probe_requested_ && pending_failure_.ok();
+    const bool probe = is_empty && std::exchange(probe_requested_, false);
     ResidentModel& residence = *residence_;
+    ChipTurns::Seat& seat = *seat_;
     running_ = true;
     lock.unlock();
-    std::optional<JobFailure> fault =
-        job ? RunJob(*job, residence) : residence.RunGolden(options_.watchdog);
+    const std::optional<JobFailure> fault = probe ? residence.RunGolden(options_.pipeline.watchdog)
+                                                  : pipeline_.Advance(residence, seat, may_start);
     lock.lock();
     fault_ = fault;
     if (fault && fault->kind != JobFailure::Kind::kInterrupted) {
@@ -136,50 +165,8 @@ void Executor::Run() {
       options_.on_fault();
       lock.lock();
     }
-    running_ = false;
+    running_ = pipeline_.jobs_in_flight() > 0;
   }
-}
-
-std::optional<JobFailure> Executor::RunJob(const Scheduler::Job& job, ResidentModel& residence) {
-  JobSlot& slot = residence.slot();
-  scheduler_->WriteInput(slot.Prepare(job.program));
-  JobRecord record = {
-      .job = job, .generation = residence.generation(), .submitted = JobRecord::Clock::now()};
-  std::optional<JobFailure> failure = slot.Run(options_.watchdog);
-  record.completed = JobRecord::Clock::now();
-  if (!failure && !scheduler_->IsFinite(slot.output())) {
-    failure = {JobFailure::Kind::kNotFinite,
-               absl::InternalError("the model's output is not finite")};
-  }
-  if (failure) {
-    record.times.status = failure->cause;
-  } else {
-    record.times = slot.times();
-    refusals_in_a_row_ = 0;
-    scheduler_->Commit(slot.output());
-  }
-  record.delivered = JobRecord::Clock::now();
-  options_.on_job(record);
-  return failure ? Absorb(*failure, residence) : std::nullopt;
-}
-
-// A reset is never the first answer to an ordinary error.
-std::optional<JobFailure> Executor::Absorb(const JobFailure& failure, ResidentModel& residence) {
-  using enum JobFailure::Kind;
-  if (failure.kind == kRefused) {
-    scheduler_->RollBack(absl::OkStatus());
-    if (++refusals_in_a_row_ < kMaxRefusalsInARow) return std::nullopt;
-    refusals_in_a_row_ = 0;
-    return failure;
-  }
-  // A request is not to blame for a chip that is lost, or is reset for another's sake.
-  const berth_status status = ToAbi(failure.cause);
-  const bool innocent = status == BERTH_ABORTED || status == BERTH_DEVICE_LOST;
-  scheduler_->RollBack(innocent ? absl::OkStatus() : failure.cause);
-  if (failure.kind != kNotFinite) return failure;
-  // The golden tells a bad chip from a glitch, or from a request that overflows.
-  scheduler_->ForgetKv();
-  return residence.RunGolden(options_.watchdog);
 }
 
 }  // namespace berth

@@ -27,15 +27,18 @@ absl::Status CheckSupport(const ProgramImage& image, const Chip& chip) {
 }  // namespace
 
 absl::StatusOr<Footprint> Footprint::Measure(const Calbin& calbin, int logical_chip,
-                                             const Chip& chip, uint32_t kv_pages) {
+                                             const Chip& chip, uint32_t kv_pages,
+                                             uint32_t most_slots) {
   const manifest::Manifest& manifest = calbin.manifest();
   Driver& driver = *chip.driver;
   const uint64_t alignment = chip.info().alignment;
   const auto aligned = [&](uint64_t bytes) {
     return RoundUp(std::min(bytes, kSaturated / 2), alignment);
   };
-  Footprint result;
+  Footprint result = {.slots = std::clamp(chip.info().max_jobs_in_flight, 1U, most_slots)};
   for (const manifest::Program& program : manifest.programs()) {
+    // Another job between two segments would overwrite the workspace.
+    if (program.segments_size() > 1) result.slots = 1;
     result.input_bytes = std::max(result.input_bytes, aligned(program.input_bytes()));
     result.output_bytes = std::max(result.output_bytes, aligned(program.output_bytes()));
     for (const manifest::Segment& segment : program.segments()) {
@@ -65,7 +68,9 @@ absl::StatusOr<Footprint> Footprint::Measure(const Calbin& calbin, int logical_c
 uint64_t Footprint::total_bytes() const {
   uint64_t total = 0;
   for (const std::vector<uint64_t>& sizes :
-       {parameter_bytes, kv_bytes, {workspace_bytes, input_bytes, output_bytes, code_bytes}}) {
+       {parameter_bytes,
+        kv_bytes,
+        {workspace_bytes, slots * (input_bytes + output_bytes), code_bytes}}) {
     total = std::accumulate(sizes.begin(), sizes.end(), total, SaturatingAdd);
   }
   return total;

@@ -3,14 +3,20 @@
 #include <algorithm>
 
 #include "absl/log/check.h"
-#include "absl/strings/str_join.h"
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "calbin/conversions.h"
-#include "executor/watchdog.h"
 #include "kernels/tensor.h"
 
 namespace berth {
+namespace {
+
+using enum JobFailure::Kind;
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kLongestWait = std::chrono::milliseconds(100);
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<JobSlot>> JobSlot::Create(const manifest::Manifest& manifest,
                                                          std::span<const ChipImage> chips) {
@@ -80,67 +86,108 @@ Bytes JobSlot::output() const {
                                manifest_.programs(program_).output_bytes());
 }
 
-std::optional<JobFailure> JobSlot::Run(std::chrono::milliseconds timeout) {
+void JobSlot::Submit() {
+  segment_ = 0;
   times_ = {};
-  for (const DriverObject<berth_plan>& plan : plans_[program_]) {
-    if (std::optional<JobFailure> failure = RunSegment(plan.get(), timeout)) return failure;
-  }
-  return std::nullopt;
+  failure_.reset();
+  SubmitSegment();
 }
 
-std::optional<JobFailure> JobSlot::RunSegment(berth_plan* plan, std::chrono::milliseconds timeout) {
-  using enum JobFailure::Kind;
+void JobSlot::SubmitSegment() {
+  watchdogs_.assign(chips_.size(), {});
+  next_look_.reset();
   std::unique_lock lock(mutex_);
   CHECK(state_ == State::kPreparing || state_ == State::kFree);
   state_ = State::kSubmitted;
   completion_.reset();
   lock.unlock();
-  const absl::Status submitted = driver().Submit(plan, *this);
+  const absl::Status submitted = driver().Submit(plans_[program_][segment_].get(), *this);
+  if (submitted.ok()) return;
   lock.lock();
-  if (!submitted.ok()) {
-    state_ = State::kFree;
-    return JobFailure{kRefused, submitted};
-  }
-
-  std::vector<Watchdog> watchdogs;
-  const auto look_interval = std::chrono::microseconds(timeout) / Watchdog::kLooksPerTimeout;
-  while (!changed_.wait_for(lock, look_interval, [&] { return completion_ || interrupted_; })) {
-    lock.unlock();
-    watchdogs.resize(chips_.size());
-    std::vector<std::string> stuck;
-    for (size_t i = 0; i < chips_.size(); ++i) {
-      // A chip that cannot even say how it is shows no progress.
-      if (watchdogs[i].Look(
-              driver().QueryHealth(chips_[i].chip.index).value_or(berth_chip_health{}))) {
-        stuck.push_back(chips_[i].chip.id);
-      }
-    }
-    lock.lock();
-    if (stuck.empty() || completion_) continue;
-    state_ = State::kQuarantined;
-    return JobFailure{kTimedOut,
-                      Error(absl::StatusCode::kDeadlineExceeded, "a job made no progress for ",
-                            timeout.count(), " ms"),
-                      stuck};
-  }
-  if (!completion_) {
-    state_ = State::kQuarantined;
-    return JobFailure{kInterrupted, absl::AbortedError("the job was given up for a reset")};
-  }
   state_ = State::kFree;
-  if (!completion_->status.ok()) return JobFailure{kFailed, completion_->status};
-  times_.upload += completion_->upload;
-  times_.compute += completion_->compute;
-  times_.download += completion_->download;
-  return std::nullopt;
+  // Part of the job has run, unless this is its first segment.
+  failure_ = {segment_ == 0 ? kRefused : kFailed, submitted};
+  ended_ = Clock::now();
+}
+
+bool JobSlot::Await(std::chrono::milliseconds timeout) {
+  if (failure_) return true;
+  const Duration look_interval = Duration(timeout) / Watchdog::kLooksPerTimeout;
+  const Time start = Clock::now();
+  if (!next_look_) next_look_ = start + look_interval;
+  std::unique_lock lock(mutex_);
+  changed_.wait_until(lock, std::min(*next_look_, start + kLongestWait),
+                      [&] { return completion_ || interrupted_ || woken_; });
+  woken_ = false;
+  if (completion_) {
+    state_ = State::kFree;
+    ended_ = completed_;
+    const Completion completion = *completion_;
+    lock.unlock();
+    return Complete(completion);
+  }
+  if (interrupted_) {
+    return Quarantine({kInterrupted, absl::AbortedError("the job was given up for a reset")});
+  }
+  if (Clock::now() < *next_look_) return false;
+
+  lock.unlock();
+  const std::vector<std::string> stuck = StuckChips();
+  next_look_.reset();
+  lock.lock();
+  if (stuck.empty() || completion_) return false;
+  return Quarantine({kTimedOut,
+                     Error(absl::StatusCode::kDeadlineExceeded, "a job made no progress for ",
+                           timeout.count(), " ms"),
+                     stuck});
+}
+
+bool JobSlot::Complete(const Completion& completion) {
+  if (!completion.status.ok()) {
+    failure_ = {kFailed, completion.status};
+    return true;
+  }
+  times_.upload += completion.upload;
+  times_.compute += completion.compute;
+  times_.download += completion.download;
+  times_.modelled += completion.modelled;
+  if (++segment_ == plans_[program_].size()) return true;
+  SubmitSegment();
+  return failure_.has_value();
+}
+
+bool JobSlot::Quarantine(JobFailure failure) {
+  state_ = State::kQuarantined;
+  failure_ = std::move(failure);
+  ended_ = Clock::now();
+  return true;
+}
+
+std::vector<std::string> JobSlot::StuckChips() {
+  std::vector<std::string> stuck;
+  for (size_t i = 0; i < chips_.size(); ++i) {
+    const Chip& chip = chips_[i].chip;
+    // A chip that cannot even say how it is shows no progress.
+    if (watchdogs_[i].Look(driver().QueryHealth(chip.index).value_or(berth_chip_health{}))) {
+      stuck.push_back(chip.id);
+    }
+  }
+  return stuck;
 }
 
 void JobSlot::OnCompletion(Completion completion) {
   {
     const std::lock_guard lock(mutex_);
     completion_ = std::move(completion);
+    completed_ = Clock::now();
   }
   // The slot cannot be destroyed meanwhile: its destructor waits in Forget().
+  changed_.notify_all();
+}
+
+void JobSlot::Wake() {
+  const std::lock_guard lock(mutex_);
+  woken_ = true;
   changed_.notify_all();
 }
 

@@ -1,6 +1,7 @@
 #ifndef BERTH_EXECUTOR_JOB_SLOT_H_
 #define BERTH_EXECUTOR_JOB_SLOT_H_
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <memory>
@@ -14,6 +15,8 @@
 #include "base/bytes.h"
 #include "base/mapping.h"
 #include "executor/chip_image.h"
+#include "executor/urgency.h"
+#include "executor/watchdog.h"
 
 namespace berth {
 
@@ -36,7 +39,7 @@ struct JobFailure {
 // The buffers of one job, on the host and on each chip, and the plans that are bound
 // to them. From Submit() until the completion arrives, they are the device's alone.
 //
-// One thread uses it. Interrupt() and in_use_by_device() may come from any.
+// One thread uses it. Wake(), Interrupt() and in_use_by_device() may come from any.
 class JobSlot final : private CompletionListener {
  public:
   // The arguments must outlive the slot.
@@ -50,16 +53,28 @@ class JobSlot final : private CompletionListener {
   // never arrives shows. The slot must not be quarantined.
   MutableBytes Prepare(int program);
 
-  // Runs each segment in turn. `timeout` is how long a chip may show no progress.
-  // A timeout or an interruption quarantines the slot for good.
-  std::optional<JobFailure> Run(std::chrono::milliseconds timeout);
+  // Hands the job to the driver. A refusal ends it at once.
+  void Submit();
 
-  // These two are valid from a successful Run() until the next Prepare().
+  // Returns whether the job has ended, after waiting for a short while at most. It
+  // submits each further segment. `timeout` is how long a chip may show no progress.
+  // A timeout or an interruption quarantines the slot for good.
+  bool Await(std::chrono::milliseconds timeout);
+
+  // Once the job has ended, these two say how and when.
+  const std::optional<JobFailure>& failure() const { return failure_; }
+  Time ended() const { return ended_; }
+
+  // These two are valid from a job's success until the next Prepare().
   Bytes output() const;
   const Completion& times() const { return times_; }
 
-  // Ends the wait of the present Run(), or else of the next.
-  void Interrupt();
+  // These two act on the present Await(), or else on the next.
+  void Wake();       // It returns early.
+  void Interrupt();  // It gives up on a job that has not completed.
+
+  // Whether the driver has reported one of its jobs twice, since this was last asked.
+  bool TakeRepeatedCompletion() { return repeated_completion_.exchange(false); }
 
   bool in_use_by_device() const;
 
@@ -77,8 +92,13 @@ class JobSlot final : private CompletionListener {
   Driver& driver() const { return *chips_[0].chip.driver; }
   absl::Status CreatePlans();
   PlanPart PartFor(int program, int segment, size_t chip) const;
-  std::optional<JobFailure> RunSegment(berth_plan* plan, std::chrono::milliseconds timeout);
+  void SubmitSegment();
+  // These two return whether the job has ended.
+  bool Complete(const Completion& completion);
+  bool Quarantine(JobFailure failure);  // Needs mutex_.
+  std::vector<std::string> StuckChips();
   void OnCompletion(Completion completion) override;
+  void OnRepeatedCompletion() override { repeated_completion_ = true; }
 
   const manifest::Manifest& manifest_;
   std::span<const ChipImage> chips_;
@@ -89,13 +109,21 @@ class JobSlot final : private CompletionListener {
   std::vector<std::vector<DriverObject<berth_plan>>> plans_;    // By program and segment.
 
   int program_ = 0;
+  size_t segment_ = 0;
   Completion times_;
+  std::optional<JobFailure> failure_;
+  Time ended_;
+  std::vector<Watchdog> watchdogs_;  // By chip.
+  std::optional<Time> next_look_;
+  std::atomic<bool> repeated_completion_ = false;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  // These three are guarded by mutex_.
+  // The rest is guarded by mutex_.
   State state_ = State::kFree;
   std::optional<Completion> completion_;
+  Time completed_;
+  bool woken_ = false;
   bool interrupted_ = false;
 };
 

@@ -5,10 +5,16 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <list>
+#include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
+
+#include "executor/prefix_index.h"
 
 namespace berth {
 
@@ -20,36 +26,52 @@ class KvReservation;
 
 // The pages of one sequence, and how many of its tokens they hold. It must not
 // outlive its allocator, which gets the pages back when it goes.
+//
+// Every `tokens` below is the sequence's tokens so far, from its start.
 class KvSequence {
  public:
-  KvSequence(KvSequence&& other) noexcept;
+  KvSequence(const KvSequence&) = delete;
   ~KvSequence();
 
   size_t length() const { return length_; }
 
-  // Makes room for more tokens, within the length that was admitted. At most one
-  // reservation may exist at a time, and the sequence must not move meanwhile.
-  KvReservation Reserve(size_t tokens);
+  // Makes room for more tokens, within the greatest length that was admitted. Null if
+  // that takes a page and there is none. At most one reservation may exist at a time,
+  // and meanwhile nothing else may be called.
+  std::optional<KvReservation> Reserve(size_t count);
+
+  // Grows by every page that already holds its next tokens, short of the last token,
+  // whose logits a job must still compute. Returns how many tokens that saved.
+  size_t Reuse(std::span<const int32_t> tokens);
+
+  // Lets other sequences of its owner reuse its full pages. Nothing writes to those.
+  void Publish(std::span<const int32_t> tokens);
 
  private:
   friend class KvAllocator;
   friend class KvReservation;
-  KvSequence(KvAllocator& allocator, size_t promised)
-      : allocator_(&allocator), promised_(promised) {}
-  void FitPagesTo(size_t tokens);
+  KvSequence(KvAllocator& allocator, std::string_view owner, size_t most_pages);
+  void Append(int32_t page);
+  void KeepFirst(size_t pages);
 
-  KvAllocator* allocator_;
-  size_t promised_;  // The most pages that it may come to hold.
+  KvAllocator& allocator_;
+  const std::string owner_;
+  const size_t most_pages_;
   size_t length_ = 0;
   std::vector<int32_t> pages_;
+  // Its first pages, which have been reused or published.
+  size_t known_pages_ = 0;
+  PrefixIndex::Prefix known_prefix_ = PrefixIndex::kEmpty;
 };
 
 // KV room promised to one job. It becomes part of the sequence only on Commit();
-// destroying an uncommitted reservation gives its pages back.
+// destroying an uncommitted reservation gives its new pages back.
 class KvReservation {
  public:
   KvReservation(KvReservation&& other) noexcept
-      : sequence_(std::exchange(other.sequence_, nullptr)), tokens_(other.tokens_) {}
+      : sequence_(std::exchange(other.sequence_, nullptr)),
+        tokens_(other.tokens_),
+        pages_before_(other.pages_before_) {}
   ~KvReservation();
 
   // The sequence's whole page table, new pages included.
@@ -60,35 +82,58 @@ class KvReservation {
 
  private:
   friend class KvSequence;
-  KvReservation(KvSequence& sequence, size_t tokens) : sequence_(&sequence), tokens_(tokens) {}
+  KvReservation(KvSequence& sequence, size_t tokens)
+      : sequence_(&sequence), tokens_(tokens), pages_before_(sequence.pages_.size()) {}
 
   KvSequence* sequence_;
   size_t tokens_;
+  size_t pages_before_;
 };
 
-// Admits a sequence only if it can promise pages for its greatest length, so a
-// running sequence never lacks one. Pages are handed out as they are needed, most
-// recently freed first, which keeps the memory that is ever touched small.
+// A page is in use by one or more sequences, or free, or cached: unused, but still
+// holding a published prefix. Once none is free, the longest cached is taken.
 class KvAllocator {
  public:
   // `page_count` does not include the golden's.
   KvAllocator(uint32_t page_count, uint32_t page_length);
   KvAllocator(const KvAllocator&) = delete;
 
-  size_t page_count() const { return page_count_; }
-  size_t pages_in_use() const { return page_count_ - free_.size(); }
-  size_t capacity_tokens() const { return page_count_ * page_length_; }
+  size_t pages_in_use() const { return page_count_ - available(); }
+  size_t pages_cached() const { return cached_.size(); }
 
-  // Null if it does not fit now.
-  std::optional<KvSequence> Admit(size_t most_tokens);
+  // Gives a sequence the pages for its tokens so far, reusing what it can. Null unless
+  // that leaves one more page for each sequence that may need one. So a sequence can
+  // still run out later, but not at once, and never when it is alone.
+  std::unique_ptr<KvSequence> Admit(std::string_view owner, std::span<const int32_t> tokens,
+                                    size_t most_tokens);
+
+  // What the pages held is lost. No sequence may exist.
+  void ForgetPrefixes();
 
  private:
   friend class KvSequence;
 
-  size_t page_count_;
-  size_t page_length_;
-  size_t promised_ = 0;
-  std::vector<int32_t> free_;
+  struct Page {
+    uint32_t users = 0;
+    std::list<int32_t>::iterator place;  // In cached_, while it is there.
+  };
+
+  size_t available() const { return free_.size() + cached_.size(); }
+  // The page that holds the `index`th page of `tokens`, if more tokens follow that.
+  std::optional<PrefixIndex::Entry> FindPage(std::string_view owner, PrefixIndex::Prefix before,
+                                             std::span<const int32_t> tokens, size_t index);
+  int32_t Take();
+  void Share(int32_t page);
+  void Release(int32_t page);
+  void EvictOldest();
+
+  const size_t page_count_;
+  const size_t page_length_;
+  std::vector<Page> pages_;
+  std::vector<int32_t> free_;  // The last is taken first, as it is likeliest to be warm.
+  std::list<int32_t> cached_;
+  PrefixIndex index_;
+  size_t growing_ = 0;  // The sequences that have fewer than their most pages.
 };
 
 }  // namespace berth

@@ -59,21 +59,44 @@ absl::StatusOr<std::unique_ptr<ResidentModel>> ResidentModel::Load(
 
 absl::Status ResidentModel::StartGeneration(uint64_t generation) {
   generation_ = generation;
-  slot_.reset();
-  BERTH_ASSIGN_OR_RETURN(slot_, JobSlot::Create(calbin_->manifest(), chips_));
+  slots_.clear();
+  const auto has_room = [&](const ChipImage& image) {
+    return slots_.size() < image.footprint.slots;
+  };
+  while (std::ranges::all_of(chips_, has_room)) {
+    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<JobSlot> slot,
+                           JobSlot::Create(calbin_->manifest(), chips_));
+    slots_.push_back(std::move(slot));
+  }
   return absl::OkStatus();
+}
+
+void ResidentModel::Wake() { std::ranges::for_each(slots_, &JobSlot::Wake); }
+
+void ResidentModel::Interrupt() { std::ranges::for_each(slots_, &JobSlot::Interrupt); }
+
+bool ResidentModel::TakeRepeatedCompletion() {
+  return std::ranges::any_of(slots_, &JobSlot::TakeRepeatedCompletion);
+}
+
+bool ResidentModel::in_use_by_device() const {
+  return std::ranges::any_of(slots_, &JobSlot::in_use_by_device);
 }
 
 std::optional<JobFailure> ResidentModel::RunGolden(std::chrono::milliseconds timeout) {
   const manifest::Manifest& manifest = calbin_->manifest();
   auto expected = expectations_.begin();
-  for (const manifest::GoldenStep& step : manifest.golden()) {
+  for (size_t turn = 0; const manifest::GoldenStep& step : manifest.golden()) {
     const auto program = static_cast<int>(step.program());
-    std::ranges::copy(AsBytes(step.input()), slot_->Prepare(program).begin());
-    if (std::optional<JobFailure> failure = slot_->Run(timeout)) return failure;
+    JobSlot& slot = *slots_[turn++ % slots_.size()];
+    std::ranges::copy(AsBytes(step.input()), slot.Prepare(program).begin());
+    slot.Submit();
+    while (!slot.Await(timeout)) {
+    }
+    if (slot.failure()) return slot.failure();
     for (const manifest::Expectation& expectation : step.expectations()) {
       if (std::optional<JobFailure> failure = Compare(manifest.programs(program), expectation,
-                                                      slot_->output(), AsBytes(*expected++))) {
+                                                      slot.output(), AsBytes(*expected++))) {
         return failure;
       }
     }

@@ -31,14 +31,21 @@ class ResidentModel {
   absl::Status StartGeneration(uint64_t generation);
 
   // Call once a reset has ended its job, whether or not a completion said so.
-  void DiscardJobBuffers() { slot_.reset(); }
+  void DiscardJobBuffers() { slots_.clear(); }
 
   uint64_t generation() const { return generation_; }
   std::span<const ChipImage> chips() const { return chips_; }
-  JobSlot& slot() { return *slot_; }
-  bool in_use_by_device() const { return slot_ != nullptr && slot_->in_use_by_device(); }
+  size_t slot_count() const { return slots_.size(); }
+  JobSlot& slot(size_t index) { return *slots_[index]; }
 
-  // Runs the calbin's golden. It disturbs no sequence's KV.
+  // These four are those of JobSlot, for all slots.
+  void Wake();
+  void Interrupt();
+  bool TakeRepeatedCompletion();
+  bool in_use_by_device() const;
+
+  // Runs the calbin's golden, on the slots in turn. None may have a job. It disturbs no
+  // sequence's KV.
   std::optional<JobFailure> RunGolden(std::chrono::milliseconds timeout);
 
  private:
@@ -48,7 +55,7 @@ class ResidentModel {
   std::vector<ChipImage> chips_;
   std::vector<std::string> expectations_;  // Of all golden steps, in order.
   uint64_t generation_ = 0;
-  std::unique_ptr<JobSlot> slot_;
+  std::vector<std::unique_ptr<JobSlot>> slots_;
 };
 
 }  // namespace berth

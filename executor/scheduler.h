@@ -11,11 +11,14 @@
 
 #include "absl/status/status.h"
 #include "base/bytes.h"
-#include "executor/answer.h"
+#include "executor/ticket.h"
 #include "text/sampler.h"
 #include "text/tokenizer.h"
 
 namespace berth {
+
+// Ping and pong.
+inline constexpr size_t kMaxSlots = 2;
 
 // Continue a sequence of tokens. Whoever builds one has checked it against the model.
 struct SequenceWork {
@@ -26,6 +29,7 @@ struct SequenceWork {
   std::vector<std::string> stop_strings;
   std::shared_ptr<const Tokenizer> tokenizer;  // Null gives no text.
   bool wants_logits = false;
+  std::string owner;  // It shares KV pages with this owner's requests alone.
 };
 
 // Run one program once. Likewise checked.
@@ -38,17 +42,15 @@ struct TensorWork {
 
 struct Request {
   std::variant<SequenceWork, TensorWork> work;
-  std::shared_ptr<Answer> answer;
+  Ticket ticket;
 };
-
-// How many jobs in a row may fail under a request before it is taken for the cause.
-inline constexpr int kMaxStrikes = 5;
 
 // Decides what each job of one model holds, and turns outputs into answers. A
 // request is kept whole until its answer ends, so any job can be done again, on any
-// chip. It is plain single-threaded code that never touches a device.
+// chip. It is plain single-threaded code that never touches a device or a clock.
 //
-// A job is Plan(), WriteInput(), and then Commit() or RollBack().
+// Each slot has one job at a time: Plan(), WriteInput(), and then Commit() or
+// RollBack(). No request is in two jobs, so they may end in either order.
 class Scheduler {
  public:
   struct Job {
@@ -56,46 +58,59 @@ class Scheduler {
     size_t lanes = 1;   // In use.
     size_t tokens = 0;  // In all lanes.
     enum class Phase { kPrefill, kDecode, kTensors } phase = Phase::kTensors;
+    Time ready;  // Since when its first lane has waited.
   };
 
   struct Load {
+    size_t requests() const { return waiting + running; }
+
     size_t waiting = 0;
     size_t running = 0;
+    // Those of the running ones that are in no job.
+    size_t short_prefills = 0;
+    size_t long_prefills = 0;
+    size_t decodes = 0;
     size_t kv_pages_used = 0;
+    size_t kv_pages_cached = 0;  // No sequence has them, and they hold a prefix.
+
+    // These only grow.
+    uint64_t admissions = 0;
+    Duration admission_wait{};
+    uint64_t preemptions = 0;
+    uint64_t reused_tokens = 0;
+    uint64_t dropped = 0;  // Cancelled, or out of time.
   };
 
   virtual ~Scheduler() = default;
 
   virtual void Add(Request request) = 0;
 
-  // Ends the requests that were cancelled. Not during a job.
-  virtual void DropCancelled() = 0;
+  // Ends all requests that are stale and in no job. It looks at every request, so it is
+  // for now and then: Plan() drops those that it would have used.
+  virtual void DropStale(Time now) = 0;
 
-  // Null if there is nothing to do.
-  virtual std::optional<Job> Plan() = 0;
-  virtual void WriteInput(MutableBytes input) const = 0;
+  // Null if there is nothing to do, or if it is better to wait for the other slot's job.
+  virtual std::optional<Job> Plan(size_t slot, Time now) = 0;
+  virtual void WriteInput(size_t slot, MutableBytes input) const = 0;
 
   // Whether all that the job would deliver is finite.
-  virtual bool IsFinite(Bytes output) const = 0;
-  virtual void Commit(Bytes output) = 0;
+  virtual bool IsFinite(size_t slot, Bytes output) const = 0;
+  virtual void Commit(size_t slot, Bytes output, Time now) = 0;
 
   // Gives the job up. Nothing of it is delivered, and it will be planned again.
   // `blame`, if it is an error, is a strike against the job's requests, and what a
   // request fails with at its last one.
-  virtual void RollBack(const absl::Status& blame) = 0;
+  virtual void RollBack(size_t slot, const absl::Status& blame) = 0;
 
   // The KV pages hold nothing any more, so sequences start over from their prompts,
-  // delivering nothing twice. Not during a job.
+  // delivering nothing twice. No slot may have a job.
   virtual void ForgetKv() = 0;
 
-  // Ends every request. Not during a job.
+  // Ends every request. No slot may have a job.
   virtual void FailAll(const absl::Status& status) = 0;
 
   virtual Load load() const = 0;
 };
-
-// What a request that has struck out fails with.
-absl::Status StruckOut(const absl::Status& blame);
 
 }  // namespace berth
 

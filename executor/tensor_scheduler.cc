@@ -1,156 +1,136 @@
 #include "executor/tensor_scheduler.h"
 
 #include <algorithm>
-#include <cstring>
 
-#include "base/status.h"
-#include "base/utf8.h"
 #include "calbin/conversions.h"
-#include "kernels/tensor.h"
+#include "executor/tensor_ports.h"
 
 namespace berth {
 namespace {
 
-// A port's tensor, cut to `length` along its padded axis if it has one.
-berth_tensor Trimmed(const manifest::Port& port, std::optional<uint32_t> length) {
-  berth_tensor tensor = FromManifest(port.tensor());
-  if (port.has_padded_axis() && length) {
-    uint32_t& dimension = tensor.dimensions[port.padded_axis()];
-    dimension = std::min(dimension, *length);
-  }
-  return tensor;
-}
-
-// Calls `copy(offset in the port, offset in the trimmed tensor, bytes)` for each run.
-template <typename Copy>
-void ForEachRun(const manifest::Port& port, const berth_tensor& trimmed, const Copy& copy) {
-  uint64_t runs = 1;
-  for (uint32_t axis = 0; axis < port.padded_axis(); ++axis) runs *= trimmed.dimensions[axis];
-  const uint64_t stride = TensorBytes(FromManifest(port.tensor())) / runs;
-  const uint64_t bytes = TensorBytes(trimmed) / runs;
-  for (uint64_t run = 0; run < runs; ++run) copy(port.offset() + run * stride, run * bytes, bytes);
-}
-
-absl::Status CheckIndices(const manifest::Port& port, const HostTensor& given) {
-  if (port.index_limit() == 0 || given.tensor.type != BERTH_TYPE_I32) return absl::OkStatus();
-  for (const int32_t index : ViewAs<int32_t>(AsBytes(given.bytes))) {
-    if (static_cast<uint32_t>(index) >= port.index_limit()) {
-      return Invalid("input ", Quoted(port.name()), " holds ", index, ", and must hold 0 to ",
-                     port.index_limit() - 1);
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<TensorWork> FitProgram(const manifest::Program& program,
-                                      std::span<const HostTensor> inputs) {
-  for (const HostTensor& given : inputs) {
-    if (std::ranges::count(program.inputs(), given.name, &manifest::Port::name) == 0) {
-      return Invalid("the model has no input ", Quoted(given.name),
-                     ". `berth inspect` lists its ports.");
-    }
-  }
-  TensorWork work = {.input = std::string(program.input_bytes(), '\0')};
-  std::optional<uint32_t> length;  // Shared by all padded axes.
-  for (const manifest::Port& port : program.inputs()) {
-    const auto given = std::ranges::find(inputs, port.name(), &HostTensor::name);
-    if (given == inputs.end()) {
-      if (port.zeros_if_absent()) continue;
-      return Invalid("input ", Quoted(port.name()), " is missing");
-    }
-    if (port.has_padded_axis() && !length) length = given->tensor.dimensions[port.padded_axis()];
-    const berth_tensor wanted = Trimmed(port, length);
-    if (given->tensor != wanted) {
-      return Invalid(
-          "input ", Quoted(port.name()), " is ", Describe(given->tensor), ", and the model takes ",
-          Describe(FromManifest(port.tensor())),
-          port.has_padded_axis()
-              ? absl::StrCat(", or less along axis ", port.padded_axis(), " if all inputs agree")
-              : "");
-    }
-    BERTH_RETURN_IF_ERROR(CheckIndices(port, *given));
-    ForEachRun(port, wanted, [&](uint64_t in_port, uint64_t in_tensor, uint64_t bytes) {
-      std::memcpy(&work.input[in_port], &given->bytes[in_tensor], bytes);
-    });
-  }
-  for (int i = 0; i < program.outputs_size(); ++i)
-    work.outputs.emplace_back(i, Trimmed(program.outputs(i), length));
-  return work;
-}
+const TensorWork& WorkOf(const Request& request) { return std::get<TensorWork>(request.work); }
 
 }  // namespace
 
-absl::StatusOr<TensorWork> FitTensors(const manifest::Manifest& manifest,
-                                      std::span<const HostTensor> inputs) {
-  for (const HostTensor& given : inputs) {
-    const std::string label = "input " + Quoted(given.name);
-    BERTH_RETURN_IF_ERROR(Annotate(CheckTensor(given.tensor), label));
-    if (given.bytes.size() != TensorBytes(given.tensor)) {
-      return Invalid(label, " has ", given.bytes.size(), " bytes, and ", Describe(given.tensor),
-                     " has ", TensorBytes(given.tensor));
+TensorScheduler::TensorScheduler(const manifest::Manifest& manifest)
+    : manifest_(manifest), buckets_(manifest.programs_size()) {
+  for (int i = 0; i < manifest.programs_size(); ++i) {
+    const manifest::Program& program = manifest.programs(i);
+    buckets_[program.has_batch() ? program.batch().program() : i].programs.emplace(LanesOf(program),
+                                                                                   i);
+  }
+}
+
+void TensorScheduler::Add(Request request) {
+  const Rank rank = request.ticket.RankBy(kPatienceToStart, ++turns_);
+  Queue& queue = buckets_[WorkOf(request).program].queue;
+  queue.emplace(rank, std::move(request));
+}
+
+void TensorScheduler::DropStale(Time now) {
+  for (Bucket& bucket : buckets_) {
+    totals_.dropped += std::erase_if(
+        bucket.queue, [&](const auto& item) { return item.second.ticket.EndIfStale(now); });
+  }
+}
+
+TensorScheduler::Bucket* TensorScheduler::NextBucket(Time now) {
+  Bucket* next = nullptr;
+  for (Bucket& bucket : buckets_) {
+    Queue& queue = bucket.queue;
+    while (!queue.empty() && queue.begin()->second.ticket.EndIfStale(now)) {
+      queue.erase(queue.begin());
+      ++totals_.dropped;
     }
-    if (std::ranges::count(inputs, given.name, &HostTensor::name) > 1) {
-      return Invalid(label, " is given twice");
+    if (!queue.empty() && (next == nullptr || queue.begin()->first < next->queue.begin()->first)) {
+      next = &bucket;
     }
   }
-  absl::StatusOr<TensorWork> work;
-  for (int i = 0; i < manifest.programs_size() && !work.ok(); ++i) {
-    work = FitProgram(manifest.programs(i), inputs);
-    if (work.ok()) work->program = i;
+  return next;
+}
+
+std::optional<Scheduler::Job> TensorScheduler::Plan(size_t slot, Time now) {
+  Bucket* bucket = NextBucket(now);
+  if (bucket == nullptr) return std::nullopt;
+  Queue& queue = bucket->queue;
+  const size_t most = bucket->programs.rbegin()->first;
+  // While the chip is busy anyway, a batch may as well fill up.
+  if (load().running > 0 && queue.size() < most) return std::nullopt;
+
+  size_t count = 0;
+  for (auto next = queue.begin(); next != queue.end() && count < most; ++next, ++count) {
+    if (next->second.ticket.is_suspect()) break;
   }
-  return work;
-}
+  count = std::max<size_t>(count, 1);
+  // An empty lane costs as much as a full one, so at most a quarter may be empty.
+  auto program = bucket->programs.lower_bound(count);
+  if (4 * count < 3 * program->first) count = (--program)->first;
 
-void TensorScheduler::DropCancelled() {
-  std::erase_if(requests_, [](const Entry& entry) {
-    if (!entry.request.answer->cancelled()) return false;
-    entry.request.answer->Fail(absl::CancelledError("the request was cancelled"));
-    return true;
-  });
-}
-
-std::optional<Scheduler::Job> TensorScheduler::Plan() {
-  if (requests_.empty()) return std::nullopt;
-  return Job{.program = work().program};
-}
-
-void TensorScheduler::WriteInput(MutableBytes input) const {
-  std::ranges::copy(AsBytes(work().input), input.begin());
-}
-
-std::vector<HostTensor> TensorScheduler::Outputs(Bytes output) const {
-  std::vector<HostTensor> tensors;
-  for (const auto& [index, shape] : work().outputs) {
-    const manifest::Port& port = manifest_.programs(work().program).outputs(index);
-    HostTensor& result =
-        tensors.emplace_back(port.name(), shape, std::string(TensorBytes(shape), '\0'));
-    ForEachRun(port, shape, [&](uint64_t in_port, uint64_t in_tensor, uint64_t bytes) {
-      std::memcpy(&result.bytes[in_tensor], &output[in_port], bytes);
-    });
+  Flight& flight = flights_[slot];
+  flight.program = program->second;
+  while (flight.members.size() < count) {
+    Ticket& ticket = flight.members.emplace_back(queue.extract(queue.begin())).mapped().ticket;
+    ticket.start_by = Time::max();
+    ++totals_.admissions;
+    totals_.admission_wait += now - ticket.ready;
   }
-  return tensors;
+  return Job{
+      .program = flight.program, .lanes = count, .ready = flight.members[0].mapped().ticket.ready};
 }
 
-bool TensorScheduler::IsFinite(Bytes output) const {
-  return std::ranges::all_of(Outputs(output), [](const HostTensor& result) {
-    return result.tensor.type != BERTH_TYPE_F32 || AllFinite(ViewAs<float>(AsBytes(result.bytes)));
-  });
+void TensorScheduler::WriteInput(size_t slot, MutableBytes input) const {
+  const Flight& flight = flights_[slot];
+  for (size_t lane = 0; lane < flight.members.size(); ++lane) {
+    WriteLane(manifest_, WorkOf(flight.members[lane].mapped()), flight.program, lane, input);
+  }
 }
 
-void TensorScheduler::Commit(Bytes output) {
-  requests_.front().request.answer->Add({.outputs = Outputs(output), .is_last = true});
-  requests_.pop_front();
+std::vector<HostTensor> TensorScheduler::Outputs(const Flight& flight, size_t lane,
+                                                 Bytes output) const {
+  return ReadLane(manifest_, WorkOf(flight.members[lane].mapped()), flight.program, lane, output);
 }
 
-void TensorScheduler::RollBack(const absl::Status& blame) {
-  if (blame.ok() || ++requests_.front().strikes < kMaxStrikes) return;
-  requests_.front().request.answer->Fail(StruckOut(blame));
-  requests_.pop_front();
+bool TensorScheduler::IsFinite(size_t slot, Bytes output) const {
+  for (size_t lane = 0; lane < flights_[slot].members.size(); ++lane) {
+    for (const HostTensor& result : Outputs(flights_[slot], lane, output)) {
+      if (result.tensor.type == BERTH_TYPE_F32 &&
+          !AllFinite(ViewAs<float>(AsBytes(result.bytes)))) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+void TensorScheduler::Commit(size_t slot, Bytes output, Time /*now*/) {
+  Flight& flight = flights_[slot];
+  for (size_t lane = 0; lane < flight.members.size(); ++lane) {
+    flight.members[lane].mapped().ticket.answer->Add(
+        {.outputs = Outputs(flight, lane, output), .is_last = true});
+  }
+  flight.members.clear();
+}
+
+void TensorScheduler::RollBack(size_t slot, const absl::Status& blame) {
+  for (Queue::node_type& node : flights_[slot].members) {
+    Queue& queue = buckets_[WorkOf(node.mapped()).program].queue;
+    if (!node.mapped().ticket.Strike(blame)) queue.insert(std::move(node));
+  }
+  flights_[slot].members.clear();
 }
 
 void TensorScheduler::FailAll(const absl::Status& status) {
-  for (const Entry& entry : requests_) entry.request.answer->Fail(status);
-  requests_.clear();
+  for (Bucket& bucket : buckets_) {
+    for (const auto& [rank, request] : std::exchange(bucket.queue, {}))
+      request.ticket.answer->Fail(status);
+  }
+}
+
+Scheduler::Load TensorScheduler::load() const {
+  Load load = totals_;
+  for (const Bucket& bucket : buckets_) load.waiting += bucket.queue.size();
+  for (const Flight& flight : flights_) load.running += flight.members.size();
+  return load;
 }
 
 }  // namespace berth

@@ -1,48 +1,56 @@
 #ifndef BERTH_EXECUTOR_TENSOR_SCHEDULER_H_
 #define BERTH_EXECUTOR_TENSOR_SCHEDULER_H_
 
-#include <deque>
-#include <span>
+#include <array>
+#include <map>
+#include <vector>
 
-#include "absl/status/statusor.h"
 #include "executor/scheduler.h"
 #include "proto/manifest.pb.h"
 
 namespace berth {
 
-// Picks the first program that the inputs fit, and lays them out for it. An input
-// may be shorter than its port along the axis that the port lets be padded.
-absl::StatusOr<TensorWork> FitTensors(const manifest::Manifest& manifest,
-                                      std::span<const HostTensor> inputs);
-
-// Schedules TensorWork: one request to a job, in order.
+// Schedules TensorWork. The most urgent request goes next, and those that wait for the
+// same program join it if the calbin has a batch of that program.
 class TensorScheduler final : public Scheduler {
  public:
-  // `manifest` must outlive it.
-  explicit TensorScheduler(const manifest::Manifest& manifest) : manifest_(manifest) {}
+  // `manifest` must be verified, and must outlive it.
+  explicit TensorScheduler(const manifest::Manifest& manifest);
 
-  void Add(Request request) override { requests_.push_back({std::move(request)}); }
-  void DropCancelled() override;
-  std::optional<Job> Plan() override;
-  void WriteInput(MutableBytes input) const override;
-  bool IsFinite(Bytes output) const override;
-  void Commit(Bytes output) override;
-  void RollBack(const absl::Status& blame) override;
+  void Add(Request request) override;
+  void DropStale(Time now) override;
+  std::optional<Job> Plan(size_t slot, Time now) override;
+  void WriteInput(size_t slot, MutableBytes input) const override;
+  bool IsFinite(size_t slot, Bytes output) const override;
+  void Commit(size_t slot, Bytes output, Time now) override;
+  void RollBack(size_t slot, const absl::Status& blame) override;
   void ForgetKv() override {}
   void FailAll(const absl::Status& status) override;
-  Load load() const override { return {.waiting = requests_.size()}; }
+  Load load() const override;
 
  private:
-  struct Entry {
-    Request request;
-    int strikes = 0;
+  using Queue = std::map<Rank, Request>;
+
+  // The requests for one program, and the programs that can run them.
+  struct Bucket {
+    Queue queue;
+    std::map<size_t, int> programs;  // By their lanes.
   };
 
-  const TensorWork& work() const { return std::get<TensorWork>(requests_.front().request.work); }
-  std::vector<HostTensor> Outputs(Bytes output) const;
+  struct Flight {
+    int program = 0;
+    std::vector<Queue::node_type> members;  // By lane.
+  };
+
+  // The one whose first request is the most urgent, or null.
+  Bucket* NextBucket(Time now);
+  std::vector<HostTensor> Outputs(const Flight& flight, size_t lane, Bytes output) const;
 
   const manifest::Manifest& manifest_;
-  std::deque<Entry> requests_;
+  std::vector<Bucket> buckets_;  // By program.
+  std::array<Flight, kMaxSlots> flights_;
+  uint64_t turns_ = 0;
+  Load totals_;
 };
 
 }  // namespace berth

@@ -45,6 +45,7 @@ void Reconciler::Suspect(ChipIndex index, uint32_t level, std::string_view reaso
   node_.Update([&] {
     chip.condition = Condition::kRecovering;
     chip.reason = reason;
+    ++chip.faults;
   });
   node_.events.Warn("chip_quarantined", node_.fleet.chip(index).id, reason);
 }

@@ -4,45 +4,32 @@
 #include <numeric>
 #include <tuple>
 
-#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "executor/kv_pages.h"
+#include "runtime/job_accounting.h"
 #include "runtime/placement.h"
 
 namespace berth {
 namespace {
 
-void Count(const JobRecord& record, ModelCounters& counters) {
-  using enum Scheduler::Job::Phase;
-  if (!record.times.status.ok()) {
-    ++counters.failed_jobs;
-    return;
-  }
-  const Scheduler::Job& job = record.job;
-  (job.phase == kDecode ? counters.decoded_tokens : counters.prefilled_tokens) += job.tokens;
-  JobTimes& times = job.phase == kDecode    ? counters.decode
-                    : job.phase == kPrefill ? counters.prefill
-                                            : counters.tensors;
-  const double seconds = std::chrono::duration<double>(record.completed - record.submitted).count();
-  ++times.counts[std::ranges::lower_bound(JobTimes::kBounds, seconds) - JobTimes::kBounds.begin()];
-  times.seconds += seconds;
-}
-
-void Record(Node& node, Deployment& deployment, const JobRecord& record) {
-  const manifest::Manifest& manifest = deployment.interface.value().calbin()->manifest();
-  TimelineEntry entry = {.model = deployment.request.name,
-                         .program = manifest.programs(record.job.program).name(),
-                         .record = record};
-  {
-    const std::lock_guard lock(node.mutex);
-    Count(record, deployment.counters);
-    entry.chips = absl::StrJoin(deployment.last_chips, ",");
-  }
-  node.timeline.Add(std::move(entry));
-  if (!record.times.status.ok() && !absl::IsAborted(record.times.status)) {
-    node.events.Warn("job_failed", deployment.request.name, record.times.status.message());
-  }
+Executor::Options ExecutorOptions(Node& node, Deployment& deployment) {
+  const RuntimeOptions& options = node.options;
+  const auto on_overlap = [&](std::string_view anomaly) {
+    const std::string& name = deployment.request.name;
+    if (anomaly.empty())
+      return node.events.Note("overlap_resumed", name, "it has two jobs in flight again");
+    node.events.Warn("overlap_stopped", name,
+                     absl::StrCat("it keeps to one job in flight for now: ", anomaly));
+  };
+  return {
+      .max_requests = options.max_requests,
+      .queue_timeout = options.queue_timeout,
+      .pipeline = {.watchdog = options.watchdog,
+                   .calm_period = options.calm_period,
+                   .on_job = [&](const JobRecord& record) { RecordJob(node, deployment, record); },
+                   .on_overlap = on_overlap},
+      .on_fault = [&] { node.ReportFault(); }};
 }
 
 std::string WhyUnavailable(const Node& node, ChipIndex index, const Deployment& deployment) {
@@ -113,12 +100,9 @@ absl::StatusOr<std::shared_ptr<Deployment>> CreateDeployment(Node& node,
   BERTH_ASSIGN_OR_RETURN(const ModelInterface interface,
                          ModelInterface::Create(std::move(calbin), request.kv_tokens));
   deployment->interface = interface;
-  deployment->executor = std::make_unique<Executor>(
-      interface.NewScheduler(),
-      Executor::Options{.watchdog = node.options.watchdog,
-                        .on_fault = [&node] { node.ReportFault(); },
-                        .on_job = [&node, &self = *deployment](
-                                      const JobRecord& record) { Record(node, self, record); }});
+  deployment->counters.programs = CountersFor(interface.calbin()->manifest());
+  deployment->executor = std::make_unique<Executor>(interface.NewScheduler(), node.turns,
+                                                    ExecutorOptions(node, *deployment));
   return deployment;
 }
 
@@ -140,8 +124,8 @@ absl::StatusOr<Site> FindSite(const Node& node, const Deployment& deployment,
     }
     const auto [entry, is_new] = footprints.try_emplace({logical, chip.driver, chip.info().device});
     if (is_new)
-      entry->second =
-          Footprint::Measure(calbin, static_cast<int>(logical), chip, KvPagesOf(deployment));
+      entry->second = Footprint::Measure(calbin, static_cast<int>(logical), chip,
+                                         KvPagesOf(deployment), node.options.jobs_in_flight);
     return entry->second;
   };
 

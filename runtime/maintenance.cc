@@ -12,7 +12,6 @@ namespace berth {
 namespace {
 
 constexpr size_t kMaxVirtualDevices = 1024;
-constexpr size_t kMaxOwnerBytes = 256;
 
 }  // namespace
 

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <random>
+#include <ranges>
 
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "calbin/conversions.h"
 #include "executor/decoder_scheduler.h"
+#include "executor/tensor_ports.h"
 #include "executor/tensor_scheduler.h"
 #include "kernels/tensor.h"
 
@@ -79,7 +81,10 @@ absl::StatusOr<Request> ModelInterface::Prepare(const GenerateRequest& request) 
                                     request.seed ? *request.seed : RandomSeed()},
                        .stop_strings = request.stop_strings,
                        .tokenizer = tokenizer_,
-                       .wants_logits = request.wants_logits};
+                       .wants_logits = request.wants_logits,
+                       .owner = request.owner};
+  if (work.owner.size() > kMaxOwnerBytes)
+    return Invalid("an owner may have ", kMaxOwnerBytes, " bytes at most");
   BERTH_RETURN_IF_ERROR(work.sampling.Check());
   BERTH_RETURN_IF_ERROR(TextStream::CheckStopStrings(work.stop_strings));
   BERTH_ASSIGN_OR_RETURN(work.prompt, PromptTokens(request));
@@ -108,12 +113,13 @@ absl::StatusOr<Request> ModelInterface::Prepare(const GenerateRequest& request) 
   work.max_new_tokens =
       std::min<size_t>({request.max_tokens > 0 ? request.max_tokens : kDefaultMaxTokens,
                         decoder.context_length() - length, kv_tokens + 1 - length});
-  return Request{std::move(work), std::make_shared<Answer>(length)};
+  return Request{std::move(work), {std::make_shared<Answer>(length), request.urgency}};
 }
 
 absl::StatusOr<Request> ModelInterface::Prepare(const EmbedRequest& request) const {
-  // The last program is the longest.
-  const manifest::Program& program = *calbin_->manifest().programs().rbegin();
+  // The last program that is no batch is the longest.
+  const manifest::Program& program = *std::ranges::find(
+      calbin_->manifest().programs() | std::views::reverse, false, &manifest::Program::has_batch);
   const auto ids = std::ranges::find(program.inputs(), "input_ids", &manifest::Port::name);
   if (tokenizer_ == nullptr || ids == program.inputs().end() ||
       std::ranges::count(program.outputs(), kEmbeddingPort, &manifest::Port::name) == 0) {
@@ -136,15 +142,16 @@ absl::StatusOr<Request> ModelInterface::Prepare(const EmbedRequest& request) con
   });
   if (work.outputs.empty() || work.outputs[0].second.type != BERTH_TYPE_F32)
     return Unsuited("the model's embedding is not f32");
-  return Request{std::move(work), std::make_shared<Answer>(tokens.size())};
+  return Request{std::move(work), {std::make_shared<Answer>(tokens.size()), request.urgency}};
 }
 
-absl::StatusOr<Request> ModelInterface::Prepare(std::span<const HostTensor> inputs) const {
+absl::StatusOr<Request> ModelInterface::Prepare(std::span<const HostTensor> inputs,
+                                                Urgency urgency) const {
   if (calbin_->manifest().has_decoder()) {
     return Unsuited("this model generates tokens, and takes no tensors. Use `berth generate`.");
   }
   BERTH_ASSIGN_OR_RETURN(TensorWork work, FitTensors(calbin_->manifest(), inputs));
-  return Request{std::move(work), std::make_shared<Answer>()};
+  return Request{std::move(work), {std::make_shared<Answer>(), urgency}};
 }
 
 }  // namespace berth

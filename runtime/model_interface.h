@@ -32,7 +32,7 @@ class ModelInterface {
 
   absl::StatusOr<Request> Prepare(const GenerateRequest& request) const;
   absl::StatusOr<Request> Prepare(const EmbedRequest& request) const;
-  absl::StatusOr<Request> Prepare(std::span<const HostTensor> inputs) const;
+  absl::StatusOr<Request> Prepare(std::span<const HostTensor> inputs, Urgency urgency) const;
 
  private:
   absl::StatusOr<std::vector<int32_t>> PromptTokens(const GenerateRequest& request) const;

@@ -238,7 +238,7 @@ absl::StatusOr<std::shared_ptr<Answer>> Models::Submit(const std::string& name,
   std::unique_lock lock(node_.mutex);
   const auto is_held = [&] { return gates_.contains(name) && gates_[name].holds_requests; };
   if (is_held()) {
-    if (held_requests_ >= Executor::kMaxRequests) {
+    if (held_requests_ >= node_.options.max_requests) {
       return absl::ResourceExhaustedError(
           "too many requests are waiting for a swap. Try again later.");
     }
@@ -259,7 +259,7 @@ absl::StatusOr<std::shared_ptr<Answer>> Models::Submit(const std::string& name,
   lock.unlock();
 
   absl::StatusOr<Request> request = prepare(deployment->interface.value());
-  const std::shared_ptr<Answer> answer = request.ok() ? request->answer : nullptr;
+  const std::shared_ptr<Answer> answer = request.ok() ? request->ticket.answer : nullptr;
   const absl::Status status =
       request.ok() ? deployment->executor->Submit(*std::move(request)) : request.status();
   node_.Update([&] {

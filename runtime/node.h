@@ -57,6 +57,7 @@ struct Deployment {
   uint64_t generation = 0;
   Reservation reservation;
   std::vector<std::string> last_chips;
+  std::shared_ptr<const Track> track;
 
   // These two need `mutex` alone.
   ModelCounters counters;
@@ -84,6 +85,7 @@ struct ChipStatus {
   std::string reason;
   bool cordoned = false;
   bool drained = false;
+  uint64_t faults = 0;
 
   // These need `control` alone.
   ResetLadder ladder;
@@ -125,6 +127,7 @@ struct Node {
   Fleet fleet;
   EventLog events;
   Timeline timeline;
+  ChipTurns turns;
 
   std::mutex control;
   mutable std::mutex mutex;

@@ -59,12 +59,12 @@ std::vector<ModelReport> ReportModels(const Node& node) {
     if (report.pinned) report.chips = deployment.request.chips;
     if (!deployment.interface) continue;
     const manifest::Decoder& decoder = deployment.interface->calbin()->manifest().decoder();
-    const Scheduler::Load load = deployment.executor->load();
+    report.load = deployment.executor->load();
+    report.vocabulary_size = decoder.vocabulary_size();
     report.context_length = decoder.context_length();
     report.kv_tokens = uint64_t{deployment.interface->kv_pages()} * decoder.page_length();
-    report.kv_tokens_used = load.kv_pages_used * decoder.page_length();
-    report.waiting_requests = load.waiting;
-    report.running_requests = load.running;
+    report.kv_tokens_used = report.load.kv_pages_used * decoder.page_length();
+    report.kv_tokens_cached = report.load.kv_pages_cached * decoder.page_length();
   }
   return reports;
 }
@@ -85,7 +85,9 @@ std::vector<ChipReport> ReportChips(const Node& node) {
                                                          .jobs_in_flight = health.jobs_in_flight,
                                                          .jobs_completed = health.jobs_completed,
                                                          .jobs_failed = health.jobs_failed,
-                                                         .resets = health.resets});
+                                                         .resets = health.resets,
+                                                         .link_bytes = health.link_bytes,
+                                                         .link_ns = health.link_ns});
     const std::lock_guard lock(node.mutex);
     for (const std::shared_ptr<Deployment>& deployment : node.deployments) {
       if (std::ranges::count(deployment->reservation.chips, index) > 0)
@@ -93,6 +95,7 @@ std::vector<ChipReport> ReportChips(const Node& node) {
     }
     report.state = StateOf(node.chips[index], !report.models.empty());
     report.reason = node.chips[index].reason;
+    report.faults = node.chips[index].faults;
     if (health.status != BERTH_OK && !report.is_unhealthy()) {
       // The supervisor is about to find the same.
       report.state = ChipState::kRecovering;

@@ -20,6 +20,13 @@ struct RuntimeOptions {
   std::filesystem::path state_folder;          // Empty keeps nothing.
   bool allow_native = false;                   // Native programs cannot be verified.
 
+  // For each model: how many requests may be unfinished, and how long one may wait to start.
+  uint32_t max_requests = 1024;
+  std::chrono::milliseconds queue_timeout = std::chrono::minutes(5);
+  // Of each model: 1 or 2, if its driver allows. After an anomaly it is 1 for a calm period.
+  uint32_t jobs_in_flight = 2;
+  std::chrono::milliseconds calm_period = std::chrono::seconds(60);
+
   // How long a chip that holds a job may show no progress.
   std::chrono::milliseconds watchdog = std::chrono::seconds(10);
   std::chrono::milliseconds reset_timeout = std::chrono::seconds(60);

@@ -9,9 +9,9 @@ namespace berth {
 namespace {
 
 using std::chrono::milliseconds;
-using Time = std::chrono::system_clock::time_point;
+using WallTime = std::chrono::system_clock::time_point;
 
-int64_t ToUnixMs(Time time) {
+int64_t ToUnixMs(WallTime time) {
   return std::chrono::duration_cast<milliseconds>(time.time_since_epoch()).count();
 }
 
@@ -59,7 +59,7 @@ void SaveChips(const Node& node, state::State& state) {
   for (const auto& [name, times] : node.budget.history()) {
     state::Domain& stored = *state.add_domains();
     stored.set_name(name);
-    for (const Time time : times) stored.add_recovery_unix_ms(ToUnixMs(time));
+    for (const WallTime time : times) stored.add_recovery_unix_ms(ToUnixMs(time));
   }
 }
 
@@ -141,7 +141,7 @@ absl::Status RestoreState(Node& node) {
 
   std::vector<Event> events;
   for (const state::Event& stored : state.events()) {
-    events.push_back({stored.sequence(), Time(milliseconds(stored.unix_ms())), stored.kind(),
+    events.push_back({stored.sequence(), WallTime(milliseconds(stored.unix_ms())), stored.kind(),
                       stored.subject(), stored.message(), stored.is_warning()});
   }
   node.events.Restore(events);

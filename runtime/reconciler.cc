@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "base/utf8.h"
 #include "runtime/deployment.h"
+#include "runtime/job_accounting.h"
 
 namespace berth {
 namespace {
@@ -162,6 +163,7 @@ void Reconciler::BringUp(Deployment& deployment) {
     node_.Update([&] {
       deployment.reservation = site->reservation;
       deployment.last_chips = node_.fleet.Ids(site->reservation.chips);
+      deployment.track = TrackOf(deployment);
     });
     if (!deployment.was_ready) Enter(deployment, ModelState::kConfiguring);
     auto residence = ResidentModel::Load(deployment.interface.value().calbin(), site->chips,

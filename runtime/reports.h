@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "executor/executor.h"
+
 namespace berth {
 
 enum class ModelState {
@@ -46,15 +48,36 @@ struct JobTimes {
   double seconds = 0;
 };
 
+// Of the jobs that succeeded.
+struct ProgramCounters {
+  std::string name;
+  std::string_view phase;  // "prefill", "decode" or "tensors".
+  uint32_t lanes = 1;
+  uint64_t jobs = 0;
+  uint64_t lanes_used = 0;
+  JobTimes times;
+};
+
+// Summed over the jobs that succeeded.
+struct StageSeconds {
+  double waiting = 0;  // For a slot and for the model's turn, from when a lane was ready.
+  double queued = 0;   // In the driver.
+  double uploading = 0;
+  double computing = 0;
+  double downloading = 0;
+  double sampling = 0;
+};
+
 struct ModelCounters {
   uint64_t requests = 0;
   uint64_t refused_requests = 0;
   uint64_t prefilled_tokens = 0;
   uint64_t decoded_tokens = 0;
   uint64_t failed_jobs = 0;
-  JobTimes prefill;
-  JobTimes decode;
-  JobTimes tensors;
+  std::vector<ProgramCounters> programs;
+  StageSeconds stages;
+  double overlap_seconds = 0;   // With two jobs in flight.
+  double modelled_seconds = 0;  // By a simulator's cost model.
 };
 
 struct ModelReport {
@@ -69,10 +92,11 @@ struct ModelReport {
   std::string virtual_device;
   uint64_t memory_bytes = 0;
   uint32_t context_length = 0;  // 0 unless it generates tokens.
+  uint32_t vocabulary_size = 0;
   uint64_t kv_tokens = 0;
   uint64_t kv_tokens_used = 0;
-  uint64_t waiting_requests = 0;
-  uint64_t running_requests = 0;
+  uint64_t kv_tokens_cached = 0;
+  Executor::Load load;
   ModelCounters counters;
 };
 
@@ -89,6 +113,9 @@ struct ChipReport {
   uint64_t jobs_completed = 0;
   uint64_t jobs_failed = 0;
   uint64_t resets = 0;
+  uint64_t faults = 0;  // Those that quarantined it, since the runtime started.
+  uint64_t link_bytes = 0;
+  uint64_t link_ns = 0;
   uint32_t recoveries_left = 0;  // In its domain's budget.
 
   bool is_unhealthy() const {

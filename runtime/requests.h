@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "executor/urgency.h"
 #include "text/chat.h"
 
 namespace berth {
@@ -29,6 +30,7 @@ struct LoadRequest {
 };
 
 inline constexpr uint32_t kDefaultMaxTokens = 256;
+inline constexpr size_t kMaxOwnerBytes = 256;
 
 struct GenerateRequest {
   // Text, token ids or a conversation.
@@ -42,11 +44,15 @@ struct GenerateRequest {
   std::vector<std::string> stop_strings;
   bool ignore_stop_tokens = false;
   bool wants_logits = false;
+  // It reuses the KV pages of this owner's earlier requests, and of nobody else's.
+  std::string owner;
+  Urgency urgency;
 };
 
 struct EmbedRequest {
   std::string text;
   bool truncate = false;  // Else a text that is too long is refused.
+  Urgency urgency;
 };
 
 }  // namespace berth

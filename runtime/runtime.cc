@@ -53,6 +53,9 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(const RuntimeOptions& o
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(
     const RuntimeOptions& options, std::vector<std::unique_ptr<Driver>> drivers) {
+  if (options.jobs_in_flight < 1 || options.jobs_in_flight > kMaxSlots) {
+    return Invalid("a model can have 1 or ", kMaxSlots, " jobs in flight");
+  }
   BERTH_ASSIGN_OR_RETURN(Fleet fleet, Fleet::Create(std::move(drivers)));
   auto parts = std::make_unique<Parts>(options, std::move(fleet));
   {
@@ -76,9 +79,10 @@ absl::StatusOr<std::shared_ptr<Answer>> Runtime::Generate(const std::string& mod
 }
 
 absl::StatusOr<std::shared_ptr<Answer>> Runtime::Infer(const std::string& model,
-                                                       std::span<const HostTensor> inputs) {
+                                                       std::span<const HostTensor> inputs,
+                                                       Urgency urgency) {
   return parts_->models.Submit(
-      model, [&](const ModelInterface& target) { return target.Prepare(inputs); });
+      model, [&](const ModelInterface& target) { return target.Prepare(inputs, urgency); });
 }
 
 absl::StatusOr<std::shared_ptr<Answer>> Runtime::Embed(const std::string& model,

@@ -43,7 +43,8 @@ class Runtime {
   absl::StatusOr<std::shared_ptr<Answer>> Generate(const std::string& model,
                                                    const GenerateRequest& request);
   absl::StatusOr<std::shared_ptr<Answer>> Infer(const std::string& model,
-                                                std::span<const HostTensor> inputs);
+                                                std::span<const HostTensor> inputs,
+                                                Urgency urgency = {});
   // The answer has one output, of f32.
   absl::StatusOr<std::shared_ptr<Answer>> Embed(const std::string& model,
                                                 const EmbedRequest& request);

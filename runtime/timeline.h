@@ -1,42 +1,56 @@
 #ifndef BERTH_RUNTIME_TIMELINE_H_
 #define BERTH_RUNTIME_TIMELINE_H_
 
+#include <algorithm>
 #include <cstdint>
-#include <deque>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
-#include "executor/executor.h"
+#include "executor/pipeline.h"
 
 namespace berth {
 
-struct TimelineEntry {
+// What the jobs of one generation have in common.
+struct Track {
   std::string model;
-  std::string program;
   std::string chips;
+  std::vector<std::string> programs;
+};
+
+struct TimelineEntry {
+  const std::string& program() const { return track->programs[record.job.program]; }
+
+  std::shared_ptr<const Track> track;
   JobRecord record;
 };
 
-// The latest jobs of all models. Thread-safe.
+// The latest jobs of all models. Adding one allocates nothing. Thread-safe.
 class Timeline {
  public:
   static constexpr size_t kCapacity = 4096;
 
   void Add(TimelineEntry entry) {
     const std::lock_guard lock(mutex_);
-    if (entries_.size() == kCapacity) entries_.pop_front();
-    entries_.push_back(std::move(entry));
+    ring_[added_++ % kCapacity] = std::move(entry);
   }
 
+  // Oldest first.
   std::vector<TimelineEntry> Entries() const {
     const std::lock_guard lock(mutex_);
-    return {entries_.begin(), entries_.end()};
+    std::vector<TimelineEntry> entries;
+    for (uint64_t i = added_ - std::min(added_, kCapacity); i < added_; ++i) {
+      entries.push_back(ring_[i % kCapacity]);
+    }
+    return entries;
   }
 
  private:
   mutable std::mutex mutex_;
-  std::deque<TimelineEntry> entries_;  // Guarded by mutex_.
+  // These two are guarded by mutex_.
+  std::vector<TimelineEntry> ring_{kCapacity};
+  uint64_t added_ = 0;
 };
 
 }  // namespace berth

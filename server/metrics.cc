@@ -7,9 +7,11 @@
 #include <algorithm>
 #include <exception>
 #include <limits>
+#include <map>
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "base/percentile.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "base/version.h"
@@ -31,7 +33,8 @@ Labels With(Labels labels, std::string name, std::string_view value) {
 class Families {
  public:
   // A name that ends in _total is a counter.
-  void Add(std::string_view name, std::string_view help, const Labels& labels, uint64_t value) {
+  template <typename Number>
+  void Add(std::string_view name, std::string_view help, const Labels& labels, Number value) {
     ClientMetric& metric = Start(
         name, help, name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge, labels);
     metric.counter.value = metric.gauge.value = static_cast<double>(value);
@@ -88,6 +91,75 @@ void AddChip(const ChipReport& chip, Families& out) {
   out.Add("chip_jobs_failed_total", "Jobs that failed or were aborted.", labels, chip.jobs_failed);
   out.Add("chip_resets_total", "Resets that reached the chip.", labels, chip.resets);
   out.Add("chip_recoveries_left", "In its reset domain's budget.", labels, chip.recoveries_left);
+  out.Add("chip_faults_total", "Faults that quarantined the chip.", labels, chip.faults);
+  out.Add("chip_link_bytes_total", "What it has sent to other chips.", labels, chip.link_bytes);
+  out.Add("chip_link_seconds_total", "How long that took. On the simulator, this is modelled.",
+          labels, static_cast<double>(chip.link_ns) / 1e9);
+}
+
+void AddQueues(const Labels& labels, const Executor::Load& load, Families& out) {
+  for (const auto& [queue, depth] :
+       {std::pair("admission", load.waiting), std::pair("short_prefill", load.short_prefills),
+        std::pair("long_prefill", load.long_prefills), std::pair("decode", load.decodes)}) {
+    out.Add("model_queue_depth", "Requests that wait for a job.", With(labels, "queue", queue),
+            depth);
+  }
+  out.Add("model_requests_running", "Requests that have been admitted.", labels, load.running);
+  out.Add("model_requests_dropped_total", "Requests that were cancelled or ran out of time.",
+          labels, load.dropped);
+  out.Add("model_admissions_total", "Admissions, those for replays included.", labels,
+          load.admissions);
+  out.Add("model_admission_wait_seconds_total", "How long they waited, for KV room or a job.",
+          labels, std::chrono::duration<double>(load.admission_wait).count());
+  out.Add("model_preemptions_total", "Sequences that gave up their KV, to be replayed.", labels,
+          load.preemptions);
+  out.Add("model_tokens_reused_total", "Tokens found in KV pages, and not computed.", labels,
+          load.reused_tokens);
+  out.Add("model_jobs_in_flight", "Its job slots in use.", labels, load.jobs_in_flight);
+  out.Add("model_job_slots", "How many jobs it may have in flight now.", labels, load.job_slots);
+}
+
+void AddJobs(const Labels& labels, const ModelCounters& counters, Families& out) {
+  for (const ProgramCounters& program : counters.programs) {
+    const Labels own =
+        With(With(labels, "phase", program.phase), "program", Printable(program.name));
+    out.AddTimes(own, program.times);
+    out.Add("job_lanes_total", "The lanes that jobs had.", own, program.jobs * program.lanes);
+    out.Add("job_lanes_used_total", "Those that held a request.", own, program.lanes_used);
+  }
+  const StageSeconds& stages = counters.stages;
+  for (const auto& [stage, seconds] :
+       {std::pair("waiting", stages.waiting), std::pair("queued", stages.queued),
+        std::pair("uploading", stages.uploading), std::pair("computing", stages.computing),
+        std::pair("downloading", stages.downloading), std::pair("sampling", stages.sampling)}) {
+    out.Add("job_stage_seconds_total", "Where jobs spent their time.", With(labels, "stage", stage),
+            seconds);
+  }
+  out.Add("job_overlap_seconds_total", "Time with both ping and pong in flight.", labels,
+          counters.overlap_seconds);
+  out.Add("job_modelled_seconds_total", "What a simulator's cost model gives the jobs.", labels,
+          counters.modelled_seconds);
+}
+
+// Exact, where a histogram's buckets are coarse.
+void AddPercentiles(const ModelReport& model, std::span<const TimelineEntry> recent,
+                    Families& out) {
+  std::map<std::string_view, std::vector<double>> by_phase;
+  const std::vector<ProgramCounters>& programs = model.counters.programs;
+  for (const auto& [track, record] : recent) {
+    if (record.generation != model.generation || !record.times.status.ok()) continue;
+    by_phase[programs[record.job.program].phase].push_back(
+        std::chrono::duration<double>(record.completed - record.submitted).count());
+  }
+  for (auto& [phase, seconds] : by_phase) {
+    for (const int percent : {50, 90, 99}) {
+      out.Add("job_recent_seconds", "Percentiles of job_seconds, over the node's latest jobs.",
+              {{"model", model.name},
+               {"phase", std::string(phase)},
+               {"percentile", absl::StrCat(percent)}},
+              Percentile(seconds, percent));
+    }
+  }
 }
 
 void AddModel(const ModelReport& model, Families& out) {
@@ -106,9 +178,8 @@ void AddModel(const ModelReport& model, Families& out) {
   out.Add("model_kv_tokens", "Its KV room.", labels, model.kv_tokens);
   out.Add("model_kv_tokens_used", "Its KV room in use, in whole pages.", labels,
           model.kv_tokens_used);
-  out.Add("model_requests_waiting", "Requests that wait for KV room or their turn.", labels,
-          model.waiting_requests);
-  out.Add("model_requests_running", "Requests that hold KV room.", labels, model.running_requests);
+  out.Add("model_kv_tokens_cached", "Unused KV room that holds prefixes.", labels,
+          model.kv_tokens_cached);
   out.Add("model_requests_total", "Requests received.", labels, counters.requests);
   out.Add("model_requests_refused_total", "Requests refused, for any reason.", labels,
           counters.refused_requests);
@@ -119,9 +190,8 @@ void AddModel(const ModelReport& model, Families& out) {
           counters.prefilled_tokens);
   out.Add("model_tokens_total", kTokensHelp, With(labels, "phase", "decode"),
           counters.decoded_tokens);
-  out.AddTimes(With(labels, "phase", "prefill"), counters.prefill);
-  out.AddTimes(With(labels, "phase", "decode"), counters.decode);
-  out.AddTimes(With(labels, "phase", "tensors"), counters.tensors);
+  AddQueues(labels, model.load, out);
+  AddJobs(labels, counters, out);
 }
 
 class Collector final : public prometheus::Collectable {
@@ -140,7 +210,11 @@ class Collector final : public prometheus::Collectable {
               1);
     }
     for (const ChipReport& chip : runtime_.Health()) AddChip(chip, out);
-    for (const ModelReport& model : runtime_.Models()) AddModel(model, out);
+    const std::vector<TimelineEntry> recent = runtime_.RecentJobs();
+    for (const ModelReport& model : runtime_.Models()) {
+      AddModel(model, out);
+      AddPercentiles(model, recent, out);
+    }
     for (const VirtualDevice& device : runtime_.VirtualDevices()) {
       const Labels labels = {{"virtual_device", device.name}, {"owner", device.owner}};
       out.Add("vdevice_memory_quota_bytes", "Its quota, or 0 for none.", labels,

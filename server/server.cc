@@ -14,6 +14,7 @@ namespace {
 
 // Each call has a thread. Beyond this many, calls are refused.
 constexpr int kMaxCalls = 2048;
+constexpr int kKeepaliveMilliseconds = 30'000;
 // For clients to read the ends of their answers.
 constexpr auto kClosingTime = std::chrono::seconds(2);
 
@@ -39,6 +40,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, const Op
   builder.AddListeningPort(options.address.ToGrpcTarget(), grpc::InsecureServerCredentials(),
                            &port);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // A client that has vanished without a word is found out, and its requests end.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMilliseconds);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxCalls));
   for (const std::unique_ptr<grpc::Service>& service : server->services_)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/host.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "proto/berth.grpc.pb.h"
@@ -21,6 +22,14 @@ grpc::Status ToGrpc(const absl::Status& status) {
   constexpr size_t kLongest = 2000;
   return {static_cast<grpc::StatusCode>(status.code()),
           Printable(status.message().substr(0, kLongest))};
+}
+
+// So that the scheduler knows of the call's own deadline too.
+Urgency WithDeadline(Urgency urgency, const Context& context) {
+  const auto left = context.deadline() - std::chrono::system_clock::now();
+  if (left < std::chrono::days(1))
+    urgency.deadline = std::min<Time>(urgency.deadline, std::chrono::steady_clock::now() + left);
+  return urgency;
 }
 
 // Passes on each part of an answer, and cancels it if the client leaves or `consume`
@@ -77,16 +86,22 @@ class BerthService final : public v1::Berth::Service {
 
   grpc::Status Generate(Context* context, const v1::GenerateRequest* request,
                         grpc::ServerWriter<v1::GenerateResponse>* writer) override {
-    const absl::StatusOr<GenerateRequest> translated = FromApi(*request);
+    absl::StatusOr<GenerateRequest> translated = FromApi(*request);
     if (!translated.ok()) return ToGrpc(translated.status());
+    translated->urgency = WithDeadline(translated->urgency, *context);
     return ToGrpc(Relay(*context, runtime_.Generate(request->model(), *translated),
                         [&](const AnswerPart& part, const Answer& answer) {
-                          return writer->Write(ToApi(part, answer));
+                          // The status can share the last message's packet.
+                          if (!part.is_last) return writer->Write(ToApi(part, answer));
+                          writer->WriteLast(ToApi(part, answer), {});
+                          return true;
                         }));
   }
 
   grpc::Status Infer(Context* context, const v1::InferRequest* request,
                      v1::InferResponse* response) override {
+    const absl::StatusOr<Urgency> urgency = FromApi(request->urgency());
+    if (!urgency.ok()) return ToGrpc(urgency.status());
     std::vector<HostTensor> inputs;
     for (const v1::Tensor& tensor : request->inputs()) {
       absl::StatusOr<HostTensor> input = FromApi(tensor);
@@ -94,11 +109,12 @@ class BerthService final : public v1::Berth::Service {
       inputs.push_back(*std::move(input));
     }
     std::vector<HostTensor> outputs;
-    const absl::Status status = Relay(*context, runtime_.Infer(request->model(), inputs),
-                                      [&](const AnswerPart& part, const Answer& /*answer*/) {
-                                        outputs = part.outputs;
-                                        return true;
-                                      });
+    const absl::Status status =
+        Relay(*context, runtime_.Infer(request->model(), inputs, WithDeadline(*urgency, *context)),
+              [&](const AnswerPart& part, const Answer& /*answer*/) {
+                outputs = part.outputs;
+                return true;
+              });
     if (!status.ok()) return ToGrpc(status);
     for (const std::string& name : request->outputs()) {
       if (std::ranges::count(outputs, name, &HostTensor::name) > 0) continue;
@@ -115,8 +131,11 @@ class BerthService final : public v1::Berth::Service {
 
   grpc::Status Embed(Context* context, const v1::EmbedRequest* request,
                      v1::EmbedResponse* response) override {
+    const absl::StatusOr<Urgency> urgency = FromApi(request->urgency());
+    if (!urgency.ok()) return ToGrpc(urgency.status());
     return ToGrpc(Relay(*context,
-                        runtime_.Embed(request->model(), {request->text(), request->truncate()}),
+                        runtime_.Embed(request->model(), {request->text(), request->truncate(),
+                                                          WithDeadline(*urgency, *context)}),
                         [&](const AnswerPart& part, const Answer& answer) {
                           const auto values = ViewAs<float>(AsBytes(part.outputs[0].bytes));
                           response->mutable_embedding()->Add(values.begin(), values.end());
@@ -142,7 +161,7 @@ class BerthService final : public v1::Berth::Service {
     // Every change of a chip's state comes with an event, which ends the wait at once.
     return Watch(*context, 0, [&](const std::vector<Event>& /*events*/) {
       v1::Health health;
-      AddAll(runtime_.Health(), health.mutable_chips());
+      WithHealth(absl::OkStatus(), &health);
       std::string summary;
       for (const v1::ChipHealth& chip : health.chips()) {
         absl::StrAppend(&summary, chip.state(), " ", chip.resets(), " ", chip.reason(), "\n");
@@ -216,6 +235,7 @@ class BerthService final : public v1::Berth::Service {
  private:
   grpc::Status WithHealth(const absl::Status& status, v1::Health* health) const {
     AddAll(runtime_.Health(), health->mutable_chips());
+    health->set_server_memory_bytes(ResidentBytes());
     return ToGrpc(status);
   }
 

@@ -1,6 +1,7 @@
 #include "server/translation.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/time/time.h"
 #include "base/status.h"
@@ -15,11 +16,28 @@ void Copy(const std::vector<std::string>& from,
   to->Add(from.begin(), from.end());
 }
 
-uint64_t Nanoseconds(JobRecord::Clock::time_point time) {
+uint64_t Nanoseconds(Time time) {
   return std::chrono::nanoseconds(time.time_since_epoch()).count();
 }
 
 }  // namespace
+
+absl::StatusOr<Urgency> FromApi(const v1::Urgency& urgency) {
+  constexpr double kLongestTimeout = 1e7;
+  const double seconds = urgency.timeout_seconds();
+  if (std::isnan(seconds) || seconds < 0 || seconds > kLongestTimeout) {
+    return Invalid("the timeout must be from 0 to ", kLongestTimeout, " seconds, not ", seconds);
+  }
+  if (!v1::Urgency::Priority_IsValid(urgency.priority()))
+    return Invalid("there is no priority ", urgency.priority());
+  Urgency result;
+  if (urgency.priority() == v1::Urgency::HIGH) result.priority = Priority::kHigh;
+  if (urgency.priority() == v1::Urgency::LOW) result.priority = Priority::kLow;
+  if (seconds > 0)
+    result.deadline =
+        std::chrono::steady_clock::now() + absl::ToChronoNanoseconds(absl::Seconds(seconds));
+  return result;
+}
 
 absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request) {
   const std::array given = {request.has_prompt(), request.tokens_size() > 0,
@@ -33,7 +51,9 @@ absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request) {
                             .top_k = request.top_k(),
                             .top_p = request.has_top_p() ? request.top_p() : 1,
                             .stop_strings = {request.stop().begin(), request.stop().end()},
-                            .ignore_stop_tokens = request.ignore_eos()};
+                            .ignore_stop_tokens = request.ignore_eos(),
+                            .owner = request.owner()};
+  BERTH_ASSIGN_OR_RETURN(result.urgency, FromApi(request.urgency()));
   if (request.has_seed()) result.seed = request.seed();
   if (request.tokens_size() > 0)
     result.prompt = std::vector(request.tokens().begin(), request.tokens().end());
@@ -65,6 +85,7 @@ v1::GenerateResponse ToApi(const AnswerPart& part, const Answer& answer) {
   if (part.is_last) {
     response.set_finish_reason(part.finish_reason == FinishReason::kStop ? "stop" : "length");
     response.set_prompt_tokens(answer.prompt_tokens());
+    response.set_reused_prompt_tokens(part.reused_prompt_tokens);
   }
   return response;
 }
@@ -96,11 +117,26 @@ v1::Model ToApi(const ModelReport& model) {
   result.set_context_length(model.context_length);
   result.set_kv_tokens(model.kv_tokens);
   result.set_kv_tokens_used(model.kv_tokens_used);
-  result.set_waiting_requests(model.waiting_requests);
-  result.set_running_requests(model.running_requests);
+  result.set_waiting_requests(model.load.waiting);
+  result.set_running_requests(model.load.running);
   result.set_requests(model.counters.requests);
   result.set_prefilled_tokens(model.counters.prefilled_tokens);
   result.set_decoded_tokens(model.counters.decoded_tokens);
+  result.set_reused_tokens(model.load.reused_tokens);
+  result.set_preemptions(model.load.preemptions);
+  for (const ProgramCounters& program : model.counters.programs) {
+    v1::Model::Program& added = *result.add_programs();
+    added.set_name(program.name);
+    added.set_phase(program.phase);
+    added.set_lanes(program.lanes);
+    added.set_jobs(program.jobs);
+    added.set_lanes_used(program.lanes_used);
+    added.set_seconds(program.times.seconds);
+  }
+  result.set_modelled_seconds(model.counters.modelled_seconds);
+  result.set_vocabulary_size(model.vocabulary_size);
+  result.set_kv_tokens_cached(model.kv_tokens_cached);
+  result.set_job_slots(model.load.job_slots);
   return result;
 }
 
@@ -172,10 +208,10 @@ v1::Event ToApi(const Event& event) {
 v1::Job ToApi(const TimelineEntry& entry) {
   const JobRecord& record = entry.record;
   v1::Job result;
-  result.set_model(entry.model);
+  result.set_model(entry.track->model);
   result.set_generation(record.generation);
-  result.set_program(entry.program);
-  result.set_chips(entry.chips);
+  result.set_program(entry.program());
+  result.set_chips(entry.track->chips);
   result.set_lanes(record.job.lanes);
   result.set_tokens(record.job.tokens);
   result.set_error(record.times.status.message());
@@ -185,6 +221,8 @@ v1::Job ToApi(const TimelineEntry& entry) {
   result.set_upload_ns(record.times.upload.count());
   result.set_compute_ns(record.times.compute.count());
   result.set_download_ns(record.times.download.count());
+  result.set_modelled_ns(record.times.modelled.count());
+  result.set_slot(record.slot);
   return result;
 }
 

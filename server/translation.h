@@ -11,6 +11,7 @@
 
 namespace berth {
 
+absl::StatusOr<Urgency> FromApi(const v1::Urgency& urgency);
 absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request);
 absl::StatusOr<HostTensor> FromApi(const v1::Tensor& tensor);
 

@@ -11,6 +11,10 @@ namespace {
 
 constexpr auto kSlowCompletionDelay = std::chrono::milliseconds(50);
 
+uint64_t Nanoseconds(Seconds time) {
+  return static_cast<uint64_t>(std::min(time.count(), 1e9) * 1e9);
+}
+
 size_t DownloadStep(const BoundPart& part) { return part.program->image.commands.size() + 1; }
 
 // Null unless the step is a collective.
@@ -32,7 +36,10 @@ void Corrupt(Fault fault, MutableBytes bytes) {
 }  // namespace
 
 Engine::Engine(const Options& options, Report report)
-    : options_(options), report_(std::move(report)), pool_(options.threads) {
+    : options_(options),
+      report_(std::move(report)),
+      pool_(options.threads),
+      pacer_(options.chip_count(), options.pace) {
   for (uint32_t chip = 0; chip < options.chip_count(); ++chip) {
     chips_.push_back({.faults = {options.fault_period, options.fault_seed * 4096 + chip}});
   }
@@ -63,17 +70,22 @@ absl::Status Engine::Submit(uint64_t id, const berth_plan& plan) {
     return Invalid("the plan has a job in flight already");
   }
   const size_t parts = plan.parts.size();
-  Job& job = jobs_.emplace_back(Job{.id = id,
-                                    .plan = &plan,
-                                    .next_steps = std::vector<size_t>(parts),
-                                    .faults = std::vector<std::optional<Fault>>(parts),
-                                    .parts_left = parts,
-                                    .completion = Sized<berth_completion>({.job_id = id})});
+  if (spare_jobs_.empty()) spare_jobs_.emplace_back();
+  jobs_.splice(jobs_.end(), spare_jobs_, spare_jobs_.begin());
+  Job& job = jobs_.back();
+  job.plan = &plan;
+  job.next_steps.assign(parts, 0);
+  job.faults.assign(parts, std::nullopt);
+  job.costs.assign(parts, {});
+  job.parts_left = parts;
+  job.completion = Sized<berth_completion>({.job_id = id});
+  job.submitted = job.due = Clock::now();
   for (size_t i = 0; i < parts; ++i) {
     Chip& chip = chips_[plan.parts[i].origin.chip];
     // Time spent idle is no credit to spend later.
     chip.time_used = std::max(chip.time_used, time_floor_);
     chip.queue.emplace_back(&job, i);
+    job.costs[i].chip = plan.parts[i].origin.chip;
     ++chip.counters.jobs_in_flight;
   }
   lock.unlock();
@@ -103,7 +115,11 @@ absl::Status Engine::CheckLocked(Origin origin) const {
 berth_chip_health Engine::Health(uint32_t index) {
   const std::lock_guard lock(mutex_);
   Chip& chip = chips_[index];
-  if (chip.affliction != Fault::kHang && WaitsForPeer(chip)) ++chip.counters.progress;
+  const bool is_pacing = std::ranges::any_of(held_jobs_, [&](const Job* job) {
+    return std::ranges::count(job->costs, index, &PartCost::chip) > 0;
+  });
+  if (chip.affliction != Fault::kHang && (is_pacing || WaitsForPeer(chip)))
+    ++chip.counters.progress;
   berth_chip_health health = chip.counters;
   health.status = ToAbi(chip.fault);
   if (health.status == BERTH_DEVICE_LOST) health.reset_level = BERTH_RESET_DOMAIN;
@@ -123,6 +139,7 @@ absl::Status Engine::Reset(uint32_t named, std::span<const uint32_t> reach, uint
     Chip& chip = chips_[index];
     chip.fault = absl::OkStatus();
     chip.affliction.reset();
+    pacer_.Clear(index);
     chip.epoch += level >= BERTH_RESET_CONFIGURATION ? 1 : 0;
     ++chip.counters.resets;
   }
@@ -158,12 +175,12 @@ void Engine::Run() {
     if (interrupters_ > 0) {
       changed_.notify_all();
       changed_.wait(lock, [&] { return interrupters_ == 0; });
-    } else if (!slow_jobs_.empty() && slow_jobs_.front()->due <= Clock::now()) {
-      Finish(*slow_jobs_.front(), absl::OkStatus(), 0);
+    } else if (!held_jobs_.empty() && held_jobs_.front()->due <= Clock::now()) {
+      Finish(*held_jobs_.front(), absl::OkStatus(), 0);
     } else if (Chip* chip = NextChip()) {
       Step(*chip, lock);
-    } else if (!slow_jobs_.empty()) {
-      changed_.wait_until(lock, Clock::time_point(slow_jobs_.front()->due));
+    } else if (!held_jobs_.empty()) {
+      changed_.wait_until(lock, Clock::time_point(held_jobs_.front()->due));
     } else {
       changed_.wait(lock);
     }
@@ -207,6 +224,7 @@ void Engine::Step(Chip& chip, std::unique_lock<std::mutex>& lock) {
   const Clock::time_point start = Clock::now();
   Execute(job, own, step, corruption);
   const Clock::duration elapsed = Clock::now() - start;
+  Model(job, own, step);
   lock.lock();
   stepping_ = false;
 
@@ -218,14 +236,42 @@ void Engine::Step(Chip& chip, std::unique_lock<std::mutex>& lock) {
    : last    ? times.download_ns
              : times.compute_ns) += std::chrono::nanoseconds(elapsed).count();
   const bool collective = CollectiveAt(part, step) != nullptr;
+  if (collective) CountLinks(job);
   for (size_t i = 0; i < job.next_steps.size(); ++i) {
     if (i != own && !collective) continue;
     ++job.next_steps[i];
     ++chips_[job.plan->parts[i].origin.chip].counters.progress;
   }
   if (!last) return;
-  chip.queue.pop_front();
+  chip.queue.erase(chip.queue.begin());
   if (--job.parts_left == 0) Retire(job);
+}
+
+void Engine::Model(Job& job, size_t own, size_t step) const {
+  const BoundPart& part = job.plan->parts[own];
+  PartCost& cost = job.costs[own];
+  if (step == 0 || step == DownloadStep(part)) {
+    uint64_t bytes = 0;
+    for (const Copy& copy : step == 0 ? part.uploads : part.downloads) bytes += copy.from.size();
+    (step == 0 ? cost.upload : cost.download) = options_.profile.TransferTime(bytes);
+  } else if (CollectiveAt(part, step) == nullptr) {
+    cost.compute += options_.profile.ComputeTime(
+        part.program->image.commands[step - 1], part.bindings.regions, part.bindings.kv_page_count);
+  }
+}
+
+void Engine::CountLinks(Job& job) {
+  const std::vector<BoundPart>& parts = job.plan->parts;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Command& command = *CollectiveAt(parts[i], job.next_steps[i]);
+    const Regions& regions = parts[i].bindings.regions;
+    const uint64_t bytes = LinkBytes(command, regions, parts.size());
+    const Seconds time = options_.profile.LinkTime(bytes);
+    job.costs[i].compute += time + options_.profile.ComputeTime(command, regions, 0);
+    berth_chip_health& counters = chips_[parts[i].origin.chip].counters;
+    counters.link_bytes += bytes;
+    counters.link_ns += Nanoseconds(time);
+  }
 }
 
 void Engine::Execute(const Job& job, size_t own, size_t step, std::optional<Fault> corruption) {
@@ -292,11 +338,19 @@ void Engine::Break(uint32_t index, Fault fault) {
 }
 
 void Engine::Retire(Job& job) {
-  if (std::ranges::count(job.faults, Fault::kSlowCompletion) == 0) {
-    return Finish(job, absl::OkStatus(), 0);
+  const PartCost cost = Slowest(job.costs);
+  berth_completion& times = job.completion;
+  times.modelled_ns = Nanoseconds(cost.upload + cost.compute + cost.download);
+  const bool is_slow = std::ranges::count(job.faults, Fault::kSlowCompletion) > 0;
+  if (options_.pace == 0 && !is_slow) return Finish(job, absl::OkStatus(), 0);
+  if (options_.pace > 0) {
+    job.due = pacer_.Book(job.costs, job.submitted);
+    times.upload_ns = pacer_.Scale(cost.upload).count();
+    times.compute_ns = pacer_.Scale(cost.compute).count();
+    times.download_ns = pacer_.Scale(cost.download).count();
   }
-  job.due = Clock::now() + kSlowCompletionDelay;
-  slow_jobs_.push_back(&job);
+  if (is_slow) job.due = std::max(job.due, Clock::now()) + kSlowCompletionDelay;
+  held_jobs_.insert(std::ranges::upper_bound(held_jobs_, job.due, {}, &Job::due), &job);
 }
 
 void Engine::Finish(Job& job, const absl::Status& status, uint32_t culprit) {
@@ -318,8 +372,8 @@ void Engine::Finish(Job& job, const absl::Status& status, uint32_t culprit) {
     --chip.counters.jobs_in_flight;
     ++(status.ok() ? chip.counters.jobs_completed : chip.counters.jobs_failed);
   }
-  std::erase(slow_jobs_, &job);
-  jobs_.remove_if([&](const Job& next) { return &next == &job; });
+  std::erase(held_jobs_, &job);
+  spare_jobs_.splice(spare_jobs_.begin(), jobs_, std::ranges::find(jobs_, job.plan, &Job::plan));
 
   // A late completion turns up with the first job after its chip's next reset.
   std::erase_if(late_completions_, [&](const auto& held) {

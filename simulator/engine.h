@@ -4,7 +4,6 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <list>
 #include <mutex>
@@ -18,6 +17,7 @@
 #include "simulator/faults.h"
 #include "simulator/objects.h"
 #include "simulator/options.h"
+#include "simulator/pacer.h"
 
 namespace berth::sim {
 
@@ -53,21 +53,22 @@ class Engine {
   using Clock = std::chrono::steady_clock;
 
   struct Job {
-    uint64_t id;
     const berth_plan* plan;
     // For each part: 0 is the upload, then come the commands and the download.
     std::vector<size_t> next_steps;
     std::vector<std::optional<Fault>> faults;  // By part.
+    std::vector<PartCost> costs;               // Likewise.
     size_t parts_left;
     berth_completion completion;
+    Clock::time_point submitted;
     Clock::time_point due;  // Of a completion that is held back.
   };
 
   struct Chip {
     FaultSchedule faults;
-    std::deque<std::pair<Job*, size_t>> queue;  // With the chip's part of the job.
-    absl::Status fault;                         // Stays until a reset.
-    std::optional<Fault> affliction;            // A hang or corruption, which does too.
+    std::vector<std::pair<Job*, size_t>> queue;  // With the chip's part of the job.
+    absl::Status fault;                          // Stays until a reset.
+    std::optional<Fault> affliction;             // A hang or corruption, which does too.
     uint64_t epoch = 0;
     Clock::duration time_used{};
     berth_chip_health counters = {};
@@ -82,12 +83,14 @@ class Engine {
   // Returns whether a fault has stopped the chip or ended its job.
   bool Strike(uint32_t index, Job& job, size_t part);
   void Break(uint32_t index, Fault fault);
+  void CountLinks(Job& job);
   void Retire(Job& job);
   void Finish(Job& job, const absl::Status& status, uint32_t culprit);
   void FailJobsOn(uint32_t chip, const absl::Status& status);
   void AwaitStep(std::unique_lock<std::mutex>& lock);
 
-  // Runs with mutex_ released.
+  // These two run with mutex_ released.
+  void Model(Job& job, size_t own, size_t step) const;
   void Execute(const Job& job, size_t own, size_t step, std::optional<Fault> corruption);
 
   const Options options_;
@@ -100,7 +103,9 @@ class Engine {
   // The rest is guarded by mutex_.
   std::vector<Chip> chips_;
   std::list<Job> jobs_;
-  std::vector<Job*> slow_jobs_;
+  std::list<Job> spare_jobs_;  // So that a submit need not allocate.
+  Pacer pacer_;
+  std::vector<Job*> held_jobs_;  // Done, and not yet due. The soonest is first.
   std::vector<std::pair<Origin, berth_completion>> late_completions_;
   Clock::duration time_floor_{};  // The time_used of the chip that ran last.
   bool stepping_ = false;

@@ -33,6 +33,11 @@ absl::Status Read(std::string_view key, std::string_view value, Options& options
   if (key == "links") return ReadChoice(value, "board", "all", options.links_boards);
   if (key == "fault_period") return ReadCount(value, 0, UINT32_MAX, options.fault_period);
   if (key == "fault_seed") return ReadCount(value, 0, UINT32_MAX, options.fault_seed);
+  if (key == "pace") return ReadCount(value, 0, 1'000'000, options.pace);
+  if (key == "profile") {
+    BERTH_ASSIGN_OR_RETURN(options.profile, Profile::Read(value));
+    return absl::OkStatus();
+  }
   if (key == "memory") {
     BERTH_ASSIGN_OR_RETURN(options.memory_bytes, ParseBytes(value));
     return options.memory_bytes > 0 ? absl::OkStatus() : Invalid("a chip needs some memory");
@@ -43,7 +48,7 @@ absl::Status Read(std::string_view key, std::string_view value, Options& options
   }
   return Invalid(
       "the simulator's options are boards, chips, memory, reset, links, threads, serial, "
-      "fault_period and fault_seed");
+      "profile, pace, fault_period and fault_seed");
 }
 
 }  // namespace

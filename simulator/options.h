@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "driver_shim/api/berth_driver.h"
+#include "simulator/cost_model.h"
 
 namespace berth::sim {
 
@@ -25,6 +26,9 @@ struct Options {
   // If not 0, one job in this many meets a fault that the seed chooses.
   uint32_t fault_period = 0;
   uint32_t fault_seed = 0;
+  Profile profile;
+  // If not 0, a job completes no sooner than this many times its modelled time allows.
+  uint32_t pace = 0;
 };
 
 }  // namespace berth::sim

@@ -5,6 +5,7 @@
 #include "base/arithmetic.h"
 #include "base/byte_size.h"
 #include "base/status.h"
+#include "base/utf8.h"
 #include "base/version.h"
 #include "kernels/cpu/instruction_set.h"
 #include "kernels/cpu/layout.h"
@@ -29,8 +30,13 @@ absl::Status Simulator::GetDriverInfo(berth_driver_info* info) const {
 absl::Status Simulator::GetDeviceInfo(uint32_t device, berth_device_info* info) const {
   if (device >= options_.boards) return Invalid("there is no device ", device);
   berth_device_info result = {.numa_node = -1};
-  SetText(result.model, absl::StrCat("Software NPU (", cpu::CurrentInstructionSet().name, ", ",
-                                     options_.threads, " threads)"));
+  SetText(result.model,
+          absl::StrCat("Software NPU (", cpu::CurrentInstructionSet().name, ", ", options_.threads,
+                       " threads)",
+                       options_.pace == 0 ? ""
+                                          : absl::StrCat(", paced to ", options_.pace,
+                                                         " times the modelled time of ",
+                                                         Quoted(options_.profile.name))));
   SetText(result.firmware_version, kVersion);
   if (!options_.serial.empty()) {
     SetText(result.hardware_id, absl::StrCat("sim-", options_.serial, "-", device));

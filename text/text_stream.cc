@@ -20,13 +20,19 @@ absl::Status TextStream::CheckStopStrings(const std::vector<std::string>& stop_s
   return absl::OkStatus();
 }
 
-std::string TextStream::Add(std::string_view bytes) {
+TextStream::TextStream(std::vector<std::string> stop_strings)
+    : stop_strings_(std::move(stop_strings)) {
+  // So that adding a token does not allocate.
+  for (std::string* buffer : {&bytes_, &text_, &piece_}) buffer->reserve(2 * kMaxStopBytes);
+}
+
+std::string_view TextStream::Add(std::string_view bytes) {
   bytes_.append(bytes);
   Decode(/*finishing=*/false);
   return Release(/*finishing=*/false);
 }
 
-std::string TextStream::Finish() {
+std::string_view TextStream::Finish() {
   Decode(/*finishing=*/true);
   return Release(/*finishing=*/true);
 }
@@ -43,7 +49,7 @@ void TextStream::Decode(bool finishing) {
   bytes_.erase(0, bytes_.size() - rest.size());
 }
 
-std::string TextStream::Release(bool finishing) {
+std::string_view TextStream::Release(bool finishing) {
   if (stopped_) return "";
   size_t end = std::string::npos;
   for (const std::string& stop : stop_strings_) end = std::min(end, text_.find(stop));
@@ -56,9 +62,9 @@ std::string TextStream::Release(bool finishing) {
     };
     for (end = 0; end < text_.size() && (finishing || !may_become_stop(end));) ++end;
   }
-  std::string released = text_.substr(0, end);
+  piece_.assign(text_, 0, end);
   text_.erase(0, end);
-  return released;
+  return piece_;
 }
 
 }  // namespace berth

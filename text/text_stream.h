@@ -3,7 +3,6 @@
 
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -23,24 +22,25 @@ class TextStream {
   static absl::Status CheckStopStrings(const std::vector<std::string>& stop_strings);
 
   // The stop strings must pass CheckStopStrings().
-  explicit TextStream(std::vector<std::string> stop_strings = {})
-      : stop_strings_(std::move(stop_strings)) {}
+  explicit TextStream(std::vector<std::string> stop_strings = {});
 
-  std::string Add(std::string_view bytes);
+  // The piece is valid until the next call, as is that of Finish().
+  std::string_view Add(std::string_view bytes);
 
   // Releases what was held back, when no more bytes will come.
-  std::string Finish();
+  std::string_view Finish();
 
   // Whether a stop string has appeared. Nothing comes out after that.
   bool stopped() const { return stopped_; }
 
  private:
   void Decode(bool finishing);
-  std::string Release(bool finishing);
+  std::string_view Release(bool finishing);
 
   std::vector<std::string> stop_strings_;
   std::string bytes_;  // Not decoded yet.
   std::string text_;   // Decoded, not released yet.
+  std::string piece_;
   bool stopped_ = false;
 };
 

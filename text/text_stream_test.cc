@@ -34,7 +34,7 @@ TEST(TextStreamTest, HoweverBytesAreCutThePiecesAreValidAndJoinToTheWhole) {
     std::string bytes;
     for (int i = 0; i < 20; ++i) bytes += alphabet[random() % alphabet.size()];
     TextStream whole;
-    std::string expected = whole.Add(bytes);
+    std::string expected(whole.Add(bytes));
     expected += whole.Finish();
 
     TextStream stream({"éab"});
@@ -44,7 +44,7 @@ TEST(TextStreamTest, HoweverBytesAreCutThePiecesAreValidAndJoinToTheWhole) {
       joined += stream.Add(bytes.substr(at, length));
       ASSERT_TRUE(IsValidUtf8(joined));
     }
-    ASSERT_EQ(joined + stream.Finish(), expected.substr(0, expected.find("éab")));
+    ASSERT_EQ(joined.append(stream.Finish()), expected.substr(0, expected.find("éab")));
   }
 }
 

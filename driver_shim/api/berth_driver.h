@@ -20,6 +20,8 @@
  * and memory.
  *
  * Queues, deadlines, quotas and the recovery policy are Berth's, not the driver's.
+ *
+ * The driver guide numbers the rules, and `berth conformance` checks them.
  */
 
 #ifndef BERTH_DRIVER_H_
@@ -211,6 +213,8 @@ typedef struct berth_completion {
   uint64_t upload_ns;
   uint64_t compute_ns;
   uint64_t download_ns;
+  /* From a simulator: the time that its cost model gives the job. Else 0. */
+  uint64_t modelled_ns;
 } berth_completion;
 
 typedef struct berth_option {
@@ -380,6 +384,10 @@ typedef struct berth_chip_health {
    * holds a job while this stands still is hung. A driver that sees no finer
    * steps counts jobs. */
   uint64_t progress;
+  /* What it has sent to other chips, and how long that took, or 0 where the driver
+   * cannot tell. These survive resets too. */
+  uint64_t link_bytes;
+  uint64_t link_ns;
 } berth_chip_health;
 
 /* ---- Extension "faults": failing on request, to prove recovery ---- */

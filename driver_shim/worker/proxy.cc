@@ -244,6 +244,8 @@ class Proxy {
       total.jobs_completed += earlier.jobs_completed;
       total.jobs_failed += earlier.jobs_failed;
       total.resets += earlier.resets;
+      total.link_bytes += earlier.link_bytes;
+      total.link_ns += earlier.link_ns;
       return total;
     }
 

@@ -178,7 +178,7 @@ class Worker {
     Worker& self = *static_cast<Worker*>(context);
     const std::string message = completion->message != nullptr ? completion->message : "";
     const std::lock_guard lock(self.completions_mutex_);
-    self.completions_.Send(Message::Of(*completion, message)).IgnoreError();
+    self.completions_.Send(Message::Of(CopyIn(*completion), message)).IgnoreError();
   }
 
   const std::string plugin_;

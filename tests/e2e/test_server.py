@@ -151,7 +151,17 @@ def test_a_fault_shows_in_events_metrics_and_the_timeline(server, tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     jobs = [event for event in events if "generation" in event["args"]]
     assert len(jobs) == 81 and sum("error" in job["args"] for job in jobs) == 1
-    assert server("top").keys() == {"chips", "models"}
+    assert server("top").keys() >= {"chips", "models"}
+    by_name = {}
+    for one in samples:
+        by_name.setdefault(one.name, []).append(one)
+    assert sum(one.value for one in by_name["berth_job_lanes_used_total"]) == 80
+    assert {one.labels["percentile"] for one in by_name["berth_job_recent_seconds"]} == {
+        "50",
+        "90",
+        "99",
+    }
+    assert [one.value for one in by_name["berth_chip_faults_total"]] == [0, 1]
 
 
 def test_health_is_streamed_and_fails_while_a_chip_is_out_of_service():

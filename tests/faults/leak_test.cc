@@ -1,9 +1,9 @@
 // Nothing may grow over many loads and swaps.
 
-#include <fstream>
 #include <thread>
 
 #include "base/byte_size.h"
+#include "base/host.h"
 #include "base/testing.h"
 #include "runtime/testing.h"
 
@@ -27,12 +27,10 @@ struct Usage {
 };
 
 Usage Measure(const Runtime& runtime) {
-  uint64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
   const auto count = [](const char* folder) {
     return std::ranges::distance(std::filesystem::directory_iterator(folder));
   };
-  return {runtime.Health()[0].memory_used_bytes, pages * getpagesize(), count("/proc/self/task"),
+  return {runtime.Health()[0].memory_used_bytes, ResidentBytes(), count("/proc/self/task"),
           count("/proc/self/fd")};
 }
 

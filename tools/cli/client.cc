@@ -2,7 +2,10 @@
 
 #include <grpcpp/grpcpp.h>
 
+#include <algorithm>
+
 #include "base/status.h"
+#include "base/utf8.h"
 #include "proto/berth.grpc.pb.h"
 #include "server/address.h"
 #include "server/server.h"
@@ -46,22 +49,27 @@ class Client::Connection {
   template <typename Request, typename Response>
   absl::Status Stream(std::unique_ptr<grpc::ClientReader<Response>> (Stub::*method)(
                           grpc::ClientContext*, const Request&),
-                      const Request& request, const std::function<void(const Response&)>& consume) {
+                      const Request& request, const std::function<bool(const Response&)>& consume) {
     BERTH_RETURN_IF_ERROR(address_.status());
     grpc::ClientContext context;
     Stub stub(channel_);
     const auto reader = (stub.*method)(&context, request);
-    for (Response response; reader->Read(&response);) consume(response);
+    for (Response response; reader->Read(&response);) {
+      if (consume(response)) continue;
+      context.TryCancel();
+      reader->Finish();
+      return absl::CancelledError("the client hung up");
+    }
     return Explain(reader->Finish());
   }
 
  private:
   absl::Status Explain(const grpc::Status& status) const {
     const auto code = static_cast<absl::StatusCode>(status.error_code());
-    // The server's own kUnavailable is about a model or a shutdown, and starts "the ".
+    // The server's own are about a model, a request or a shutdown, and start "the ".
     const bool is_transport =
-        code == absl::StatusCode::kDeadlineExceeded ||
-        (code == absl::StatusCode::kUnavailable && !status.error_message().starts_with("the "));
+        (code == absl::StatusCode::kDeadlineExceeded || code == absl::StatusCode::kUnavailable) &&
+        !status.error_message().starts_with("the ");
     if (!is_transport) return {code, status.error_message()};
     // Only the end of gRPC's message says anything: "... : Connection refused".
     const std::string message = status.error_message();
@@ -88,8 +96,25 @@ absl::StatusOr<v1::UnloadModelResponse> Client::UnloadModel(const v1::UnloadMode
 absl::StatusOr<v1::ListModelsResponse> Client::ListModels() {
   return connection_->Read(&Stub::ListModels);
 }
+absl::StatusOr<v1::Model> Client::FindModel(const std::string& name) {
+  BERTH_ASSIGN_OR_RETURN(const v1::ListModelsResponse list, ListModels());
+  const auto found = std::ranges::find(list.models(), name, &v1::Model::name);
+  if (found != list.models().end()) return *found;
+  return Error(absl::StatusCode::kNotFound, "there is no model ", Quoted(name),
+               ". See `berth models`.");
+}
+absl::StatusOr<v1::Device> Client::DeviceOf(const v1::Model& model) {
+  BERTH_ASSIGN_OR_RETURN(const v1::ListDevicesResponse list, ListDevices());
+  for (const v1::Device& device : list.devices()) {
+    if (model.chips_size() > 0 &&
+        std::ranges::count(device.chips(), model.chips(0), &v1::Device::Chip::id) > 0)
+      return device;
+  }
+  return Error(absl::StatusCode::kUnavailable, "the model ", Quoted(model.name()),
+               " is on no chip");
+}
 absl::Status Client::Generate(const v1::GenerateRequest& request,
-                              const std::function<void(const v1::GenerateResponse&)>& consume) {
+                              const std::function<bool(const v1::GenerateResponse&)>& consume) {
   return connection_->Stream(&Stub::Generate, request, consume);
 }
 absl::StatusOr<v1::InferResponse> Client::Infer(const v1::InferRequest& request) {
@@ -105,7 +130,11 @@ absl::StatusOr<v1::ListDevicesResponse> Client::ListDevices() {
 absl::StatusOr<v1::Health> Client::GetHealth() { return connection_->Read(&Stub::GetHealth); }
 absl::StatusOr<v1::Events> Client::ListEvents() { return connection_->Read(&Stub::ListEvents); }
 absl::Status Client::WatchEvents(const std::function<void(const v1::Events&)>& consume) {
-  return connection_->Stream(&Stub::WatchEvents, v1::EventsRequest(), consume);
+  return connection_->Stream<v1::EventsRequest, v1::Events>(&Stub::WatchEvents, {},
+                                                            [&](const v1::Events& events) {
+                                                              consume(events);
+                                                              return true;
+                                                            });
 }
 absl::StatusOr<v1::ListJobsResponse> Client::ListJobs() {
   return connection_->Read(&Stub::ListJobs);

@@ -15,6 +15,7 @@ namespace berth::cli {
 
 // Each call fails with a message that says so if the server is not there. Those that
 // only read give up after a minute; the others wait for as long as the work takes.
+// Thread-safe.
 class Client {
  public:
   // `address` is as Address::Resolve() takes it. Nothing is sent yet.
@@ -24,8 +25,12 @@ class Client {
   absl::StatusOr<v1::Model> LoadModel(const v1::LoadModelRequest& request);
   absl::StatusOr<v1::UnloadModelResponse> UnloadModel(const v1::UnloadModelRequest& request);
   absl::StatusOr<v1::ListModelsResponse> ListModels();
+  absl::StatusOr<v1::Model> FindModel(const std::string& name);
+  // That of the model's first chip.
+  absl::StatusOr<v1::Device> DeviceOf(const v1::Model& model);
+  // Hangs up, with kCancelled, if `consume` returns false.
   absl::Status Generate(const v1::GenerateRequest& request,
-                        const std::function<void(const v1::GenerateResponse&)>& consume);
+                        const std::function<bool(const v1::GenerateResponse&)>& consume);
   absl::StatusOr<v1::InferResponse> Infer(const v1::InferRequest& request);
   absl::StatusOr<v1::EmbedResponse> Embed(const v1::EmbedRequest& request);
 

@@ -4,14 +4,16 @@
 #ifndef BERTH_TOOLS_CLI_COMMANDS_H_
 #define BERTH_TOOLS_CLI_COMMANDS_H_
 
+#include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "compiler/compile.h"
-#include "runtime/options.h"
+#include "runtime/runtime.h"
 
 namespace berth::cli {
 
@@ -27,6 +29,10 @@ struct RequestArguments {
   std::optional<uint64_t> seed;
   std::vector<std::string> stop;
   bool ignore_eos = false;
+  std::string owner;
+  // These two are for embed and infer too.
+  std::string priority = "normal";
+  std::chrono::milliseconds timeout{};
 };
 
 // Each command reads the members that it has flags for.
@@ -48,7 +54,10 @@ struct Arguments {
   // bench
   uint32_t prompt_tokens = 512;
   uint32_t new_tokens = 64;
-  uint32_t sequences = 1;
+  std::optional<uint32_t> sequences;
+  uint32_t rounds = 1;
+  std::vector<std::string> models;
+  std::chrono::milliseconds duration{};
   // serve
   std::vector<std::string> model_roots;
   std::vector<std::string> loads;
@@ -76,7 +85,7 @@ using CommandFunction = absl::Status(const Arguments&);
 
 // Without a server.
 CommandFunction CompileCommand, InspectCommand, VerifyCommand, TokenizeCommand, VersionCommand;
-CommandFunction RunCommand, BenchCommand, ServeCommand;
+CommandFunction RunCommand, BenchCommand, SoakCommand, ServeCommand;
 // On models.
 CommandFunction LoadCommand, UnloadCommand, ModelsCommand;
 CommandFunction GenerateCommand, EmbedCommand, InferCommand;
@@ -84,6 +93,9 @@ CommandFunction GenerateCommand, EmbedCommand, InferCommand;
 CommandFunction DevicesCommand, HealthCommand, EventsCommand, TopCommand, TimelineCommand;
 CommandFunction CreateVdeviceCommand, ListVdevicesCommand, DeleteVdeviceCommand;
 CommandFunction ResetCommand, CordonCommand, DrainCommand, UncordonCommand, FaultCommand;
+
+// A runtime in this process, which reports its chips' faults on standard error.
+absl::StatusOr<std::unique_ptr<Runtime>> StartRuntime(RuntimeOptions options);
 
 // The path of a calbin: `source` itself if it is a file, or else its compiled form in
 // the user's cache.

@@ -8,6 +8,14 @@
 
 namespace berth::cli {
 
+v1::Urgency ToUrgency(const RequestArguments& arguments) {
+  v1::Urgency urgency;
+  if (arguments.priority == "high") urgency.set_priority(v1::Urgency::HIGH);
+  if (arguments.priority == "low") urgency.set_priority(v1::Urgency::LOW);
+  urgency.set_timeout_seconds(std::chrono::duration<double>(arguments.timeout).count());
+  return urgency;
+}
+
 v1::GenerateRequest ToRequest(const RequestArguments& arguments) {
   v1::GenerateRequest request;
   const auto say = [&](std::string_view role, std::string_view content) {
@@ -29,6 +37,8 @@ v1::GenerateRequest ToRequest(const RequestArguments& arguments) {
   if (arguments.seed) request.set_seed(*arguments.seed);
   request.mutable_stop()->Add(arguments.stop.begin(), arguments.stop.end());
   request.set_ignore_eos(arguments.ignore_eos);
+  request.set_owner(arguments.owner);
+  *request.mutable_urgency() = ToUrgency(arguments);
   return request;
 }
 
@@ -37,6 +47,7 @@ void GenerationPrinter::Add(const v1::GenerateResponse& part) {
   whole_.mutable_text()->append(part.text());
   whole_.set_finish_reason(part.finish_reason());
   whole_.set_prompt_tokens(part.prompt_tokens());
+  whole_.set_reused_prompt_tokens(part.reused_prompt_tokens());
   // A model can spell anything, and must not steer the terminal.
   if (!json_) Print(isatty(STDOUT_FILENO) != 0 ? PrintableLines(part.text()) : part.text());
 }

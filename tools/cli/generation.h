@@ -9,6 +9,7 @@
 
 namespace berth::cli {
 
+v1::Urgency ToUrgency(const RequestArguments& arguments);
 v1::GenerateRequest ToRequest(const RequestArguments& arguments);
 
 // Shows text as it arrives, or collects the whole answer for --json.

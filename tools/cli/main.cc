@@ -105,17 +105,17 @@ class Parser {
         ->type_name("LIST");
   }
 
-  static void AddSeconds(CLI::App* command, const std::string& name,
-                         std::chrono::milliseconds& duration, double least,
-                         const std::string& help) {
-    command
+  static CLI::Option* AddSeconds(CLI::App* command, const std::string& name,
+                                 std::chrono::milliseconds& duration, double least,
+                                 const std::string& help) {
+    return command
         ->add_option_function<double>(
             name,
             [&duration](double seconds) {
               duration = std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000));
             },
             help)
-        ->check(CLI::Range(least, 86400.0).description(""))
+        ->check(CLI::Range(least, 7 * 86400.0).description(""))
         ->type_name("SECONDS")
         ->default_str(absl::StrCat(static_cast<double>(duration.count()) / 1000));
   }
@@ -163,6 +163,24 @@ class Parser {
         ->check(CLI::Range(1, 1024).description(""));
   }
 
+  void AddJobsInFlight(CLI::App* command) {
+    command
+        ->add_option("--jobs-in-flight", arguments_.runtime.jobs_in_flight,
+                     "Of each model, if its driver allows")
+        ->check(CLI::Range(1, 2))
+        ->capture_default_str();
+  }
+
+  void AddUrgency(CLI::App* command) {
+    RequestArguments& request = arguments_.request;
+    command->add_option("--priority", request.priority, "Among the model's requests")
+        ->check(CLI::IsMember({"high", "normal", "low"}))
+        ->capture_default_str();
+    AddSeconds(command, "--timeout", request.timeout, 0.001,
+               "Fail if it is unfinished after this long")
+        ->default_str("none");
+  }
+
   void AddKvTokens(CLI::App* command) {
     command
         ->add_option("--kv-tokens", arguments_.kv_tokens,
@@ -206,7 +224,7 @@ class Parser {
     compile->add_option("-o,--output", arguments_.output, "The calbin to write")->required();
     AddCompileOptions(compile);
     AddList(compile, "--batch", arguments_.compile.batches,
-            "The batch sizes of its decode programs (default: 1,4,8,16)")
+            "The batch sizes of its programs (default: 1,4,8,16)")
         ->check(CLI::Range(1U, kMaxDecodeBatch).description(""));
     AddPartitionOptions(compile);
 
@@ -231,8 +249,18 @@ class Parser {
     AddPartitionOptions(run);
     AddKvTokens(run);
 
-    CLI::App* bench = WithSource(Add("bench", "Measure a calbin's speed and memory", BenchCommand),
-                                 "FILE", "A calbin");
+    AddBench();
+    Add("version", "Show the versions of Berth and its formats", VersionCommand);
+  }
+
+  void AddBench() {
+    CLI::App* bench = Add("bench", "Measure a calbin here, or a model on a server", BenchCommand);
+    CLI::App* subject = bench->add_option_group("Subject")->require_option(1);
+    subject->add_option("FILE", arguments_.source, "A calbin, to run in this process");
+    CLI::Option* model = AddRepeated(subject, "--model", arguments_.models,
+                                     "A model on the server; a soak test takes several")
+                             ->check(Utf8())
+                             ->type_name("NAME");
     AddDriverOptions(bench);
     const auto tokens = CLI::Range(1, 1 << 20).description("");
     bench->add_option("--prompt-tokens", arguments_.prompt_tokens, "In each prompt")
@@ -241,10 +269,20 @@ class Parser {
     bench->add_option("--new-tokens", arguments_.new_tokens, "Decode steps of each sequence")
         ->check(tokens)
         ->capture_default_str();
-    bench->add_option("--sequences", arguments_.sequences, "At once")
-        ->check(CLI::Range(1, 1024))
+    bench
+        ->add_option("--sequences", arguments_.sequences,
+                     "At once (default: 1, and 16 in a soak test)")
+        ->check(CLI::Range(1, 1024));
+    bench->add_option("--rounds", arguments_.rounds, "How often to run them")
+        ->check(CLI::Range(1, 1000))
         ->capture_default_str();
-    Add("version", "Show the versions of Berth and its formats", VersionCommand);
+    AddSeconds(
+        bench, "--duration", arguments_.duration, 1,
+        "Run a soak test for this long: mixed traffic, swaps and faults, with every answer checked")
+        ->needs(model);
+    AddJobsInFlight(bench);
+    for (const char* own : {"--driver", "--threads", "--jobs-in-flight"})
+      bench->get_option(own)->excludes(model);
   }
 
   void AddServe() {
@@ -268,6 +306,14 @@ class Parser {
     serve->add_flag("--allow-faults", arguments_.allow_faults, "Let clients inject faults");
     serve->add_flag("--allow-native", runtime.allow_native,
                     "Load native programs, which cannot be verified");
+    AddJobsInFlight(serve);
+    serve
+        ->add_option("--max-requests", runtime.max_requests,
+                     "The unfinished requests that one model may have")
+        ->check(CLI::Range(1, 2000))
+        ->capture_default_str();
+    AddSeconds(serve, "--queue-timeout", runtime.queue_timeout, 0.01,
+               "How long a request may wait to start");
     AddSeconds(serve, "--watchdog", runtime.watchdog, 0.01,
                "How long a chip with a job may show no progress");
     AddSeconds(serve, "--drain-timeout", runtime.drain_timeout, 0,
@@ -297,8 +343,13 @@ class Parser {
                    "Swap it for the model of this name, failing no request");
     WithName(Add("unload", "Unload a model, and wait until its memory is free", UnloadCommand),
              "NAME", model);
-    AddRequest(
-        WithName(Add("generate", "Stream text from a model", GenerateCommand), "NAME", model));
+    CLI::App* generate =
+        WithName(Add("generate", "Stream text from a model", GenerateCommand), "NAME", model);
+    AddRequest(generate);
+    generate
+        ->add_option("--owner", arguments_.request.owner,
+                     "Share prompt prefixes with this owner's requests alone")
+        ->check(Utf8());
 
     CLI::App* embed = WithName(Add("embed", "Embed a text", EmbedCommand), "NAME", model);
     embed->add_option("--text", arguments_.text, "The text")->required()->check(Utf8());
@@ -312,6 +363,7 @@ class Parser {
     AddRepeated(infer, "--output", arguments_.outputs, "Where to write an output")
         ->check(NamedValue())
         ->type_name("PORT=FILE.npy");
+    for (CLI::App* command : {generate, embed, infer}) AddUrgency(command);
     Add("models", "List the models", ModelsCommand);
   }
 

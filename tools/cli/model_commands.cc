@@ -61,8 +61,10 @@ absl::Status GenerateCommand(const Arguments& arguments) {
   v1::GenerateRequest request = ToRequest(arguments.request);
   request.set_model(arguments.name);
   GenerationPrinter printer(arguments.json);
-  return printer.Finish(
-      Client(arguments.address).Generate(request, [&](const auto& part) { printer.Add(part); }));
+  return printer.Finish(Client(arguments.address).Generate(request, [&](const auto& part) {
+    printer.Add(part);
+    return true;
+  }));
 }
 
 absl::Status EmbedCommand(const Arguments& arguments) {
@@ -70,6 +72,7 @@ absl::Status EmbedCommand(const Arguments& arguments) {
   request.set_model(arguments.name);
   request.set_text(arguments.text);
   request.set_truncate(arguments.truncate);
+  *request.mutable_urgency() = ToUrgency(arguments.request);
   BERTH_ASSIGN_OR_RETURN(const auto response, Client(arguments.address).Embed(request));
   return Report(arguments.json, response, absl::StrJoin(response.embedding(), " ") + "\n");
 }
@@ -77,6 +80,7 @@ absl::Status EmbedCommand(const Arguments& arguments) {
 absl::Status InferCommand(const Arguments& arguments) {
   v1::InferRequest request;
   request.set_model(arguments.name);
+  *request.mutable_urgency() = ToUrgency(arguments.request);
   for (const std::string& argument : arguments.inputs) {
     const auto [name, path] = NameAndPath(argument);
     BERTH_ASSIGN_OR_RETURN(*request.add_inputs(), ReadNpy(path));

@@ -1,5 +1,5 @@
 // Writes the server's latest jobs as a trace: a process for each set of chips, and a
-// track in it for each model.
+// track in it for each of a model's slots.
 
 #include <algorithm>
 #include <map>
@@ -20,11 +20,13 @@ class TraceBuilder {
  public:
   void Add(const v1::Job& job) {
     process_ = IdOf(job.chips(), "process_name", job.chips());
-    track_ = IdOf(job.chips() + " " + job.model(), "thread_name", job.model());
+    const std::string track = job.model() + (job.slot() == 0 ? " ping" : " pong");
+    track_ = IdOf(job.chips() + " " + track, "thread_name", track);
     auto& args = *Slice(job.program(), job.submitted_ns(), job.completed_ns()).mutable_args();
     args["generation"] = absl::StrCat(job.generation());
     args["lanes"] = absl::StrCat(job.lanes());
     args["tokens"] = absl::StrCat(job.tokens());
+    if (job.modelled_ns() > 0) args["modelled_ns"] = absl::StrCat(job.modelled_ns());
     if (!job.error().empty()) args["error"] = job.error();
     // A driver gives durations and no times, so these are laid back from the end.
     uint64_t end = job.completed_ns();

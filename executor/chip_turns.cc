@@ -1,0 +1,72 @@
+#include "executor/chip_turns.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace berth {
+
+ChipTurns::Seat::Seat(ChipTurns& turns, std::vector<std::string> chips)
+    : turns_(turns), chips_(std::move(chips)) {
+  const std::lock_guard lock(turns_.mutex_);
+  for (Seat* other : turns_.seats_) {
+    if (std::ranges::find_first_of(chips_, other->chips_) == chips_.end()) continue;
+    neighbours_.push_back(other);
+    other->neighbours_.push_back(this);
+  }
+  turns_.seats_.push_back(this);
+}
+
+ChipTurns::Seat::~Seat() {
+  const std::lock_guard lock(turns_.mutex_);
+  for (Seat* neighbour : neighbours_) std::erase(neighbour->neighbours_, this);
+  std::erase(turns_.seats_, this);
+  turns_.changed_.notify_all();
+}
+
+bool ChipTurns::Seat::AwaitTurn(Time now, Duration patience) {
+  std::unique_lock lock(turns_.mutex_);
+  if (!std::exchange(busy_, true)) {
+    charged_until_ = now;
+    if (const Duration* least = LeastUsed()) used_ = std::max(used_, *least);
+  }
+  const auto is_due = [&] {
+    const Duration* least = LeastUsed();
+    if (least == nullptr) return true;
+    // It owes for its last job at most, and not for time when it had the chip to itself.
+    used_ = std::min(used_, *least + kLead + last_charge_);
+    return used_ <= *least + kLead;
+  };
+  return patience > Duration() ? turns_.changed_.wait_for(lock, patience, is_due) : is_due();
+}
+
+bool ChipTurns::Seat::HasBusyNeighbour() const {
+  const std::lock_guard lock(turns_.mutex_);
+  return LeastUsed() != nullptr;
+}
+
+// A chip computes in order, so a job has had it since the last one ended.
+void ChipTurns::Seat::Charge(Time completed) {
+  const std::lock_guard lock(turns_.mutex_);
+  Time start = charged_until_;
+  for (const Seat* neighbour : neighbours_) start = std::max(start, neighbour->last_completed_);
+  last_charge_ = std::max(completed - start, Duration());
+  used_ += last_charge_;
+  charged_until_ = last_completed_ = completed;
+  if (LeastUsed() != nullptr) turns_.changed_.notify_all();
+}
+
+void ChipTurns::Seat::Rest() {
+  const std::lock_guard lock(turns_.mutex_);
+  if (std::exchange(busy_, false) && LeastUsed() != nullptr) turns_.changed_.notify_all();
+}
+
+const Duration* ChipTurns::Seat::LeastUsed() const {
+  const Duration* least = nullptr;
+  for (const Seat* neighbour : neighbours_) {
+    if (neighbour->busy_ && (least == nullptr || neighbour->used_ < *least))
+      least = &neighbour->used_;
+  }
+  return least;
+}
+
+}  // namespace berth

@@ -1,0 +1,122 @@
+#include "simulator/cost_model.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/json.h"
+#include "base/status.h"
+#include "kernels/tensor.h"
+
+namespace berth::sim {
+namespace {
+
+struct Key {
+  std::string_view name;
+  double Profile::* member;
+  double least;
+};
+// The bounds keep every modelled time within what a clock can hold.
+constexpr double kMost = 1e6;
+constexpr std::array<Key, 7> kKeys = {
+    {{"tops", &Profile::tops, 1e-6},
+     {"memory_gb_per_s", &Profile::memory_gb_per_s, 1e-6},
+     {"command_overhead_us", &Profile::command_overhead_us, 0},
+     {"host_link_gb_per_s", &Profile::host_link_gb_per_s, 1e-6},
+     {"host_link_latency_us", &Profile::host_link_latency_us, 0},
+     {"chip_link_gb_per_s", &Profile::chip_link_gb_per_s, 1e-6},
+     {"chip_link_latency_us", &Profile::chip_link_latency_us, 0}}};
+
+// Operations count a multiply and an add as two. Bytes are those of chip memory.
+struct Work {
+  double operations = 0;
+  double bytes = 0;
+};
+
+double Real(uint64_t count) { return static_cast<double>(count); }
+
+// Each row reads all positions up to its own, and a lane's rows share what is read.
+Work PagedAttentionWork(const Command& command, const Regions& regions, size_t kv_page_count) {
+  const PageTable table(command, regions, kv_page_count);
+  const berth_tensor& page = command.tensor(BERTH_PAGED_KV);
+  const berth_tensor& queries = command.tensor(BERTH_PAGED_QUERIES);
+  Work work;
+  size_t longest = 0;
+  for (size_t row = 0, rows = regions.LiveRows(command); row < rows; ++row) {
+    const size_t length = table.Length(row);
+    work.operations += 4 * Real(length * ElementCount(queries) / queries.dimensions[0]);
+    longest = std::max(longest, length);
+    if (row + 1 < rows && (row + 1) % table.rows_per_lane() != 0) continue;
+    work.bytes += 2 * Real(std::exchange(longest, 0) * TensorBytes(page) / page.dimensions[0]);
+  }
+  return work;
+}
+
+Work WorkOf(const Command& command, const Regions& regions, size_t kv_page_count) {
+  const berth_op_signature& op = *berth_find_op(command.op);
+  const berth_tensor& result = command.operands.back().tensor;
+  const double rows = Real(regions.LiveRows(command));
+  const double live = rows / result.dimensions[0];
+  Work work;
+  if (command.op == BERTH_OP_PAGED_ATTENTION)
+    work = PagedAttentionWork(command, regions, kv_page_count);
+  if (command.op == BERTH_OP_ATTENTION) {
+    work.operations =
+        4 * live * Real(ElementCount(result) * command.dimension(BERTH_ATTENTION_MASK, 1));
+  }
+  for (size_t i = 0; i < command.operands.size() && rows > 0; ++i) {
+    const berth_role role = op.operands[i].role;
+    if (!command.has(i) || role == BERTH_ROLE_KV) continue;
+    const berth_tensor& tensor = command.tensor(i);
+    if (role != BERTH_ROLE_WEIGHTS) {
+      work.bytes += (role == BERTH_ROLE_VECTOR ? 1 : live) * Real(TensorBytes(tensor));
+    } else if (command.op == BERTH_OP_EMBED) {
+      work.bytes += rows * Real(RowBytes(tensor));
+    } else {
+      work.bytes += Real(TensorBytes(tensor));
+      work.operations += 2 * rows * Real(ElementCount(tensor));
+    }
+  }
+  return work;
+}
+
+}  // namespace
+
+absl::StatusOr<Profile> Profile::Read(const std::filesystem::path& path) {
+  BERTH_ASSIGN_OR_RETURN(const Json file, Json::Read(path));
+  Profile profile = {.name = file["name"].String(path.stem().native())};
+  for (const Json& member : file.Members()) {
+    const auto* key = std::ranges::find(kKeys, member.name(), &Key::name);
+    if (key == kKeys.end()) {
+      if (member.name() != "name") member.Reject("and a profile has no such key");
+      continue;
+    }
+    const double value = profile.*key->member = member.Number();
+    if (value < key->least || value > kMost)
+      member.Reject(absl::StrCat("and must be from ", key->least, " to ", kMost));
+  }
+  BERTH_RETURN_IF_ERROR(file.status());
+  return profile;
+}
+
+Seconds Profile::TransferTime(uint64_t bytes) const {
+  return Seconds(bytes > 0 ? host_link_latency_us * 1e-6 + Real(bytes) / (host_link_gb_per_s * 1e9)
+                           : 0);
+}
+
+Seconds Profile::LinkTime(uint64_t bytes) const {
+  return Seconds(bytes > 0 ? chip_link_latency_us * 1e-6 + Real(bytes) / (chip_link_gb_per_s * 1e9)
+                           : 0);
+}
+
+Seconds Profile::ComputeTime(const Command& command, const Regions& regions,
+                             size_t kv_page_count) const {
+  const Work work = WorkOf(command, regions, kv_page_count);
+  return Seconds(command_overhead_us * 1e-6 +
+                 std::max(work.operations / (tops * 1e12), work.bytes / (memory_gb_per_s * 1e9)));
+}
+
+uint64_t LinkBytes(const Command& collective, const Regions& regions, size_t chips) {
+  return (chips - 1) * regions.LiveRows(collective) * RowBytes(collective.tensor(1));
+}
+
+}  // namespace berth::sim

@@ -1,0 +1,193 @@
+// bench: of a calbin in this process, or of a model on a server.
+
+#include <chrono>
+#include <thread>
+
+#include "absl/strings/str_format.h"
+#include "base/arithmetic.h"
+#include "base/byte_size.h"
+#include "base/host.h"
+#include "base/status.h"
+#include "calbin/calbin.h"
+#include "calbin/verifier.h"
+#include "executor/kv_pages.h"
+#include "runtime/runtime.h"
+#include "server/translation.h"
+#include "tools/cli/client.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/stream_timing.h"
+#include "tools/cli/terminal.h"
+
+namespace berth::cli {
+namespace {
+
+constexpr const char* kModel = "model";
+
+using Snapshot = std::function<absl::StatusOr<v1::Model>()>;
+
+// What the model's jobs did between two snapshots.
+void CountJobs(const v1::Model& before, const v1::Model& after, Bench& bench) {
+  uint64_t lanes = 0;
+  uint64_t lanes_used = 0;
+  for (int i = 0; i < after.programs_size(); ++i) {
+    const v1::Model::Program& now = after.programs(i);
+    const v1::Model::Program& then = before.programs(i);
+    const uint64_t jobs = now.jobs() - then.jobs();
+    if (jobs == 0) continue;
+    const uint64_t used = now.lanes_used() - then.lanes_used();
+    Bench::Program& program = *bench.add_programs();
+    program.set_name(now.name());
+    program.set_jobs(jobs);
+    program.set_fill(static_cast<double>(used) / static_cast<double>(jobs * now.lanes()));
+    program.set_mean_ms(1000 * (now.seconds() - then.seconds()) / static_cast<double>(jobs));
+    if (now.phase() != "decode") continue;
+    lanes += jobs * now.lanes();
+    lanes_used += used;
+  }
+  bench.set_batch_fill(static_cast<double>(lanes_used) /
+                       static_cast<double>(std::max<uint64_t>(lanes, 1)));
+  bench.set_preemptions(after.preemptions() - before.preemptions());
+  bench.set_modelled_ms(1000 * (after.modelled_seconds() - before.modelled_seconds()));
+}
+
+// A job is counted just after its tokens have gone out.
+absl::StatusOr<v1::Model> Settled(const Snapshot& snapshot) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  return snapshot();
+}
+
+absl::Status Measure(const Generator& generate, const Snapshot& snapshot, Bench& bench) {
+  BERTH_ASSIGN_OR_RETURN(const v1::Model model, snapshot());
+  // The first pass touches the memory, and is not counted.
+  Bench warm_up = bench;
+  warm_up.set_rounds(1);
+  warm_up.set_new_tokens(1);
+  BERTH_RETURN_IF_ERROR(TimeStreams(generate, model.vocabulary_size(), warm_up));
+  BERTH_ASSIGN_OR_RETURN(const v1::Model before, Settled(snapshot));
+  BERTH_RETURN_IF_ERROR(TimeStreams(generate, model.vocabulary_size(), bench));
+  BERTH_ASSIGN_OR_RETURN(const v1::Model after, Settled(snapshot));
+  if (after.generation() != before.generation()) {
+    return absl::AbortedError(
+        "the model was swapped or recovered during the run. See `berth events`.");
+  }
+  CountJobs(before, after, bench);
+  return absl::OkStatus();
+}
+
+absl::Status CheckFits(uint32_t context_length, const Bench& bench) {
+  if (context_length == 0) return Invalid("`berth bench` needs a model that generates tokens");
+  if (bench.prompt_tokens() + bench.new_tokens() < context_length) return absl::OkStatus();
+  return Invalid(
+      "--prompt-tokens and --new-tokens must add up to less than the model's context of ",
+      context_length);
+}
+
+absl::Status MeasureFile(const Arguments& arguments, Bench& bench) {
+  BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(arguments.source));
+  const manifest::Decoder& decoder = calbin->manifest().decoder();
+  BERTH_RETURN_IF_ERROR(CheckFits(decoder.context_length(), bench));
+  const uint64_t pages =
+      DivideRoundingUp(bench.prompt_tokens() + bench.new_tokens(), decoder.page_length()) *
+      uint64_t{bench.sequences()};
+  for (const manifest::Chip& chip : calbin->manifest().chips()) {
+    bench.set_reserved_bytes(bench.reserved_bytes() +
+                             ReservedBytes(chip.reservations(), pages + kGoldenPages));
+  }
+
+  BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, StartRuntime(arguments.runtime));
+  bench.set_device(runtime->Devices()[0].model);
+  const auto start = std::chrono::steady_clock::now();
+  const auto kv_tokens =
+      static_cast<uint32_t>(std::min<uint64_t>(pages * decoder.page_length(), UINT32_MAX));
+  BERTH_RETURN_IF_ERROR(
+      runtime->Load({.name = kModel, .path = arguments.source, .kv_tokens = kv_tokens}));
+  bench.set_load_ms(
+      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+  const Generator generate = [&](const auto& prompt, uint32_t count,
+                                 const auto& on_token) -> absl::Status {
+    BERTH_ASSIGN_OR_RETURN(
+        const std::shared_ptr<Answer> answer,
+        runtime->Generate(kModel,
+                          {.prompt = prompt, .max_tokens = count, .ignore_stop_tokens = true}));
+    while (true) {
+      const AnswerPart part = answer->Next();
+      on_token();
+      if (part.is_last) return part.status;
+    }
+  };
+  BERTH_RETURN_IF_ERROR(Measure(generate, [&] { return ToApi(runtime->Models()[0]); }, bench));
+  bench.set_peak_memory_bytes(PeakResidentBytes());
+  return absl::OkStatus();
+}
+
+absl::Status MeasureServer(const Arguments& arguments, Bench& bench) {
+  if (arguments.models.size() > 1)
+    return Invalid("only a soak test, with --duration, takes several models");
+  const std::string& name = arguments.models[0];
+  Client client(arguments.address);
+  BERTH_ASSIGN_OR_RETURN(const v1::Model model, client.FindModel(name));
+  BERTH_RETURN_IF_ERROR(CheckFits(model.context_length(), bench));
+  BERTH_ASSIGN_OR_RETURN(const v1::Device device, client.DeviceOf(model));
+  bench.set_device(device.model());
+  const Generator generate = [&](const auto& prompt, uint32_t count, const auto& on_token) {
+    v1::GenerateRequest request;
+    request.set_model(name);
+    request.mutable_tokens()->Add(prompt.begin(), prompt.end());
+    request.set_max_tokens(count);
+    request.set_ignore_eos(true);
+    return client.Generate(request, [&](const v1::GenerateResponse& /*part*/) {
+      on_token();
+      return true;
+    });
+  };
+  return Measure(generate, [&] { return client.FindModel(name); }, bench);
+}
+
+std::string Format(const Bench::Percentiles& times) {
+  return absl::StrFormat("p50 %.1f, p90 %.1f, p99 %.1f, max %.1f ms", times.p50(), times.p90(),
+                         times.p99(), times.max());
+}
+
+std::string Format(const Bench& bench) {
+  const auto rate = [](double value) { return absl::StrFormat("%.1f tokens/s", value); };
+  Table summary = {{"device", bench.device()},
+                   {"prefill", rate(bench.prefill_tokens_per_s())},
+                   {"decode", rate(bench.decode_tokens_per_s())},
+                   {"overall", rate(bench.overall_tokens_per_s())},
+                   {"first token", Format(bench.first_token_ms())},
+                   {"each token", Format(bench.token_latency_ms())},
+                   {"batch fill", absl::StrFormat("%.0f%%", 100 * bench.batch_fill())},
+                   {"pre-emptions", absl::StrCat(bench.preemptions())}};
+  if (bench.modelled_ms() > 0) {
+    summary.push_back({"modelled", absl::StrFormat("%.1f ms of jobs on the profile's hardware",
+                                                   bench.modelled_ms())});
+  }
+  if (bench.reserved_bytes() > 0) {
+    summary.insert(summary.end(), {{"load", absl::StrFormat("%.0f ms", bench.load_ms())},
+                                   {"peak memory", FormatBytes(bench.peak_memory_bytes())},
+                                   {"reservations", FormatBytes(bench.reserved_bytes())}});
+  }
+  Table programs = {{"PROGRAM", "JOBS", "FILL", "MEAN"}};
+  for (const Bench::Program& program : bench.programs()) {
+    programs.push_back({program.name(), absl::StrCat(program.jobs()),
+                        absl::StrFormat("%.0f%%", 100 * program.fill()),
+                        absl::StrFormat("%.1f ms", program.mean_ms())});
+  }
+  return FormatTable(summary) + "\n" + FormatTable(programs);
+}
+
+}  // namespace
+
+absl::Status BenchCommand(const Arguments& arguments) {
+  if (arguments.duration.count() > 0) return SoakCommand(arguments);
+  Bench bench;
+  bench.set_prompt_tokens(arguments.prompt_tokens);
+  bench.set_new_tokens(arguments.new_tokens);
+  bench.set_sequences(arguments.sequences.value_or(1));
+  bench.set_rounds(arguments.rounds);
+  BERTH_RETURN_IF_ERROR(arguments.models.empty() ? MeasureFile(arguments, bench)
+                                                 : MeasureServer(arguments, bench));
+  return Report(arguments.json, bench, Format(bench));
+}
+
+}  // namespace berth::cli

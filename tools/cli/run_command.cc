@@ -1,0 +1,79 @@
+// run: a runtime inside this process.
+
+#include <iostream>
+
+#include "base/file.h"
+#include "base/status.h"
+#include "runtime/runtime.h"
+#include "server/translation.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/generation.h"
+#include "tools/cli/npy.h"
+
+namespace berth::cli {
+namespace {
+
+constexpr const char* kModel = "model";
+
+// Writes rows as they come, so that a long answer needs no more memory than a short one.
+class LogitsFile {
+ public:
+  explicit LogitsFile(ReplacementFile output) : output_(std::move(output)) {}
+
+  absl::Status Add(const std::vector<float>& row) {
+    shape_[1] = row.size();
+    return output_.file().WriteAt(kNpyHeaderBytes + shape_[0]++ * AsBytes(row).size(),
+                                  AsBytes(row));
+  }
+
+  absl::Status Commit() && {
+    BERTH_ASSIGN_OR_RETURN(const std::string header, NpyHeader("f32", shape_));
+    BERTH_RETURN_IF_ERROR(output_.file().WriteAt(0, AsBytes(header)));
+    return std::move(output_).Commit();
+  }
+
+ private:
+  ReplacementFile output_;
+  std::array<uint32_t, 2> shape_{};
+};
+
+absl::Status Stream(Answer& answer, GenerationPrinter& printer, std::optional<LogitsFile>& logits) {
+  for (bool done = false; !done;) {
+    const AnswerPart part = answer.Next();
+    BERTH_RETURN_IF_ERROR(part.status);
+    if (logits) BERTH_RETURN_IF_ERROR(logits->Add(part.logits));
+    printer.Add(ToApi(part, answer));
+    done = part.is_last;
+  }
+  return logits ? std::move(*logits).Commit() : absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Runtime>> StartRuntime(RuntimeOptions options) {
+  options.probe_interval = {};
+  options.on_event = [](const Event& event) {
+    if (event.kind.starts_with("chip_"))
+      std::cerr << "berth: " + event.subject + ": " + event.message + "\n";
+  };
+  return Runtime::Create(options);
+}
+
+absl::Status RunCommand(const Arguments& arguments) {
+  BERTH_ASSIGN_OR_RETURN(GenerateRequest request, FromApi(ToRequest(arguments.request)));
+  std::optional<LogitsFile> logits;
+  if (!arguments.output.empty()) {
+    BERTH_ASSIGN_OR_RETURN(ReplacementFile file, ReplacementFile::Create(arguments.output));
+    logits.emplace(std::move(file));
+    request.wants_logits = true;
+  }
+  BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, StartRuntime(arguments.runtime));
+  BERTH_ASSIGN_OR_RETURN(const auto path, CalbinFor(arguments.source, arguments.compile));
+  BERTH_RETURN_IF_ERROR(
+      runtime->Load({.name = kModel, .path = path, .kv_tokens = arguments.kv_tokens}));
+  BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Answer> answer, runtime->Generate(kModel, request));
+  GenerationPrinter printer(arguments.json);
+  return printer.Finish(Stream(*answer, printer, logits));
+}
+
+}  // namespace berth::cli
