@@ -1,5 +1,7 @@
 #include "base/host.h"
 
+#include <dlfcn.h>
+#include <link.h>
 #include <pwd.h>
 #include <sched.h>
 #include <unistd.h>
@@ -37,9 +39,18 @@ std::filesystem::path UserCacheFolder() {
   return std::filesystem::path(user != nullptr ? user->pw_dir : ".") / ".cache";
 }
 
-std::filesystem::path ProgramFolder() {
+std::filesystem::path InstallationFolder() {
+  static const int kHere = 0;
+  Dl_info symbol = {};
+  void* object = nullptr;
+  dladdr1(&kHere, &symbol, &object, RTLD_DL_LINKMAP);
+  // The program itself has no name there.
+  const std::string_view library = object != nullptr ? static_cast<link_map*>(object)->l_name : "";
   std::error_code ignored;
-  return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+  const std::filesystem::path file = library.empty()
+                                         ? std::filesystem::read_symlink("/proc/self/exe", ignored)
+                                         : std::filesystem::weakly_canonical(library, ignored);
+  return file.parent_path().parent_path();
 }
 
 int UsableCores() {

@@ -16,8 +16,8 @@ std::optional<std::string> EnvironmentVariable(const char* name);
 // $XDG_CACHE_HOME, or else ~/.cache.
 std::filesystem::path UserCacheFolder();
 
-// The folder that holds the running program, with links resolved.
-std::filesystem::path ProgramFolder();
+// The prefix of the program or library that holds this code, which is in its bin or lib.
+std::filesystem::path InstallationFolder();
 
 // These two respect the process's affinity and its container's limits.
 int UsableCores();

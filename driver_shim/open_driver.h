@@ -17,8 +17,13 @@ struct DriverSettings {
   std::chrono::milliseconds worker_patience = std::chrono::seconds(10);
 };
 
-// Opens the driver that a spec names. Unless the spec says otherwise, the simulator
-// runs in this process, and every other plugin in worker processes.
+// The table of calls for a spec: the plugin's own, or else the proxy's, whose options it
+// adds to the spec. Unless the spec says otherwise, the simulator runs in this process,
+// and every other plugin in worker processes.
+absl::StatusOr<const berth_driver_api*> ResolveDriver(DriverSpec& spec,
+                                                      std::chrono::milliseconds worker_patience);
+
+// Opens the driver that a spec names.
 absl::StatusOr<std::unique_ptr<Driver>> OpenDriver(std::string_view spec,
                                                    const DriverSettings& settings = {});
 

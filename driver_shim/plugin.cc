@@ -40,7 +40,7 @@ absl::Status CheckTable(const berth_driver_api* api) {
 absl::StatusOr<fs::path> FindDriverFile(std::string_view file) {
   std::vector<std::string> folders =
       absl::StrSplit(EnvironmentVariable("BERTH_DRIVER_PATH").value_or(""), ':', absl::SkipEmpty());
-  folders.push_back(ProgramFolder().parent_path() / "lib/berth/drivers");
+  folders.push_back(InstallationFolder() / "lib/berth/drivers");
   for (const std::string& folder : folders) {
     if (Exists(fs::path(folder) / file)) return fs::path(folder) / file;
   }

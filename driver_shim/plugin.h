@@ -13,7 +13,7 @@
 namespace berth {
 
 // Looks for an installed file in the folders of $BERTH_DRIVER_PATH, and then in
-// ../lib/berth/drivers beside the program.
+// lib/berth/drivers of the installation.
 absl::StatusOr<std::filesystem::path> FindDriverFile(std::string_view file);
 
 // The spec's own path, or libberth_NAME.so from the driver folders.

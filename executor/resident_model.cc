@@ -2,41 +2,10 @@
 
 #include <algorithm>
 
-#include "absl/log/log.h"
 #include "base/status.h"
-#include "base/utf8.h"
-#include "kernels/relative_error.h"
-#include "text/sampler.h"
+#include "calbin/expectation.h"
 
 namespace berth {
-namespace {
-
-std::optional<JobFailure> Compare(const manifest::Program& program,
-                                  const manifest::Expectation& expectation, Bytes output,
-                                  Bytes expected) {
-  using enum JobFailure::Kind;
-  const manifest::Port& port = program.outputs(static_cast<int>(expectation.output()));
-  const Bytes actual = output.subspan(port.offset(), expected.size());
-  const auto failure = [&](JobFailure::Kind kind, const auto&... how) {
-    return JobFailure{kind,
-                      Error(absl::StatusCode::kInternal, "the golden of ", Quoted(program.name()),
-                            " failed: ", Quoted(port.name()), how...)};
-  };
-  if (port.tensor().type() != BERTH_TYPE_F32) {
-    if (std::ranges::equal(actual, expected)) return std::nullopt;
-    return failure(kWrongNumbers, " differs");
-  }
-  if (!AllFinite(ViewAs<float>(actual))) return failure(kNotFinite, " is not finite");
-  const double error =
-      RelativeError(ViewAs<float>(actual), ViewAs<float>(expected), expectation.ignore_offset());
-  VLOG(1) << "golden of " << Printable(program.name()) << ": relative error " << error << " of "
-          << expectation.tolerance();
-  if (error <= expectation.tolerance()) return std::nullopt;
-  return failure(kWrongNumbers, " has a relative error of ", error, ", and the tolerance is ",
-                 expectation.tolerance());
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<ResidentModel>> ResidentModel::Load(
     std::shared_ptr<const Calbin> calbin, std::span<const Chip> chips,
@@ -95,9 +64,11 @@ std::optional<JobFailure> ResidentModel::RunGolden(std::chrono::milliseconds tim
     }
     if (slot.failure()) return slot.failure();
     for (const manifest::Expectation& expectation : step.expectations()) {
-      if (std::optional<JobFailure> failure = Compare(manifest.programs(program), expectation,
-                                                      slot.output(), AsBytes(*expected++))) {
-        return failure;
+      if (const std::optional<GoldenMiss> miss = Compare(manifest.programs(program), expectation,
+                                                         slot.output(), AsBytes(*expected++))) {
+        using enum JobFailure::Kind;
+        return JobFailure{miss->is_finite ? kWrongNumbers : kNotFinite,
+                          absl::InternalError(miss->message)};
       }
     }
   }

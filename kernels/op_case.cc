@@ -13,6 +13,7 @@ namespace berth {
 namespace {
 
 constexpr size_t kGuardFloats = 16;
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 berth_tensor TensorFor(const berth_operand_signature& signature, const Letters& letters,
                        uint32_t type) {
@@ -77,23 +78,27 @@ berth_operand OpCase::AddParameter(const berth_tensor& tensor) {
 
 berth_operand OpCase::AddToWorkspace(const berth_tensor& tensor, berth_role role) {
   const size_t first = RoundUp(workspace_.size() + kGuardFloats, kGuardFloats);
-  workspace_.resize(first + ElementCount(tensor) + kGuardFloats,
-                    std::numeric_limits<float>::quiet_NaN());
+  workspace_.resize(first + ElementCount(tensor) + kGuardFloats, kNan);
   const berth_operand operand = {
       .space = BERTH_SPACE_WORKSPACE, .location = first * sizeof(float), .tensor = tensor};
+  Fill(operand, role);
+  return operand;
+}
+
+void OpCase::Fill(const berth_operand& operand, berth_role role) {
   if (role == BERTH_ROLE_INDICES) std::ranges::fill(View<int32_t>(operand), 0);
-  if (role != BERTH_ROLE_VALUES) return operand;
+  if (role == BERTH_ROLE_RESULT) std::ranges::fill(View<float>(operand), kNan);
+  if (role != BERTH_ROLE_VALUES) return;
 
   const std::span<float> values = View<float>(operand);
   std::uniform_int_distribution level(-127, 127);
   float step = 0;
   for (size_t i = 0; i < values.size(); ++i) {
     // Each block has its own power of two as a step, and reaches 127 steps.
-    const bool starts_block = i % RowLength(tensor) % kBlockLength == 0;
+    const bool starts_block = i % RowLength(operand.tensor) % kBlockLength == 0;
     if (starts_block) step = std::ldexp(random_() % 2 == 0 ? 1.0F : -1.0F, -8 - level(random_) % 2);
     values[i] = step * static_cast<float>(starts_block ? 127 : level(random_));
   }
-  return operand;
 }
 
 MutableBytes OpCase::Contents(const berth_operand& operand) {

@@ -1,4 +1,4 @@
-// Random commands with data, built from the op table, for tests and benchmarks.
+// Random commands with data, built from the op table.
 
 #ifndef BERTH_KERNELS_OP_CASE_H_
 #define BERTH_KERNELS_OP_CASE_H_
@@ -33,6 +33,10 @@ class OpCase {
   // Gives a command a row count.
   void LimitRows(Command& command, int32_t rows);
 
+  berth_operand AddToWorkspace(const berth_tensor& tensor, berth_role role);
+  // Gives an operand in the workspace what a new one of its role has.
+  void Fill(const berth_operand& operand, berth_role role);
+
   // Valid until the next call. A collective gets two chips, whose parts are equal.
   Regions RegionsFor(const Command& command);
 
@@ -50,7 +54,6 @@ class OpCase {
 
  private:
   berth_operand AddParameter(const berth_tensor& tensor);
-  berth_operand AddToWorkspace(const berth_tensor& tensor, berth_role role);
   MutableBytes Contents(const berth_operand& operand);
 
   std::mt19937 random_;

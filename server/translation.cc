@@ -6,7 +6,7 @@
 #include "absl/time/time.h"
 #include "base/status.h"
 #include "base/utf8.h"
-#include "kernels/tensor.h"
+#include "kernels/named_tensor.h"
 
 namespace berth {
 namespace {
@@ -66,15 +66,11 @@ absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request) {
 }
 
 absl::StatusOr<HostTensor> FromApi(const v1::Tensor& tensor) {
-  const auto type = std::ranges::find(ElementTypes(), tensor.type(), &ElementType::name);
-  if (type == ElementTypes().end()) {
+  HostTensor result = {tensor.name(), TensorNamed(tensor.type(), tensor.shape()), tensor.data()};
+  if (result.tensor.type == 0) {
     return Invalid("input ", Quoted(tensor.name()), " has the unknown type ",
                    Quoted(tensor.type()));
   }
-  HostTensor result = {
-      tensor.name(), {type->id, static_cast<uint32_t>(tensor.shape_size())}, tensor.data()};
-  std::copy_n(tensor.shape().begin(), std::min(tensor.shape_size(), BERTH_MAX_RANK),
-              result.tensor.dimensions);
   return result;
 }
 

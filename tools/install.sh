@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # tools/bazel run //:install -- PREFIX
 #
-# Installs berth with its drivers, the driver ABI's header and the shared libraries
+# Installs berth with its drivers, the conformance suite, the SDK and the shared libraries
 # that they need. The result is relocatable, and needs neither the checkout nor the
 # toolchain.
 set -euo pipefail
@@ -29,7 +29,7 @@ place() {
 
 # Libraries stay private, so that they never stand in for the system's.
 toolchain=$("$patchelf" --print-rpath bin/berth | cut -d: -f1)
-ldd bin/berth lib/berth/drivers/* | sed -n 's/^\t\(.*\) => \(.*\) (0x.*/\1 \2/p' | sort -u -k1,1 |
+ldd bin/* lib/libberth.so lib/berth/drivers/* | sed -n 's/^\t\(.*\) => \(.*\) (0x.*/\1 \2/p' | sort -u -k1,1 |
   while read -r name path; do
     if [[ $path == "$toolchain"/* ]]; then
       place "$path" "lib/berth/$name" 755 "\$ORIGIN"
@@ -38,9 +38,38 @@ ldd bin/berth lib/berth/drivers/* | sed -n 's/^\t\(.*\) => \(.*\) (0x.*/\1 \2/p'
 for driver in lib/berth/drivers/*; do
   place "$driver" "$driver" 755 "\$ORIGIN/.."
 done
-place bin/berth bin/berth 755 "\$ORIGIN/../lib/berth"
+for program in bin/*; do
+  place "$program" "$program" 755 "\$ORIGIN/../lib/berth"
+done
+place lib/libberth.so lib/libberth.so 755 "\$ORIGIN/berth"
 place driver_shim/api/berth_driver.h include/berth/berth_driver.h 644
+place runtime/api/berth.h include/berth/berth.h 644
+for model in share/berth/conformance/*; do
+  place "$model" "$model" 644
+done
+for file in examples/*/* simulator/profiles/*; do
+  place "$file" "share/berth/${file#simulator/}" 644
+done
 place proto/berth.proto share/berth/berth.proto 644
 place deploy/prometheus-alerts.yaml share/berth/prometheus-alerts.yaml 644
 
-echo "Installed $("$prefix/bin/berth" version) as $prefix/bin/berth"
+version=$("$prefix/bin/berth" version)
+describe() {
+  local name=$1 description=$2 libraries=${3:-} number
+  read -r _ number _ <<<"$version"
+  mkdir -p "$prefix/lib/pkgconfig"
+  cat >"$prefix/lib/pkgconfig/$name.pc" <<EOF
+prefix=\${pcfiledir}/../..
+Name: $name
+Description: $description
+Version: $number
+Cflags: -I\${prefix}/include
+Libs: $libraries
+EOF
+}
+describe berth-driver "The C ABI of Berth's driver plugins"
+# The library needs the private libstdc++, which the linker does not see.
+describe berth "Berth's embedding API" "-L\${prefix}/lib -lberth -Wl,--allow-shlib-undefined \
+-Wl,-rpath,\${prefix}/lib -Wl,-rpath,\${prefix}/lib/berth"
+
+echo "Installed $version as $prefix/bin/berth"

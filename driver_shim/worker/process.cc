@@ -81,6 +81,9 @@ void Process::ForwardCompletions() {
       jobs_.erase(completion.job_id);
     }
     settings_.report(completion);
+    const std::lock_guard lock(mutex_);
+    ++completions_forwarded_;
+    forwarded_.notify_all();
   }
 }
 
@@ -92,6 +95,7 @@ void Process::Reap() {
   while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
   }
   pid_ = 0;
+  forwarded_.notify_all();
   death_.Update(Lost(WIFSIGNALED(status) ? absl::StrCat("signal ", WTERMSIG(status), " ended it")
                                          : absl::StrCat("it exited with ", WEXITSTATUS(status))));
   const std::string message(death_.message());
@@ -127,6 +131,15 @@ absl::StatusOr<Message> Process::Ask(Call call, const Message& request) {
   const auto status = reply->Take<berth_status>();
   BERTH_RETURN_IF_ERROR(FromAbi(status, reply->Take<std::string>()));
   return reply;
+}
+
+// Completions have a socket of their own, so the reply can overtake them.
+absl::Status Process::Reset(uint32_t chip, uint32_t level) {
+  BERTH_ASSIGN_OR_RETURN(Message reply, Ask(Call::kReset, Message::Of(Call::kReset, chip, level)));
+  const auto sent = reply.Take<uint64_t>();
+  std::unique_lock lock(mutex_);
+  forwarded_.wait(lock, [&] { return completions_forwarded_ >= sent || pid_ == 0; });
+  return absl::OkStatus();
 }
 
 absl::Status Process::Submit(uint32_t chip, const berth_job& job) {

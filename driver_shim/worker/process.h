@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -38,6 +39,9 @@ class Process {
   // Returns the results, or the driver's error.
   absl::StatusOr<Message> Ask(Call call, const Message& request);
 
+  // Returns once the completions that the driver gave meanwhile have been reported too.
+  absl::Status Reset(uint32_t chip, uint32_t level);
+
   absl::Status Submit(uint32_t chip, const berth_job& job);
 
  private:
@@ -57,7 +61,9 @@ class Process {
   Channel calls_;          // Guarded by call_mutex_.
 
   std::mutex mutex_;
-  // These three are guarded by mutex_.
+  std::condition_variable forwarded_;
+  // The rest is guarded by mutex_.
+  uint64_t completions_forwarded_ = 0;
   pid_t pid_ = 0;  // 0 once it has been reaped.
   absl::Status death_;
   std::map<uint64_t, uint32_t> jobs_;  // In flight, each with one of its chips.

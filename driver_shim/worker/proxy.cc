@@ -214,8 +214,8 @@ class Proxy {
   }
 
   absl::Status Reset(uint32_t chip, uint32_t level) {
-    if (level != BERTH_RESET_WORKER) return Ask(Call::kReset, chip, level).status();
     BERTH_ASSIGN_OR_RETURN(std::shared_ptr<Process> process, ProcessOf(chip));
+    if (level != BERTH_RESET_WORKER) return process->Reset(chip, level);
     process->Stop();
     Inventory again;
     BERTH_ASSIGN_OR_RETURN(process, StartWorker(again));

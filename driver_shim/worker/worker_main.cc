@@ -100,7 +100,7 @@ class Worker {
       case Call::kQueryHealth:
         return Fetch(Sized<berth_chip_health>(), api_->query_health, chip);
       case Call::kReset:
-        return Reply(api_->reset(driver_, chip, request.Take<uint32_t>(), &error_));
+        return Reset(chip, request.Take<uint32_t>());
       case Call::kInjectFault:
         return Inject(chip, request);
     }
@@ -169,6 +169,12 @@ class Worker {
     close(range.descriptor);
   }
 
+  Message Reset(uint32_t chip, uint32_t level) {
+    const berth_status status = api_->reset(driver_, chip, level, &error_);
+    const std::lock_guard lock(completions_mutex_);
+    return Reply(status, completions_sent_);
+  }
+
   Message Inject(uint32_t chip, Message& request) {
     const auto kind = request.Take<std::string>();
     return Reply(InjectFault(*api_, driver_, chip, kind, request.Take<uint32_t>(), &error_));
@@ -179,12 +185,14 @@ class Worker {
     const std::string message = completion->message != nullptr ? completion->message : "";
     const std::lock_guard lock(self.completions_mutex_);
     self.completions_.Send(Message::Of(CopyIn(*completion), message)).IgnoreError();
+    ++self.completions_sent_;
   }
 
   const std::string plugin_;
   const Channel calls_{kCallDescriptor};
   const Channel completions_{kCompletionDescriptor};
   std::mutex completions_mutex_;
+  uint64_t completions_sent_ = 0;  // Guarded by completions_mutex_.
   const berth_driver_api* api_ = nullptr;
   berth_driver* driver_ = nullptr;
   berth_error error_ = {};

@@ -84,8 +84,8 @@ struct Arguments {
 using CommandFunction = absl::Status(const Arguments&);
 
 // Without a server.
-CommandFunction CompileCommand, InspectCommand, VerifyCommand, TokenizeCommand, VersionCommand;
-CommandFunction RunCommand, BenchCommand, SoakCommand, ServeCommand;
+CommandFunction CompileCommand, PackCommand, InspectCommand, VerifyCommand, TokenizeCommand;
+CommandFunction VersionCommand, RunCommand, BenchCommand, SoakCommand, ServeCommand;
 // On models.
 CommandFunction LoadCommand, UnloadCommand, ModelsCommand;
 CommandFunction GenerateCommand, EmbedCommand, InferCommand;

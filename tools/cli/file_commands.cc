@@ -1,4 +1,4 @@
-// compile, verify, tokenize and version.
+// compile, pack, verify, tokenize and version.
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -8,6 +8,7 @@
 #include "base/version.h"
 #include "calbin/calbin.h"
 #include "calbin/header.h"
+#include "compiler/pack.h"
 #include "compiler/text_import.h"
 #include "driver_shim/api/berth_driver.h"
 #include "text/tokenizer.h"
@@ -52,6 +53,12 @@ absl::Status CompileCommand(const Arguments& arguments) {
   CompileOptions options = arguments.compile;
   options.progress = NewProgressBar();
   BERTH_RETURN_IF_ERROR(Compile(arguments.source, options, arguments.output));
+  BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(arguments.output));
+  return ReportFile(arguments.json, *calbin, "is written");
+}
+
+absl::Status PackCommand(const Arguments& arguments) {
+  BERTH_RETURN_IF_ERROR(Pack(arguments.source, arguments.output));
   BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(arguments.output));
   return ReportFile(arguments.json, *calbin, "is written");
 }

@@ -1,5 +1,7 @@
 // The `berth` command: its flags, and its exit status.
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <chrono>
@@ -41,6 +43,21 @@ CLI::Validator NamedValue() {
   });
 }
 
+// `berth conformance` is a program of its own, which this process becomes.
+absl::Status HandOverConformance(std::vector<char*> words) {
+  const auto command = std::find_if(words.begin() + 1, words.end(),
+                                    [](std::string_view word) { return word != "--json"; });
+  if (command == words.end() || *command != std::string_view("conformance"))
+    return absl::OkStatus();
+  std::string name = "berth conformance";
+  words.erase(command);
+  words[0] = name.data();
+  words.push_back(nullptr);
+  const std::string program = InstallationFolder() / "bin/berth-conformance";
+  execv(program.c_str(), words.data());
+  return absl::ErrnoToStatus(errno, "cannot run " + Quoted(program));
+}
+
 class Parser {
  public:
   Parser() {
@@ -58,6 +75,11 @@ class Parser {
   }
 
   int Run(int argc, char** argv) {
+    const bool json = std::count(argv, argv + argc, std::string_view("--json")) > 0;
+    if (const absl::Status status = HandOverConformance({argv, argv + argc}); !status.ok()) {
+      ReportFailure(json, status);
+      return kFailure;
+    }
     try {
       app_.parse(argc, argv);
     } catch (const CLI::Success& done) {
@@ -69,7 +91,6 @@ class Parser {
         command += " " + level->get_name();
       }
       const std::vector<std::string> unknown = app_.remaining();
-      const bool json = std::count(argv, argv + argc, std::string_view("--json")) > 0;
       ReportFailure(json, Invalid(command == "berth" && !unknown.empty()
                                       ? "there is no command " + Quoted(unknown[0])
                                       : error.what(),
@@ -228,6 +249,11 @@ class Parser {
         ->check(CLI::Range(1U, kMaxDecodeBatch).description(""));
     AddPartitionOptions(compile);
 
+    WithSource(Add("pack", "Wrap a vendor's native programs in a calbin", PackCommand), "MANIFEST",
+               "A JSON file that lists them, with their ports and goldens")
+        ->add_option("-o,--output", arguments_.output, "The calbin to write")
+        ->required();
+
     CLI::App* inspect =
         WithSource(Add("inspect", "Show a calbin's programs and reservations", InspectCommand),
                    "FILE", "A calbin");
@@ -250,6 +276,9 @@ class Parser {
     AddKvTokens(run);
 
     AddBench();
+    // HandOverConformance() has taken it before the flags are parsed.
+    app_.add_subcommand("conformance", "Check a driver against the rules of the driver guide")
+        ->group(group_);
     Add("version", "Show the versions of Berth and its formats", VersionCommand);
   }
 

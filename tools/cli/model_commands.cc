@@ -8,16 +8,19 @@
 #include "absl/strings/str_split.h"
 #include "base/byte_size.h"
 #include "base/file.h"
+#include "base/npy.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "tools/cli/client.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/generation.h"
-#include "tools/cli/npy.h"
 #include "tools/cli/tables.h"
 
 namespace berth::cli {
 namespace {
+
+// Twice a message, for 64-bit values that are narrowed.
+constexpr uint64_t kMaxInputFileBytes = 128 * kMiB;
 
 std::pair<std::string, std::string> NameAndPath(const std::string& argument) {
   return absl::StrSplit(argument, absl::MaxSplits('=', 1));
@@ -83,8 +86,12 @@ absl::Status InferCommand(const Arguments& arguments) {
   *request.mutable_urgency() = ToUrgency(arguments.request);
   for (const std::string& argument : arguments.inputs) {
     const auto [name, path] = NameAndPath(argument);
-    BERTH_ASSIGN_OR_RETURN(*request.add_inputs(), ReadNpy(path));
-    request.mutable_inputs()->rbegin()->set_name(name);
+    BERTH_ASSIGN_OR_RETURN(NpyArray array, ReadNpy(path, kMaxInputFileBytes));
+    v1::Tensor& tensor = *request.add_inputs();
+    tensor.set_name(name);
+    tensor.set_type(array.type);
+    tensor.mutable_shape()->Add(array.shape.begin(), array.shape.end());
+    tensor.set_data(std::move(array.data));
   }
   for (const std::string& argument : arguments.outputs)
     request.add_outputs(NameAndPath(argument).first);
@@ -95,7 +102,10 @@ absl::Status InferCommand(const Arguments& arguments) {
     std::vector<std::string> paths;
     for (const std::string& argument : arguments.outputs) {
       const auto [name, path] = NameAndPath(argument);
-      if (name == tensor.name()) BERTH_RETURN_IF_ERROR(WriteNpy(paths.emplace_back(path), tensor));
+      if (name != tensor.name()) continue;
+      BERTH_RETURN_IF_ERROR(
+          WriteNpy(paths.emplace_back(path),
+                   {tensor.type(), {tensor.shape().begin(), tensor.shape().end()}, tensor.data()}));
     }
     table.push_back({tensor.name(), tensor.type(), absl::StrJoin(tensor.shape(), ","),
                      absl::StrJoin(paths, " ")});

@@ -3,12 +3,12 @@
 #include <iostream>
 
 #include "base/file.h"
+#include "base/npy.h"
 #include "base/status.h"
 #include "runtime/runtime.h"
 #include "server/translation.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/generation.h"
-#include "tools/cli/npy.h"
 
 namespace berth::cli {
 namespace {

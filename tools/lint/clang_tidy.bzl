@@ -14,7 +14,11 @@ def _compiler_flags(source, compilation):
         "--gcc-toolchain=" + TOOLCHAIN_PREFIX,
         "--sysroot=%s/%s/sysroot" % (TOOLCHAIN_PREFIX, _TRIPLE),
         "-isystem" + TOOLCHAIN_PREFIX + "/include",
-    ] + ["-iquote" + folder for folder in compilation.quote_includes.to_list()]
+    ] + [
+        flag + folder
+        for flag, folders in [("-iquote", compilation.quote_includes), ("-I", compilation.includes)]
+        for folder in folders.to_list()
+    ]
 
 def _clang_tidy(target, context):
     if CcInfo not in target:

@@ -1,4 +1,4 @@
-#include "tools/cli/npy.h"
+#include "base/npy.h"
 
 #include <algorithm>
 #include <array>
@@ -9,16 +9,14 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/arithmetic.h"
-#include "base/byte_size.h"
 #include "base/file.h"
 #include "base/status.h"
 #include "base/utf8.h"
 
-namespace berth::cli {
+namespace berth {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr uint64_t kMaxFileBytes = 128 * kMiB;
 
 struct Dtype {
   std::string_view descr;
@@ -64,7 +62,7 @@ absl::StatusOr<std::string> Convert(std::string_view descr, std::string_view dat
   return std::string(data);
 }
 
-absl::StatusOr<v1::Tensor> Parse(std::string_view file) {
+absl::StatusOr<NpyArray> Parse(std::string_view file) {
   if (file.size() < 12 || !file.starts_with(kMagic)) return Invalid("it is not a .npy file");
   const size_t length_bytes = file[6] == 1 ? 2 : 4;
   uint32_t length = 0;
@@ -82,20 +80,19 @@ absl::StatusOr<v1::Tensor> Parse(std::string_view file) {
   if (ValueOf(header, "fortran_order", ' ', ',') != "False") {
     return Invalid("it is in Fortran order. Save numpy.ascontiguousarray() of it.");
   }
-  v1::Tensor tensor;
-  tensor.set_type(dtype->type);
+  NpyArray array = {.type = std::string(dtype->type)};
   uint64_t bytes = dtype->bytes;
   for (const std::string_view text :
        absl::StrSplit(ValueOf(header, "shape", '(', ')'), ',', absl::SkipWhitespace())) {
     uint32_t dimension = 0;
     if (!absl::SimpleAtoi(text, &dimension)) return Invalid("its shape cannot be read");
-    tensor.add_shape(dimension);
+    array.shape.push_back(dimension);
     bytes = SaturatingMultiply(bytes, dimension);
   }
   if (bytes != data.size())
     return Invalid("it has ", data.size(), " bytes of data, and its shape needs ", bytes);
-  BERTH_ASSIGN_OR_RETURN(*tensor.mutable_data(), Convert(descr, data));
-  return tensor;
+  BERTH_ASSIGN_OR_RETURN(array.data, Convert(descr, data));
+  return array;
 }
 
 }  // namespace
@@ -111,14 +108,14 @@ absl::StatusOr<std::string> NpyHeader(std::string_view type, std::span<const uin
   return header + "\n";
 }
 
-absl::Status WriteNpy(const std::filesystem::path& path, const v1::Tensor& tensor) {
-  BERTH_ASSIGN_OR_RETURN(const std::string header, NpyHeader(tensor.type(), tensor.shape()));
-  return WriteFile(path, header + tensor.data());
+absl::Status WriteNpy(const std::filesystem::path& path, const NpyArray& array) {
+  BERTH_ASSIGN_OR_RETURN(const std::string header, NpyHeader(array.type, array.shape));
+  return WriteFile(path, header + array.data);
 }
 
-absl::StatusOr<v1::Tensor> ReadNpy(const std::filesystem::path& path) {
-  BERTH_ASSIGN_OR_RETURN(const std::string file, ReadFile(path, kMaxFileBytes));
+absl::StatusOr<NpyArray> ReadNpy(const std::filesystem::path& path, uint64_t limit) {
+  BERTH_ASSIGN_OR_RETURN(const std::string file, ReadFile(path, limit));
   return Annotate(Parse(file), "cannot read " + Quoted(path.native()));
 }
 
-}  // namespace berth::cli
+}  // namespace berth

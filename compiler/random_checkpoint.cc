@@ -1,0 +1,83 @@
+#include "compiler/random_checkpoint.h"
+
+#include <array>
+#include <random>
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "base/file.h"
+#include "base/status.h"
+#include "compiler/families/families.h"
+
+namespace berth {
+namespace {
+
+// Each with the mean of its values. Slices may repeat a tensor, or be empty.
+std::vector<std::pair<Slice, float>> TensorsOf(const Transformer& model) {
+  std::vector<std::pair<Slice, float>> tensors;
+  const auto add = [&](const std::optional<Slice>& slice, float mean = 0) {
+    if (slice) tensors.emplace_back(*slice, mean);
+  };
+  const auto add_affine = [&](const std::optional<Affine>& part) {
+    if (!part) return;
+    add(part->weight, part->weight.storage == Slice::Storage::kVector ? 1 : 0);
+    add(part->bias);
+  };
+  add(model.embedding);
+  add(model.position_embedding);
+  if (!model.ties_head) add(model.head);
+  add_affine(model.encoder ? model.encoder->embedding_norm : model.final_norm);
+  if (model.encoder) add(model.encoder->type_embedding);
+  for (const TransformerLayer& layer : model.layers) {
+    for (const Affine& part : {layer.attention_norm, layer.query, layer.key, layer.value,
+                               layer.output, layer.ffn_norm}) {
+      add_affine(part);
+    }
+    add_affine(layer.gate);
+    add_affine(layer.up);
+    add_affine(layer.down);
+    add(layer.query_norm, 1);
+    add(layer.key_norm, 1);
+  }
+  return tensors;
+}
+
+std::string ShapeOf(const Slice& slice) {
+  if (slice.storage == Slice::Storage::kVector) return absl::StrCat(slice.tensor_rows);
+  return slice.storage == Slice::Storage::kMatrix
+             ? absl::StrCat(slice.tensor_rows, ",", slice.tensor_columns)
+             : absl::StrCat(slice.tensor_columns, ",", slice.tensor_rows);
+}
+
+}  // namespace
+
+absl::Status WriteRandomCheckpoint(const std::filesystem::path& folder, std::string_view config,
+                                   uint32_t seed) {
+  BERTH_ASSIGN_OR_RETURN(const Json json, Json::Parse(config, "the config"));
+  BERTH_ASSIGN_OR_RETURN(const Transformer model, DescribeModel(json));
+  std::mt19937 random(seed);
+  std::set<std::string> names = {""};
+  std::vector<std::string> entries;
+  std::vector<float> values;
+  for (const auto& [slice, mean] : TensorsOf(model)) {
+    if (!names.insert(slice.tensor).second) continue;
+    std::normal_distribution<float> normal(mean,
+                                           slice.storage == Slice::Storage::kVector ? 0.1F : 0.15F);
+    const size_t begin = AsBytes(values).size();
+    for (uint32_t i = 0; i < slice.tensor_rows * slice.tensor_columns; ++i)
+      values.push_back(normal(random));
+    entries.push_back(
+        absl::StrFormat(R"("%s": {"dtype": "F32", "shape": [%s], "data_offsets": [%d, %d]})",
+                        slice.tensor, ShapeOf(slice), begin, AsBytes(values).size()));
+  }
+  const std::string header = "{" + absl::StrJoin(entries, ",") + "}";
+  const std::array<uint64_t, 1> length = {header.size()};
+  BERTH_RETURN_IF_ERROR(WriteFile(folder / "config.json", config));
+  BERTH_ASSIGN_OR_RETURN(File file, File::OpenForWriting(folder / "model.safetensors"));
+  BERTH_RETURN_IF_ERROR(file.WriteAt(0, AsBytes(length)));
+  BERTH_RETURN_IF_ERROR(file.WriteAt(sizeof(length), AsBytes(header)));
+  return file.WriteAt(sizeof(length) + header.size(), AsBytes(values));
+}
+
+}  // namespace berth

@@ -1,0 +1,173 @@
+#include "kernels/random_case.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "absl/log/log.h"
+#include "kernels/tensor.h"
+
+namespace berth {
+namespace {
+
+constexpr uint32_t kManyRows = 75;
+
+Letters RandomLetters(std::mt19937& random) {
+  const auto pick = [&](std::initializer_list<uint32_t> choices) {
+    return choices.begin()[random() % choices.size()];
+  };
+  return {{'r', pick({1, 2, 3, 4, 5, 6, 7, 13, 29})},
+          {'n', pick({1, 7, 16, 33, 64, 101})},
+          {'k', pick({1, 15, 32, 33, 70, 256})},
+          {'d', pick({1, 6, 16, 27, 64, 80, 128})},
+          {'l', pick({1, 2, 3})},
+          {'t', pick({1, 5, 70})},
+          {'g', pick({1, 2, 3})},
+          {'m', pick({1, 2, 3, 7})},
+          {'s', pick({7, 16, 64, 65})},
+          {'p', 11}};
+}
+
+// From -1 to one past the last, so that some are out of range.
+void DrawAround(std::span<int32_t> indices, size_t count, std::mt19937& random) {
+  for (int32_t& index : indices) index = static_cast<int32_t>(random() % (count + 2)) - 1;
+}
+
+// Each lane has its own scattered pages. One is full, and the others end early or are empty.
+void DrawLanes(OpCase& op_case, const Command& store) {
+  std::mt19937& random = op_case.random();
+  std::vector<int32_t> pages(kCasePageCount);
+  std::iota(pages.begin(), pages.end(), 0);
+  std::ranges::shuffle(pages, random);
+  const std::span table = op_case.View<int32_t>(store.operands[BERTH_STORE_PAGES]);
+  std::copy_n(pages.begin(), table.size(), table.begin());
+
+  const std::span positions = op_case.View<int32_t>(store.operands[BERTH_STORE_POSITIONS]);
+  const size_t lanes = store.dimension(BERTH_STORE_POSITIONS, 0);
+  const size_t rows = store.dimension(BERTH_STORE_POSITIONS, 1);
+  const size_t full = random() % lanes;
+  std::ranges::fill(positions, -1);
+  for (size_t lane = 0; lane < lanes; ++lane) {
+    const std::span live =
+        positions.subspan(lane * rows, lane == full ? rows : random() % (rows + 1));
+    std::iota(live.begin(), live.end(), 0);
+  }
+}
+
+void DrawIndices(OpCase& op_case, const Command& command) {
+  const auto indices = [&](size_t operand) {
+    return command.has(operand) ? op_case.View<int32_t>(command.operands[operand])
+                                : std::span<int32_t>();
+  };
+  std::mt19937& random = op_case.random();
+  DrawAround(indices(BERTH_ROW_COUNT), command.operands.back().tensor.dimensions[0] + 1, random);
+  switch (command.op) {
+    case BERTH_OP_EMBED:
+      return DrawAround(indices(BERTH_EMBED_IDS), command.dimension(BERTH_EMBED_TABLE, 0), random);
+    case BERTH_OP_GATHER:
+      return DrawAround(indices(BERTH_GATHER_IDS), command.dimension(BERTH_GATHER_X, 0), random);
+    case BERTH_OP_ATTENTION:
+      return DrawAround(indices(BERTH_ATTENTION_MASK), 1, random);
+    case BERTH_OP_POOL:
+      return DrawAround(indices(BERTH_POOL_MASK), 1, random);
+    case BERTH_OP_STORE_KV:
+      return DrawLanes(op_case, command);
+    case BERTH_OP_PAGED_ATTENTION:  // It has those of store_kv.
+    case BERTH_OP_RMS_NORM:
+    case BERTH_OP_LAYER_NORM:
+    case BERTH_OP_MATMUL:
+    case BERTH_OP_GATED_MATMUL:
+    case BERTH_OP_ALL_REDUCE_NORM:
+      return;
+    default:
+      LOG(FATAL) << "The op " << berth_find_op(command.op)->name << " has no cases.";
+  }
+}
+
+// Narrows a command of one lane to one of its rows.
+Command OneRow(Command command, size_t row) {
+  const berth_op_signature& op = *berth_find_op(command.op);
+  for (size_t i = 0; i < command.operands.size(); ++i) {
+    berth_operand& operand = command.operands[i];
+    const std::string_view shape = op.operands[i].shape;
+    if (!command.has(i) || !(shape.starts_with("r") || shape.starts_with("lt") || shape == "l,t")) {
+      continue;
+    }
+    operand.tensor.dimensions[shape == "l,t" ? 1 : 0] = 1;
+    operand.location += row * TensorBytes(operand.tensor);
+  }
+  return command;
+}
+
+}  // namespace
+
+bool UsesKv(uint32_t op) { return op == BERTH_OP_STORE_KV || op == BERTH_OP_PAGED_ATTENTION; }
+
+OpCase CaseOf(uint32_t op, uint32_t type, const Letters& letters, uint32_t seed) {
+  OpCase op_case(seed);
+  op_case.Add(UsesKv(op) ? uint32_t{BERTH_OP_STORE_KV} : op, letters, type);
+  if (UsesKv(op)) {
+    Command& attention = op_case.Add(BERTH_OP_PAGED_ATTENTION, letters, type);
+    const Command& store = op_case.commands()[0];
+    attention.operands[BERTH_PAGED_QUERIES] = store.operands[BERTH_STORE_QUERIES];
+    attention.operands[BERTH_PAGED_POSITIONS] = store.operands[BERTH_STORE_POSITIONS];
+    attention.operands[BERTH_PAGED_PAGES] = store.operands[BERTH_STORE_PAGES];
+  }
+  // A larger scale keeps the softmax from being nearly flat.
+  if ((UsesKv(op) || op == BERTH_OP_ATTENTION) && seed % 2 == 1)
+    op_case.commands().back().attributes[0] = 3;
+  Redraw(op_case);
+  return op_case;
+}
+
+OpCase RandomCase(uint32_t op, uint32_t type, uint32_t seed) {
+  std::mt19937 random(seed);
+  OpCase op_case = CaseOf(op, type, RandomLetters(random), seed);
+  std::vector<Command>& commands = op_case.commands();
+  if (seed % 3 == 0) op_case.LimitRows(commands[0], 0);
+  for (Command& command : commands) {
+    command.operands[BERTH_ROW_COUNT] = commands[0].operands[BERTH_ROW_COUNT];
+    for (size_t i = 1; i < command.operands.size(); ++i) {
+      if (berth_find_op(command.op)->operands[i].optional && random() % 2 == 0)
+        command.operands[i] = {};
+    }
+  }
+  Redraw(op_case);
+  return op_case;
+}
+
+void Redraw(OpCase& op_case) {
+  // Results go last, since one may also be a later command's values.
+  for (const berth_role role : {BERTH_ROLE_VALUES, BERTH_ROLE_RESULT}) {
+    for (const Command& command : op_case.commands()) {
+      for (size_t i = 0; i < command.operands.size(); ++i) {
+        if (command.has(i) && berth_find_op(command.op)->operands[i].role == role) {
+          op_case.Fill(command.operands[i], role);
+        }
+      }
+    }
+  }
+  for (const Command& command : op_case.commands()) DrawIndices(op_case, command);
+}
+
+bool HasIndependentRows(uint32_t op) { return op != BERTH_OP_ATTENTION && op != BERTH_OP_POOL; }
+
+OpCase RowsCase(uint32_t op, uint32_t type) {
+  const Letters letters = {{'r', kManyRows}, {'n', 45}, {'k', 100}, {'d', 80}, {'l', 1},
+                           {'t', kManyRows}, {'g', 2},  {'m', 3},   {'s', 64}, {'p', 2}};
+  OpCase op_case = CaseOf(op, type, letters, /*seed=*/op);
+  for (float& value : op_case.workspace()) {
+    if (std::isnormal(value)) value = std::sin(value * 1000);
+  }
+  return op_case;
+}
+
+std::vector<Command> RowByRow(const std::vector<Command>& commands) {
+  std::vector<Command> rows;
+  for (size_t row = 0; row < kManyRows; ++row) {
+    for (const Command& command : commands) rows.push_back(OneRow(command, row));
+  }
+  return rows;
+}
+
+}  // namespace berth

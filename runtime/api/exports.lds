@@ -1,0 +1,1 @@
+{ global: extern "C++" { berth::api::Runtime::*; }; local: *; };

@@ -1,0 +1,140 @@
+// Bugs in kernels.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <map>
+
+#include "kernels/encoding.h"
+#include "kernels/tensor.h"
+#include "tests/conformance/broken/wrapper.h"
+
+namespace berth::broken {
+namespace {
+
+BUG(DeclaresAnOpThatItLacks) {
+  RewriteCommands(
+      api, [](Command& command) { command.op = command.op == BERTH_OP_POOL ? 0 : command.op; });
+}
+
+BUG(RunsAnOpThatItDenies) {
+  api.supports = [](auto driver, auto chip, uint32_t op, auto type) {
+    return op == BERTH_OP_POOL ? 0 : Sim().supports(driver, chip, op, type);
+  };
+}
+
+// It reads the row count when it first records a plan.
+BUG(BakesInTheLengths) {
+  static std::map<const berth_plan*, int32_t> first;
+  DistortInputs(api, [](const Sight& sight) {
+    for (int32_t& rows : sight.Operand<int32_t>(BERTH_ROW_COUNT))
+      rows = first.try_emplace(sight.plan, rows).first->second;
+  });
+  api.destroy_plan = [](auto driver, auto plan) {
+    first.erase(plan);
+    Sim().destroy_plan(driver, plan);
+  };
+}
+
+BUG(RotatesBackwards) {
+  DistortInputs(api, [](const Sight& sight) {
+    if (sight.command.op != BERTH_OP_STORE_KV) return;
+    const size_t width = sight.command.dimension(BERTH_STORE_KV, 2);
+    const std::span rotation = sight.Operand<float>(BERTH_STORE_ROTATION);
+    for (size_t i = 0; i < rotation.size(); ++i) rotation[i] *= i % width < width / 2 ? 1 : -1;
+  });
+}
+
+BUG(HasAFixedEpsilon) {
+  RewriteCommands(api, [](Command& command) {
+    if (command.op == BERTH_OP_RMS_NORM) command.attributes[0] = 1e-5;
+  });
+}
+
+BUG(DropsTheBias) {
+  RewriteCommands(api, [](Command& command) {
+    if (command.op == BERTH_OP_GATED_MATMUL) command.operands[BERTH_GATED_UP_BIAS] = {};
+  });
+}
+
+BUG(HasOneGelu) {
+  RewriteCommands(api, [](Command& command) {
+    if (command.op == BERTH_OP_MATMUL &&
+        static_cast<int>(command.attributes[0]) == BERTH_ACTIVATION_GELU_ERF) {
+      command.attributes[0] = BERTH_ACTIVATION_GELU_TANH;
+    }
+  });
+}
+
+BUG(HasAFixedScale) {
+  RewriteCommands(api, [](Command& command) {
+    if (command.op != BERTH_OP_PAGED_ATTENTION) return;
+    command.attributes[0] = 1 / std::sqrt(command.dimension(BERTH_PAGED_KV, 2));
+  });
+}
+
+BUG(IgnoresTheMask) {
+  DistortInputs(api, [](const Sight& sight) {
+    if (sight.command.op == BERTH_OP_ATTENTION)
+      std::ranges::fill(sight.Operand<int32_t>(BERTH_ATTENTION_MASK), 1);
+  });
+}
+
+BUG(SwapsNibbles) {
+  api.write_tensor = [](auto driver, auto to, const berth_tensor_rows* rows, auto error) {
+    if (rows->tensor.type != BERTH_TYPE_Q4_0) return Sim().write_tensor(driver, to, rows, error);
+    const auto* first = static_cast<const Q4Block*>(rows->data);
+    std::vector blocks(first, first + rows->row_count * RowBytes(rows->tensor) / sizeof(Q4Block));
+    for (Q4Block& block : blocks) {
+      for (uint8_t& pair : block.pairs) pair = std::rotl(pair, 4);
+    }
+    berth_tensor_rows own = CopyIn(*rows);
+    own.data = blocks.data();
+    return Sim().write_tensor(driver, to, &own, error);
+  };
+}
+
+// It takes each job for a whole prompt.
+BUG(StartsEveryLaneAtZero) {
+  DistortInputs(api, [](const Sight& sight) {
+    if (sight.command.op != BERTH_OP_STORE_KV) return;
+    const size_t rows = sight.command.dimension(BERTH_STORE_POSITIONS, 1);
+    for (size_t i = 0; int32_t& position : sight.Operand<int32_t>(BERTH_STORE_POSITIONS)) {
+      position = std::min(position, static_cast<int32_t>(i++ % rows));
+    }
+  });
+}
+
+BUG(ClampsPages) {
+  DistortInputs(api, [](const Sight& sight) {
+    if (sight.command.op != BERTH_OP_STORE_KV) return;
+    for (int32_t& page : sight.Operand<int32_t>(BERTH_STORE_PAGES)) page = std::clamp(page, 0, 39);
+  });
+}
+
+BUG(ReducesWithoutAPeer) {
+  DistortInputs(api, [](const Sight& sight) {
+    if (sight.logical_chip == 1) std::ranges::fill(sight.Operand<float>(BERTH_REDUCE_PART), 0);
+  });
+}
+
+// Its kernel for one row rounds a little otherwise.
+BUG(IsNotQuiteDeterministic) {
+  RewriteCommands(api, [](Command& command) {
+    if (command.op == BERTH_OP_LAYER_NORM && command.dimension(BERTH_NORM_X, 0) == 1)
+      command.attributes[0] *= 1.00001;
+  });
+}
+
+// It fuses a residual away, which only happens between the commands of a model.
+BUG(FusesWrongly) {
+  RewriteCommands(api, [](Command& command) {
+    if (command.op == BERTH_OP_MATMUL &&
+        command.operands[BERTH_MATMUL_RESIDUAL].space == BERTH_SPACE_WORKSPACE) {
+      command.operands[BERTH_MATMUL_RESIDUAL] = {};
+    }
+  });
+}
+
+}  // namespace
+}  // namespace berth::broken

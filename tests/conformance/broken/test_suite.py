@@ -1,0 +1,168 @@
+"""The simulator conforms, and no driver with a bug does."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.harness import berth, invoke, refusal
+
+FOLDER = Path("tests/conformance/broken")
+BROKEN = f"{FOLDER}/libberth_broken.so:memory=16GiB"
+
+# A bug, the case that is meant for it, the rule that it must cite, and part of its message.
+BUGS = """
+WrongVersion             Abi.OpensAgainAfterClose                   A1  ABI version 2
+MissingCall              Abi.OpensAgainAfterClose                   A1  is null
+HardwareIdChanges        Abi.ListsTheSameHardwareEachTime           A2  and then
+IgnoresStructSize        Abi.FillsSmallerStructs                    A3  query_health() wrote past
+DemandsExactStructSize   Abi.TakesLargerStructs                     A4  submit()
+IgnoresExtensionName     Abi.HasOnlyTheExtensionsThatItKnows        A5  unknown name
+IgnoresOptions           Abi.RefusesAnUnknownOption                 A6  unknown option
+ErrorsHaveNoText         Memory.RefusesMoreThanTheChipHas           A7  with the text ""
+RunsAnOpThatItDenies     Ops.pool_f32                               A8  denies
+CrashesOnAnUnknownChip   Abi.RefusesChipsThatDoNotExist             A9  fault, in query_health()
+ExitsWhenOutOfMemory     Memory.RunsOutAndComesBack                 A9  status 0, in allocate()
+DeadlocksInReset         Reset.ReachesTheChipsThatItNames           A9  s, in reset()
+SubmitWaitsForTheJob     Faults.AHangShowsAndIsCured                A9  s, in submit()
+DirtyMemory              Memory.HoldsNothingOfItsLastOwner          M1  is not zero
+CountsWholeKibibytes     Memory.IsCounted                           M2  should have
+SizeOverflows            Memory.RefusesMoreThanTheChipHas           M3  gave BERTH_OK
+OffsetsHave32Bits        Memory.ReachesFarOffsets                   M4  4294967296
+IgnoresBadWrites         Memory.RefusesSpansOutsideTheirAllocation  M5  write()
+ExpectsWholeTensors      Memory.TakesParametersInPiecesOfAnySize    M6  should be
+WritesPastAParameter     Queues.OutputIsWholeAtTheCompletion        M7  past the span
+DownloadsPastTheEnd      Queues.OutputIsWholeAtTheCompletion        M7  outside its downloads
+LeaksWithEachProgram     Memory.ComesBackFromManyLoads              M8  in 20 allocations
+CompletesEarly           Queues.OutputIsWholeAtTheCompletion        Q1  after its completion
+LosesACompletion         Queues.EachJobCompletesOnce                Q2  no completion
+CompletesTwice           Queues.EachJobCompletesOnce                Q2  second completion
+JobIdsHave32Bits         Queues.EachJobCompletesOnce                Q2  which no job had
+SubmitIsNotThreadSafe    Queues.ManyThreadsShareAChip               Q2  completion
+CompletesRefusedJobs     Faults.ARefusedJobLeavesNoTrace            Q2  refused
+BakesInTheInput          Queues.APlanIsReplayedWithNewContents      Q3  step 1
+RunsTheLatestFirst       Queues.JobsComputeInOrder                  Q4  the later one's
+SlotsShareAnUpload       Queues.PingAndPongStayApart                Q5  should be
+DropsAbortedJobs         Faults.AHangDoesNotStopClose               Q7  close() returned
+ShowsNoProgress          Queues.HealthCountsTheJobs                 Q8  stood still
+TrustsSpanSizes          Queues.RefusesPlansThatWouldOverrun        Q9  too small an input
+UsesTheFirstChipForAll   Chips.WorkStaysOnItsChip                   C1  counted on another
+UsesTheFirstChipForAll   Chips.CannotAddressEachOthersMemory        C2  another chip's
+RunsOnlyTheFirstPart     Chips.LinkedOnesShareAJob                  C3  part 1
+EveryResetIsFull         Reset.RefusesALevelThatTheChipLacks        R1  of level 3
+DropsAbortedJobs         Faults.AHangShowsAndIsCured                R2  no completion
+EveryResetIsFull         Reset.OfTheComputeUnitKeepsModels          R3  before a reset
+ResetKeepsOldObjects     Reset.MakesOlderObjectsStale               R4  with old objects
+ResetHitsANeighbour      Reset.LeavesOtherChipsAlone                R5  outside the reach
+SwallowsFaults           Faults.AComputeFaultSticksUntilAReset      F1  gave BERTH_OK
+ResetsByItself           Faults.ALossSticksUntilTheDomainIsReset    F2  on a lost chip
+AlwaysShowsProgress      Faults.AHangShowsAndIsCured                F3  no watchdog
+BlamesTheFirstChip       Faults.AFailureEndsTheJobOnItsPeers        F5  blames chip 0
+DeclaresAnOpThatItLacks  Ops.pool_f32                               O1  BERTH_UNSUPPORTED
+BakesInTheLengths        Ops.matmul_q8                              O1  unwritten
+RotatesBackwards         Ops.store_kv_f16                           O1  `queries`
+HasAFixedEpsilon         Ops.rms_norm_f32                           O1  should be
+DropsTheBias             Ops.gated_matmul_bf16                      O1  should be
+HasOneGelu               Ops.matmul_f32                             O1  should be
+HasAFixedScale           Ops.paged_attention_f16                    O1  `out`
+IgnoresTheMask           Ops.attention_f32                          O1  should be
+SwapsNibbles             Ops.embed_q4                               O1  should be
+StartsEveryLaneAtZero    Ops.KvLastsFromJobToJob_f16                O2  step 1
+ClampsPages              Ops.WildIndicesAreMasked_f32               O3  should be 0
+ReducesWithoutAPeer      Ops.CollectivesJoinEveryChip               O4  `sum`
+IsNotQuiteDeterministic  Ops.RowsAloneEqualRowsTogether             O5  layer_norm_f32
+FusesWrongly             Models.qwen3_q8                            O6  relative error
+"""
+ROWS = [line.split(maxsplit=3) for line in BUGS.strip().splitlines()]
+ALLOWED = {"NoOptionalCalls", "NoOps"}
+
+
+@pytest.fixture(autouse=True)
+def simulator_folder(monkeypatch):
+    """The broken drivers are in no installation, so they must be told where it is."""
+    monkeypatch.setenv("BERTH_DRIVER_PATH", "lib/berth/drivers")
+
+
+def conformance(bug, *options):
+    result = invoke("conformance", "--driver", BROKEN, "--json", *options, env={"BERTH_BUG": bug})
+    return result.returncode, json.loads(result.stdout)
+
+
+@pytest.mark.parametrize("spec", ["sim", "sim:isolate=true", "sim:boards=2,reset=board,links=all"])
+def test_the_simulator_passes_everything(spec):
+    report = berth("conformance", "--driver", spec)
+    assert [case for case in report["cases"] if case["outcome"] != "PASSED"] == []
+    assert report["passed"] == len(berth("conformance", "--driver", spec, "--list")["cases"])
+    assert (report["profiles"], report["recovery"]) == (["core", "ops"], "proven")
+
+
+@pytest.mark.parametrize(("bug", "case", "rule", "words"), ROWS, ids=[row[0] for row in ROWS])
+def test_a_bug_is_caught(bug, case, rule, words):
+    # Only these wait for the timeout.
+    waits = bug in {"DeadlocksInReset", "SubmitWaitsForTheJob", "LosesACompletion"}
+    status, report = conformance(bug, "--filter", case, "--timeout", 6 if waits else 60)
+    (result,) = report["cases"]
+    assert (status, report["conforms"], result["outcome"]) == (1, False, "FAILED")
+    assert result["rule"] == rule, result["message"]
+    assert words in result["message"]
+
+
+def test_every_bug_is_tried():
+    sources = "".join(path.read_text() for path in FOLDER.glob("*_bugs.cc"))
+    assert set(re.findall(r"BUG\((\w+)\)", sources)) == {row[0] for row in ROWS} | ALLOWED
+
+
+def test_every_rule_of_the_guide_is_checked():
+    guide = Path("docs/driver-guide.md").read_text()
+    cases = berth("conformance", "--driver", "sim:isolate=true", "--list")["cases"]
+    cited = {case["rule"] for case in cases} | {row[2] for row in ROWS}
+    assert cited == set(re.findall(r"^\| ([A-Z]\d+) \|", guide, re.MULTILINE))
+
+
+def test_without_fault_injection_recovery_is_unproven():
+    status, report = conformance("NoOptionalCalls", "--profile", "core")
+    assert (status, report["profiles"], report["recovery"]) == (0, ["core"], "unproven")
+    lacking = {case["name"] for case in report["cases"] if case["outcome"] != "PASSED"}
+    assert lacking == {case["name"] for case in report["cases"] if case["rule"][0] == "F"}
+
+
+def test_a_driver_that_ran_no_program_does_not_conform():
+    status, report = conformance("NoOps")
+    assert (status, report["failed"], report["conforms"]) == (1, 0, False)
+    assert report["passed"] > 0
+    assert "ran no program" in report["verdict"]
+
+
+def test_the_run_goes_on_after_a_crash_and_says_how_to_repeat_it(tmp_path):
+    junit = tmp_path / "report.xml"
+    _, report = conformance("CrashesOnAnUnknownChip", "--filter", "abi-A4", "--junit", junit)
+    (failure,) = [case for case in report["cases"] if case["outcome"] == "FAILED"]
+    assert report["cases"][-1]["outcome"] == "PASSED"
+    assert "never crashes" in failure["rule_text"]
+
+    again = shlex.split(failure["repeat"])[1:]
+    result = invoke(*again, env={"BERTH_BUG": "CrashesOnAnUnknownChip"})
+    assert (result.returncode, failure["repeat"] in result.stdout) == (1, True)
+    fixed = berth(*again)
+    assert (fixed["passed"], fixed["conforms"]) == (1, False)
+
+    suite = ElementTree.parse(junit).find("testsuite")
+    assert (suite.get("tests"), suite.get("failures")) == (str(len(report["cases"])), "1")
+    (failed,) = suite.findall("testcase[failure]")
+    assert f"{failed.get('classname')}.{failed.get('name')}" == failure["name"]
+
+
+def test_a_driver_that_cannot_open_fails_once(tmp_path):
+    junit = tmp_path / "report.xml"
+    result = invoke("conformance", "--driver", './no <such> "driver".so', "--junit", junit)
+    assert (result.returncode, result.stdout.count("FAILED")) == (1, 1)
+    assert '<such> "driver"' in ElementTree.parse(junit).find(".//failure").get("message")
+
+
+def test_wrong_arguments_are_not_blamed_on_the_driver():
+    assert "--driver is required" in refusal("conformance", status=2)
+    assert "no case matches" in refusal("conformance", "--driver", "sim", "--filter", "Nothing")
+    assert "gone.calbin" in refusal("conformance", "--driver", "sim", "--model", "gone.calbin")

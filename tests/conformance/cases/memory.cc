@@ -1,0 +1,173 @@
+// Allocation, accounting, offsets and parameters.
+
+#include <algorithm>
+#include <random>
+
+#include "base/arithmetic.h"
+#include "base/byte_size.h"
+#include "tests/conformance/slot.h"
+
+namespace berth::conformance {
+namespace {
+
+std::string Noise(size_t size, uint32_t seed) {
+  std::mt19937 random(seed);
+  std::string bytes(size, '\0');
+  for (char& byte : bytes) byte = static_cast<char>(1 + random() % 255);
+  return bytes;
+}
+
+// A chip may be tiny.
+uint64_t AtMost(const Rig& rig, uint64_t size) {
+  return std::min(size, rig.info(rig.chip()).memory_bytes / 16);
+}
+
+CONFORMANCE_CASE(Memory, HoldsNothingOfItsLastOwner, M1) {
+  for (const uint64_t size :
+       {uint64_t{1}, uint64_t{1000}, AtMost(rig, 70'000), AtMost(rig, 3 * kMiB)}) {
+    for (int owner = 0; owner < 3; ++owner) {
+      const Owned<berth_memory> memory = rig.Allocate(rig.chip(), size);
+      const size_t dirty = rig.Read({memory.get(), 0, size}).find_first_not_of('\0');
+      Require(dirty == std::string::npos, "byte ", dirty, " of ", size, " new ones is not zero");
+      rig.Write({memory.get()}, Noise(size, owner));
+    }
+  }
+}
+
+CONFORMANCE_CASE(Memory, IsCounted, M2) {
+  berth_memory_statistics expected = rig.Statistics(rig.chip());
+  const uint64_t alignment = rig.info(rig.chip()).alignment;
+  const auto check = [&](std::string_view call, uint64_t size) {
+    const berth_memory_statistics actual = rig.Statistics(rig.chip());
+    Require(actual.used_bytes == expected.used_bytes &&
+                actual.allocation_count == expected.allocation_count,
+            "after ", call, " of ", size, " bytes, the chip has ", actual.used_bytes, " in ",
+            actual.allocation_count, " allocations, and should have ", expected.used_bytes, " in ",
+            expected.allocation_count);
+  };
+  std::vector<std::pair<Owned<berth_memory>, uint64_t>> held;
+  for (const uint64_t size :
+       {uint64_t{1}, alignment, alignment + 1, uint64_t{4097}, AtMost(rig, kMiB)}) {
+    held.emplace_back(rig.Allocate(rig.chip(), size), size);
+    expected.used_bytes += RoundUp(size, alignment);
+    ++expected.allocation_count;
+    check("allocate()", size);
+  }
+  for (auto& [memory, size] : held) {
+    memory.reset();
+    expected.used_bytes -= RoundUp(size, alignment);
+    --expected.allocation_count;
+    check("free()", size);
+  }
+}
+
+CONFORMANCE_CASE(Memory, RefusesMoreThanTheChipHas, M3) {
+  for (const uint64_t size :
+       {rig.info(rig.chip()).memory_bytes + 1, UINT64_MAX / 2 + 1, UINT64_MAX}) {
+    berth_memory* memory = nullptr;
+    CALL(rig, allocate, rig.chip(), size, &memory)
+        .MustBe({BERTH_OUT_OF_MEMORY}, absl::StrCat("for ", size, " bytes"));
+  }
+  Require(rig.Health(rig.chip()).status == BERTH_OK, "a refusal left the chip unhealthy");
+}
+
+CONFORMANCE_CASE(Memory, RunsOutAndComesBack, M3) {
+  const uint64_t total = rig.info(rig.chip()).memory_bytes;
+  const uint64_t piece = total / 16;
+  const auto fill = [&] {
+    std::vector<Owned<berth_memory>> held;
+    for (berth_memory* memory = nullptr;; held.push_back(rig.Own("free", rig.api().free, memory))) {
+      Require(held.size() * piece <= total, "it gave out more than the chip's ", total, " bytes");
+      const Reply reply = CALL(rig, allocate, rig.chip(), piece, &memory);
+      reply.MustBe({BERTH_OK, BERTH_OUT_OF_MEMORY});
+      if (reply.status != BERTH_OK) return held.size();
+    }
+  };
+  const size_t first = fill();
+  Require(first >= 12, "only ", first, " sixteenths of memory_bytes could be allocated");
+  const size_t second = fill();
+  Require(second == first, first, " pieces fitted at first, and ", second, " after freeing them");
+}
+
+CONFORMANCE_CASE(Memory, KeepsWhatIsWrittenAtEachOffset, M4) {
+  const uint64_t size = AtMost(rig, 100'003);
+  const uint64_t alignment = rig.info(rig.chip()).alignment;
+  std::mt19937 random(1);
+  std::vector<std::pair<Owned<berth_memory>, std::string>> held;
+  for (int i = 0; i < 3; ++i)
+    held.emplace_back(rig.Allocate(rig.chip(), size), std::string(size, '\0'));
+  for (uint32_t turn = 0; turn < 60; ++turn) {
+    auto& [memory, copy] = held[turn % held.size()];
+    const uint64_t offset = random() % size / alignment * alignment;
+    const uint64_t length =
+        1 + random() % std::min<uint64_t>(size - offset, turn % 2 == 0 ? 7 : size);
+    const std::string bytes = Noise(length, turn);
+    rig.Write({memory.get(), offset}, bytes);
+    copy.replace(offset, length, bytes);
+    Require(rig.Read({memory.get(), offset, length}) == bytes, length, " bytes written at ", offset,
+            " read back differently");
+    for (const auto& [other, contents] : held) {
+      Require(rig.Read({other.get(), 0, size}) == contents, "after a write of ", length,
+              " bytes at ", offset, ", an allocation does not hold what it should");
+    }
+  }
+}
+
+CONFORMANCE_CASE(Memory, ReachesFarOffsets, M4) {
+  const uint64_t far = std::min(std::bit_floor(rig.info(rig.chip()).memory_bytes / 2), 4 * kGiB);
+  const Owned<berth_memory> memory = rig.Allocate(rig.chip(), far + 256);
+  rig.Write({memory.get(), 0}, "near");
+  rig.Write({memory.get(), far}, "away");
+  Require(rig.Read({memory.get(), 0, 4}) == "near" && rig.Read({memory.get(), far, 4}) == "away",
+          "the offsets 0 and ", far, " do not hold what was written there");
+}
+
+CONFORMANCE_CASE(Memory, RefusesSpansOutsideTheirAllocation, M5) {
+  constexpr uint64_t kSize = 1024;
+  const Owned<berth_memory> memory = rig.Allocate(rig.chip(), kSize);
+  std::string data(2 * kSize, 'x');
+  for (const berth_span span :
+       {berth_span{memory.get(), 0, kSize + 1}, berth_span{memory.get(), kSize - 256, 512},
+        berth_span{memory.get(), kSize, 1}, berth_span{memory.get(), UINT64_MAX - 255, 512}}) {
+    const std::string occasion =
+        absl::StrCat("for ", span.size, " bytes at ", span.offset, " in ", kSize);
+    CALL(rig, write, &span, data.data()).MustBe({BERTH_INVALID_ARGUMENT}, occasion);
+    CALL(rig, read, &span, data.data()).MustBe({BERTH_INVALID_ARGUMENT}, occasion);
+  }
+  Require(rig.Read({memory.get(), 0, kSize}) == std::string(kSize, '\0'),
+          "a write that was refused changed the memory");
+}
+
+CONFORMANCE_CASE(Memory, TakesParametersInPiecesOfAnySize, M6) {
+  const Workload workload = AnyWorkload(rig);
+  for (const uint64_t rows : {1, 7, 33}) Loaded(rig, workload, {rig.chip()}, rows).RunAllSteps();
+}
+
+CONFORMANCE_CASE(Memory, ProgramsTakeNoMoreThanWasMeasured, M2) {
+  const ProgramImage image = AnyWorkload(rig).programs[0].segments[0][0];
+  const uint64_t measured =
+      RoundUp(Measure(rig, rig.chip(), image).code_bytes, rig.info(rig.chip()).alignment);
+  const uint64_t before = rig.Statistics(rig.chip()).used_bytes;
+  berth_program* program = nullptr;
+  TryLoad(rig, rig.chip(), image, &program).Must();
+  const auto owned = rig.Own("unload_program", rig.api().unload_program, program);
+  const uint64_t taken = rig.Statistics(rig.chip()).used_bytes - before;
+  Require(taken <= measured, "a program took ", taken, " bytes, and was measured at ", measured);
+}
+
+// The rig looks for leaks at the end of every case.
+CONFORMANCE_CASE(Memory, ComesBackFromManyLoads, M8) {
+  const Workload workload = AnyWorkload(rig);
+  for (int i = 0; i < 20; ++i) Loaded(rig, workload).RunAllSteps();
+}
+
+CONFORMANCE_CASE(Memory, IsReleasedByClose, M8) {
+  const uint64_t most = rig.info(rig.chip()).memory_bytes / 3 * 2;
+  const Owned<berth_memory> left = rig.Allocate(rig.chip(), most);
+  rig.Close();
+  rig.TryOpen().Must();
+  rig.Allocate(rig.chip(), most);
+}
+
+}  // namespace
+}  // namespace berth::conformance

@@ -1,0 +1,167 @@
+// Every op and type against the reference kernels.
+
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/random_case.h"
+#include "kernels/tensor.h"
+#include "tests/conformance/slot.h"
+
+namespace berth::conformance {
+namespace {
+
+constexpr uint32_t kShapes = 30;
+constexpr size_t kMostChips = 8;
+
+bool Has(const Rig& rig, uint32_t op, uint32_t type) {
+  return rig.inventory().Supports(rig.chip(), op, type);
+}
+
+std::string KernelName(uint32_t op, uint32_t type) {
+  return absl::StrCat(berth_find_op(op)->name, "_", FindElementType(type)->name);
+}
+
+void Draw(OpCase& op_case, int /*step*/) { Redraw(op_case); }
+
+// The case is unsupported unless the chip has the kernel, and it must then refuse it.
+void NeedKernel(Rig& rig, uint32_t op, uint32_t type) {
+  if (Has(rig, op, type)) {
+    if (!UsesKv(op) ||
+        Has(rig, BERTH_OP_STORE_KV, type) == Has(rig, BERTH_OP_PAGED_ATTENTION, type))
+      return;
+    Violate("O1", "it has just one of store_kv and paged_attention");
+  }
+  const Workload workload = FromOpCase(RandomCase(op, type, /*seed=*/1), /*steps=*/0, Draw);
+  berth_program* program = nullptr;
+  if (TryLoad(rig, rig.chip(), workload.programs[0].segments[0][0], &program).status !=
+      BERTH_UNSUPPORTED) {
+    Violate("A8", "supports() denies the op, and load_program() did not give BERTH_UNSUPPORTED");
+  }
+  Unsupported("the chip lacks " + KernelName(op, type));
+}
+
+void MatchesTheReference(Rig& rig, uint32_t op, uint32_t type) {
+  NeedKernel(rig, op, type);
+  for (uint32_t seed = op * 100; seed < op * 100 + kShapes; ++seed) {
+    // A later step has other values, indices and row counts in the same plan.
+    const Workload workload = FromOpCase(RandomCase(op, type, seed), /*steps=*/3, Draw);
+    Loaded(rig, workload, {rig.chip()}, /*piece_rows=*/1 + seed % 40).RunAllSteps();
+  }
+}
+
+// Three sequences begin at different times and grow across pages, a few rows in each job.
+void ContinuesAcrossJobs(Rig& rig, uint32_t type) {
+  NeedKernel(rig, BERTH_OP_PAGED_ATTENTION, type);
+  for (const auto& [rows, page_length] :
+       {std::pair(1U, 4U), std::pair(5U, 16U), std::pair(16U, 64U)}) {
+    const Letters letters = {{'l', 3},  {'t', rows},        {'g', 2}, {'m', 3},
+                             {'d', 64}, {'s', page_length}, {'p', 4}};
+    const auto draw = [rows](OpCase& op_case, int step) {
+      Redraw(op_case);
+      const Command& store = op_case.commands()[0];
+      const std::span pages = op_case.View<int32_t>(store.operands[BERTH_STORE_PAGES]);
+      for (size_t i = 0; i < pages.size(); ++i)
+        pages[i] = static_cast<int32_t>((7 * i + 3) % kCasePageCount);
+      const std::span positions = op_case.View<int32_t>(store.operands[BERTH_STORE_POSITIONS]);
+      for (size_t i = 0; i < positions.size(); ++i) {
+        const int turn = step - 2 * static_cast<int>(i / rows);
+        positions[i] = turn < 0 ? -1 : static_cast<int32_t>(turn * rows + i % rows);
+      }
+    };
+    OpCase op_case = CaseOf(BERTH_OP_PAGED_ATTENTION, type, letters, /*seed=*/rows);
+    Loaded(rig, FromOpCase(std::move(op_case), /*steps=*/12, draw)).RunAllSteps();
+  }
+}
+
+void MasksWildIndices(Rig& rig, uint32_t type) {
+  NeedKernel(rig, BERTH_OP_PAGED_ATTENTION, type);
+  const Letters letters = {{'l', 7}, {'t', 1}, {'g', 2}, {'m', 2}, {'d', 64}, {'s', 64}, {'p', 2}};
+  const auto draw = [](OpCase& op_case, int /*step*/) {
+    Redraw(op_case);
+    const Command& store = op_case.commands()[0];
+    std::ranges::copy(std::array{0, 128, INT32_MAX, INT32_MIN, 0, 64, 0},
+                      op_case.View<int32_t>(store.operands[BERTH_STORE_POSITIONS]).begin());
+    const std::span pages = op_case.View<int32_t>(store.operands[BERTH_STORE_PAGES]);
+    pages[8] = kCasePageCount;
+    pages[10] = -1;
+    pages[12] = INT32_MAX;
+  };
+  OpCase op_case = CaseOf(BERTH_OP_PAGED_ATTENTION, type, letters, /*seed=*/1);
+  Loaded(rig, FromOpCase(std::move(op_case), /*steps=*/1, draw)).RunAllSteps();
+}
+
+CONFORMANCE_CASE(Ops, CollectivesJoinEveryChip, O4) {
+  const uint32_t op = BERTH_OP_ALL_REDUCE_NORM;
+  NeedKernel(rig, op, BERTH_TYPE_F32);
+  const std::vector<uint32_t> linked = rig.LinkedChips(rig.chip());
+  if (linked.size() < 2) Unsupported("the chip has no links");
+  for (uint32_t seed = 0; seed < kShapes; ++seed) {
+    const size_t count = 2 + seed % (std::min(linked.size(), kMostChips) - 1);
+    std::vector chips(linked.begin(), linked.begin() + static_cast<ptrdiff_t>(count));
+    if (seed % 2 == 1) std::ranges::reverse(chips);
+    // Each chip has the same command, but for a part of its own.
+    OpCase op_case = RandomCase(op, BERTH_TYPE_F32, seed);
+    for (size_t i = 1; i < count; ++i) {
+      Command command = op_case.commands()[0];
+      berth_operand& part = command.operands[BERTH_REDUCE_PART];
+      part = op_case.AddToWorkspace(part.tensor, BERTH_ROLE_VALUES);
+      op_case.commands().push_back(command);
+    }
+    const berth_operand sum = op_case.commands()[0].operands[BERTH_REDUCE_SUM];
+    const bool is_limited = op_case.commands()[0].has(BERTH_ROW_COUNT);
+    Loaded loaded(rig, FromOpCase(std::move(op_case), /*steps=*/2, Draw, count), chips);
+    Slot slot(loaded);
+    for (size_t step = 0; step < 2; ++step) {
+      const std::string output = slot.Run(step);
+      const size_t bytes = is_limited ? 0 : TensorBytes(sum.tensor);
+      for (const Workload::Download& download : loaded.workload().programs[0].downloads) {
+        Require(output.substr(download.host_offset + sum.location, bytes) ==
+                    output.substr(sum.location, bytes),
+                "logical chips 0 and ", download.chip, " have different bits in `sum`");
+      }
+    }
+  }
+}
+
+CONFORMANCE_CASE(Ops, RowsAloneEqualRowsTogether, O5) {
+  if (rig.inventory().info.deterministic == 0) Unsupported("the driver is not deterministic");
+  bool has_run = false;
+  for (const auto& [chip, op, type] : rig.inventory().kernels) {
+    if (chip != rig.chip() || !HasIndependentRows(op)) continue;
+    Workload together = FromOpCase(RowsCase(op, type), /*steps=*/1, [](OpCase&, int) {});
+    // Off the grid, rounding may exceed the tolerances, which other cases check.
+    together.steps[0].judge = [](Bytes) { return absl::OkStatus(); };
+    Workload alone = together;
+    std::vector<Command>& commands = alone.programs[0].segments[0][0].commands;
+    commands = RowByRow(commands);
+    Loaded first(rig, together);
+    Loaded second(rig, alone);
+    const std::string expected = Slot(first).Run();
+    Require(Slot(first).Run() == expected, "two runs of ", KernelName(op, type), " differ");
+    Require(Slot(second).Run() == expected, "the rows of ", KernelName(op, type),
+            " differ when each has a command of its own");
+    has_run = true;
+  }
+  if (!has_run) Unsupported("the chip has no op");
+}
+
+[[maybe_unused]] const bool kHasKernelCases = AddCases([](const Subject&) {
+  std::vector<Case> cases;
+  for (uint32_t op = 1; berth_find_op(op) != nullptr; ++op) {
+    for (const uint32_t type : KernelTypesOf(op)) {
+      cases.push_back({"Ops", KernelName(op, type), "O1",
+                       [=](Rig& rig) { MatchesTheReference(rig, op, type); }});
+    }
+  }
+  for (const uint32_t type : KernelTypesOf(BERTH_OP_PAGED_ATTENTION)) {
+    const std::string_view name = FindElementType(type)->name;
+    cases.push_back({"Ops", absl::StrCat("KvLastsFromJobToJob_", name), "O2",
+                     [=](Rig& rig) { ContinuesAcrossJobs(rig, type); }});
+    cases.push_back({"Ops", absl::StrCat("WildIndicesAreMasked_", name), "O3",
+                     [=](Rig& rig) { MasksWildIndices(rig, type); }});
+  }
+  return cases;
+});
+
+}  // namespace
+}  // namespace berth::conformance

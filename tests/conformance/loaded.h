@@ -1,0 +1,68 @@
+// A workload in a driver's memory, with guard bytes around every span.
+
+#ifndef BERTH_TESTS_CONFORMANCE_LOADED_H_
+#define BERTH_TESTS_CONFORMANCE_LOADED_H_
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tests/conformance/rig.h"
+#include "tests/conformance/workload.h"
+
+namespace berth::conformance {
+
+// A span whose offset has the alignment that its chip asks for, and no more.
+class GuardedSpan {
+ public:
+  GuardedSpan(Rig& rig, uint32_t chip, uint64_t size, std::string name);
+
+  const berth_span& span() const { return span_; }
+  void Poison() const;
+  void CheckGuards() const;
+
+ private:
+  Rig* rig_;
+  std::string name_;
+  Owned<berth_memory> memory_;
+  berth_span span_ = {};
+  std::vector<berth_span> guards_;
+};
+
+// Loads or measures `image`, through structs that are wiped as soon as the call returns.
+Reply TryLoad(Rig& rig, uint32_t chip, ProgramImage image, berth_program** program);
+berth_program_size Measure(Rig& rig, uint32_t chip, ProgramImage image);
+
+// Parameters, KV pages, workspace and programs.
+class Loaded {
+ public:
+  // `chips` are by logical chip. write_tensor() gets `piece_rows` rows at a time.
+  Loaded(Rig& rig, Workload workload, std::vector<uint32_t> chips, uint64_t piece_rows = 4096);
+  Loaded(Rig& rig, Workload workload) : Loaded(rig, std::move(workload), {rig.chip()}) {}
+
+  Rig& rig() const { return rig_; }
+  const Workload& workload() const { return workload_; }
+  const std::vector<uint32_t>& chips() const { return chips_; }
+
+  // All of a plan's part but a job's own buffers.
+  PlanPart PartFor(size_t program, size_t segment, size_t logical_chip) const;
+  void CheckGuards() const;
+
+  // Runs the workload's steps in order, and checks them.
+  void RunAllSteps();
+
+ private:
+  PlanPart LoadChip(size_t logical_chip, uint64_t piece_rows);
+
+  Rig& rig_;
+  const Workload workload_;
+  const std::vector<uint32_t> chips_;
+  std::vector<GuardedSpan> spans_;
+  std::vector<PlanPart> bindings_;  // By logical chip.
+  std::map<std::array<size_t, 3>, Owned<berth_program>> programs_;
+};
+
+}  // namespace berth::conformance
+
+#endif  // BERTH_TESTS_CONFORMANCE_LOADED_H_

@@ -1,0 +1,55 @@
+"""The tiny models that the conformance suite is installed with."""
+
+_LLAMA = {
+    "hidden_size": 72,
+    "intermediate_size": 101,
+    "max_position_embeddings": 128,
+    "num_attention_heads": 6,
+    "num_hidden_layers": 2,
+    "num_key_value_heads": 3,
+    "vocab_size": 131,
+}
+
+_CONFIGS = {
+    "bert": _LLAMA,
+    "gpt2": {"n_embd": 72, "n_head": 3, "n_layer": 2, "n_positions": 128, "vocab_size": 131},
+    "llama": _LLAMA,
+    "qwen2": _LLAMA,
+    "qwen3": _LLAMA | {"head_dim": 64},
+}
+
+# A family, its weights and its chips.
+_MODELS = [
+    ("bert", "f32", 1),
+    ("bert", "q8", 1),
+    ("gpt2", "f32", 1),
+    ("gpt2", "q4", 1),
+    ("llama", "f32", 1),
+    ("llama", "f32", 2),
+    ("qwen2", "bf16", 1),
+    ("qwen3", "f32", 1),
+    ("qwen3", "q8", 1),
+]
+
+def tiny_models(name, folder, **kwargs):
+    """Compiles each model, and gathers them in a filegroup.
+
+    Args:
+      name: the filegroup's name.
+      folder: where the calbins go, within the package.
+      **kwargs: passed on to the filegroup.
+    """
+    writer = "//tests/conformance:write_model"
+    paths = []
+    for family, weights, chips in _MODELS:
+        stem = "%s_%s" % (family, weights) + ("_on_%d_chips" % chips if chips > 1 else "")
+        config = json.encode(_CONFIGS[family] | {"model_type": family})
+        paths.append("%s/%s.calbin" % (folder, stem))
+        native.genrule(
+            name = "write_" + stem,
+            # As a tool, the compiler would be built a second time.
+            srcs = [writer],
+            outs = [paths[-1]],
+            cmd = "$(location %s) '%s' %s %d $@" % (writer, config, weights, chips),
+        )
+    native.filegroup(name = name, srcs = paths, **kwargs)

@@ -1,0 +1,70 @@
+#ifndef BERTH_TESTS_CONFORMANCE_SLOT_H_
+#define BERTH_TESTS_CONFORMANCE_SLOT_H_
+
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "base/mapping.h"
+#include "tests/conformance/loaded.h"
+
+namespace berth::conformance {
+
+// For arguments whose call has returned, so that a driver that kept them is found out.
+template <typename Container>
+void Wipe(Container& container) {
+  const MutableBytes bytes = AsMutableBytes(container);
+  if (!bytes.empty()) explicit_bzero(bytes.data(), bytes.size());
+}
+
+Reply TryCreatePlan(Rig& rig, std::vector<PlanPart> parts, berth_plan** plan);
+Owned<berth_plan> CreatePlan(Rig& rig, std::vector<PlanPart> parts);
+
+// One job's buffers on the host and on the chips, and the plans of one program on them.
+class Slot {
+ public:
+  explicit Slot(Loaded& loaded, size_t program = 0);
+
+  // What its own plans were made from.
+  std::vector<PlanPart> Parts(size_t segment = 0) const;
+
+  // Writes a step's input, and poisons the output on the host and on the chips.
+  void Prepare(size_t step);
+  Reply TrySubmit();
+  // Prepare() and submit. It tries again while the driver's queue is full.
+  void Start(size_t step = 0);
+  bool HasEnded() const { return rig_.HasEnded(job_); }
+  Ending Await() { return rig_.Await(job_); }
+  // The job must have succeeded, with the right output and with every guard intact.
+  void Check(const Ending& ending);
+  void Finish() { Check(Await()); }
+  // Start() and Finish(). Returns the output.
+  std::string Run(size_t step = 0);
+
+  // The output on the host, as it is now.
+  std::string_view output() const;
+
+ private:
+  void Submit();
+  void CheckHostMemory() const;
+
+  Loaded& loaded_;
+  Rig& rig_;
+  const size_t index_;
+  const Workload::Program& program_;
+  const uint64_t output_offset_;  // In host_.
+  Mapping host_;
+  // These three are by logical chip.
+  std::vector<Owned<berth_host_memory>> registrations_;
+  std::vector<GuardedSpan> inputs_;
+  std::vector<GuardedSpan> outputs_;
+  std::vector<Owned<berth_plan>> plans_;  // By segment.
+  size_t step_ = 0;
+  size_t segment_ = 0;
+  uint64_t job_ = 0;
+};
+
+}  // namespace berth::conformance
+
+#endif  // BERTH_TESTS_CONFORMANCE_SLOT_H_

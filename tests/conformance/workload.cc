@@ -1,0 +1,142 @@
+#include "tests/conformance/workload.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "calbin/calbin.h"
+#include "calbin/conversions.h"
+#include "calbin/expectation.h"
+#include "calbin/verifier.h"
+#include "executor/footprint.h"
+#include "kernels/random_case.h"
+#include "kernels/tensor.h"
+
+namespace berth::conformance {
+namespace {
+
+// So that a job lasts long enough to be caught in flight.
+constexpr int kRepeats = 16;
+
+template <typename T>
+T Checked(absl::StatusOr<T> result) {
+  Require(result.ok(), "the suite cannot read its model: ", result.status().message());
+  return *std::move(result);
+}
+
+Workload::Program ProgramOf(const Calbin& calbin, const manifest::Program& source) {
+  Workload::Program program;
+  for (const manifest::Segment& segment : source.segments()) {
+    std::vector<ProgramImage>& images = program.segments.emplace_back();
+    for (int chip = 0; chip < segment.streams_size(); ++chip) {
+      images.push_back(Checked(ImageOf(calbin, source, segment, chip)));
+    }
+  }
+  for (const manifest::Port& port : source.outputs()) {
+    program.downloads.push_back(
+        {port.chip(), port.offset(), TensorBytes(FromManifest(port.tensor())), port.offset()});
+  }
+  return program;
+}
+
+Workload FromAnyOp(Rig& rig) {
+  std::vector<std::array<uint32_t, 3>> kernels = rig.inventory().kernels;
+  std::ranges::stable_partition(kernels, [](const auto& one) { return one[1] == BERTH_OP_MATMUL; });
+  for (const auto& [chip, op, type] : kernels) {
+    if (chip != rig.chip() || berth_find_op(op)->collective || UsesKv(op)) continue;
+    const Letters letters = {{'r', 32}, {'n', 160}, {'k', 256}, {'d', 64},
+                             {'l', 2},  {'t', 16},  {'g', 2},   {'m', 2}};
+    Workload workload = FromOpCase(CaseOf(op, type, letters, /*seed=*/1), /*steps=*/3,
+                                   [](OpCase& op_case, int) { Redraw(op_case); });
+    std::vector<Command>& commands = workload.programs[0].segments[0][0].commands;
+    commands.resize(kRepeats, Command(commands[0]));
+    return workload;
+  }
+  Unsupported("the driver has no op to make a job of, and there is no --model");
+}
+
+}  // namespace
+
+uint64_t Workload::Program::host_output_bytes() const {
+  uint64_t end = 0;
+  for (const Download& download : downloads)
+    end = std::max(end, download.host_offset + download.size);
+  return end;
+}
+
+Workload FromCalbin(const std::filesystem::path& path) {
+  const std::shared_ptr<const Calbin> calbin = Checked(Calbin::Open(path));
+  const manifest::Manifest& manifest = calbin->manifest();
+  Workload workload = {.kv_page_count = 1};
+  for (const manifest::Chip& source : manifest.chips()) {
+    Workload::Chip& chip = workload.chips.emplace_back();
+    for (const manifest::Parameter& parameter : source.parameters()) {
+      chip.parameters.push_back(
+          {FromManifest(parameter.tensor()), Checked(calbin->ReadSection(parameter.section()))});
+    }
+    for (const manifest::Tensor& page : source.kv()) chip.kv.push_back(FromManifest(page));
+  }
+  std::map<uint32_t, size_t> programs;
+  for (const manifest::GoldenStep& step : manifest.golden()) {
+    const manifest::Program& program = manifest.programs(static_cast<int>(step.program()));
+    if (programs.emplace(step.program(), programs.size()).second) {
+      workload.programs.push_back(ProgramOf(*calbin, program));
+    }
+    const auto judge = [calbin, &program, &step](Bytes output) {
+      for (const manifest::Expectation& expectation : step.expectations()) {
+        const std::string expected = Checked(calbin->ReadSection(expectation.section()));
+        if (const auto miss = Compare(program, expectation, output, AsBytes(expected))) {
+          return absl::InternalError(miss->message);
+        }
+      }
+      return absl::OkStatus();
+    };
+    workload.steps.push_back({programs[step.program()], step.input(), judge});
+  }
+  return workload;
+}
+
+Workload AnyWorkload(Rig& rig) {
+  if (rig.subject().model.empty()) return FromAnyOp(rig);
+  Workload workload = FromCalbin(rig.subject().model);
+  if (workload.chips.size() > 1 || workload.programs[0].segments.size() > 1) return FromAnyOp(rig);
+  // With KV, a later golden continues the one before it.
+  if (!workload.chips[0].kv.empty()) workload.steps.resize(1);
+  std::erase_if(workload.steps, [](const Workload::Step& step) { return step.program != 0; });
+  workload.programs.resize(1);
+  return workload;
+}
+
+Workload VariedWorkload(Rig& rig) {
+  Workload workload = AnyWorkload(rig);
+  if (workload.steps.size() > 1 && workload.steps[0].input != workload.steps[1].input)
+    return workload;
+  if (!rig.inventory().kernels.empty()) return FromAnyOp(rig);
+  Unsupported("the model needs two different goldens for its first program");
+}
+
+Workload Replicated(Workload workload, size_t chips) {
+  Workload::Program& program = workload.programs[0];
+  const uint64_t stride = RoundUp(program.host_output_bytes(), kPortAlignment);
+  const std::vector<Workload::Download> downloads = program.downloads;
+  for (size_t chip = 1; chip < chips; ++chip) {
+    workload.chips.push_back(workload.chips[0]);
+    program.segments[0].push_back(program.segments[0][0]);
+    for (const Workload::Download& one : downloads) {
+      program.downloads.push_back({chip, one.offset, one.size, chip * stride + one.host_offset});
+    }
+  }
+  for (Workload::Step& step : workload.steps) {
+    step.judge = [=, judge = step.judge](Bytes output) {
+      absl::Status status;
+      for (size_t chip = 0; chip < chips; ++chip) {
+        status.Update(Annotate(judge(output.subspan(chip * stride)), absl::StrCat("part ", chip)));
+      }
+      return status;
+    };
+  }
+  return workload;
+}
+
+}  // namespace berth::conformance

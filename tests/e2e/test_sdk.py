@@ -1,0 +1,150 @@
+"""What a chip vendor and an embedder do with an installation, as the manual tells them to."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.harness import Server, berth, invoke, refusal
+
+TOOLS = {
+    "cc": "x86_64-conda-linux-gnu-gcc",
+    "c++": "x86_64-conda-linux-gnu-g++",
+    "pkg-config": "pkg-config",
+}
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    result = invoke("../toolchain/patchelf", folder, program="tools/install.sh")
+    assert result.returncode == 0, result.stderr
+    return folder
+
+
+def follow(page, count, prefix, folder):
+    """Runs a page's first blocks of commands in an empty folder."""
+    blocks = re.findall(r"```sh\n(.*?)```", Path(page).read_text(), re.DOTALL)[:count]
+    with tempfile.TemporaryDirectory(dir="/tmp") as tools:
+        for name, program in TOOLS.items():
+            Path(tools, name).symlink_to(Path("../toolchain", program).resolve())
+        Path(tools, "python3").symlink_to(shutil.which("python"))
+        env = {"PATH": f"{tools}:/usr/bin:/bin", "PREFIX": str(prefix), "XDG_RUNTIME_DIR": tools}
+        script = "trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT\n" + "".join(blocks)
+        result = subprocess.run(
+            ["bash", "-ec", script],
+            cwd=folder,
+            env=env,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def guide(prefix, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vendor")
+    return folder, follow("docs/driver-guide.md", 2, prefix, folder)
+
+
+@pytest.fixture
+def toy(guide, tmp_path):
+    return shutil.copytree(guide[0], tmp_path / "toy")
+
+
+def test_the_guide_leads_to_a_proven_driver_whose_model_survives_a_lost_chip(guide):
+    folder, output = guide
+    assert "The driver conforms to core.\nIts recovery is proven" in output
+    np.testing.assert_allclose(np.load(folder / "y.npy"), np.load(folder / "model/y0.npy"), 1e-4)
+
+
+@pytest.mark.parametrize("isolate", ["false", "true"])
+def test_the_toy_lacks_only_links_and_crashes(toy, isolate):
+    spec = f"{toy}/libberth_toy.so:isolate={isolate}"
+    report = berth("conformance", "--driver", spec, "--model", toy / "toy.calbin")
+    assert report["profiles"] == ["core"]
+    core = [case for case in report["cases"] if case["profile"] == "core"]
+    reasons = {case["message"] for case in core if case["outcome"] != "PASSED"}
+    assert reasons <= {"the chip has no links", "it cannot inject driver-crash"}
+
+
+def test_the_suite_needs_no_grpc(prefix):
+    libraries = invoke(prefix / "bin/berth-conformance", program="ldd").stdout
+    assert "libprotobuf" in libraries
+    assert "grpc" not in libraries
+
+
+def test_a_native_model_keeps_its_chip_through_faults_and_resets(toy):
+    drivers = ("--driver", "sim", "--driver", toy / "libberth_toy.so", "--watchdog", 0.5)
+    with Server(*drivers, "--model-root", toy, "--allow-native", "--allow-faults") as server:
+        assert "for the driver" in server.refusal("load", "toy", "--chips", "sim0-0")
+        server("load", "toy", "--chips", "toy0-1")
+        for disturbance in ["ccu-exception", "hang", "device-lost", None]:
+            server(*(("fault", "toy0-1", disturbance) if disturbance else ("reset", "toy0-1")))
+            server("infer", "toy", "--input", f"x={toy}/model/x1.npy", "--output", f"y={toy}/y.npy")
+            np.testing.assert_allclose(np.load(toy / "y.npy"), np.load(toy / "model/y1.npy"), 1e-4)
+        resets = {chip["id"]: chip["resets"] for chip in server("health")["chips"]}
+        assert resets == {"sim0-0": 0, "sim0-1": 0, "toy0-0": 0, "toy0-1": 4}
+        assert server("models")["models"][0]["chips"] == ["toy0-1"]
+
+
+def test_a_native_model_needs_leave_and_a_true_golden(toy):
+    np.save(toy / "model/y1.npy", np.load(toy / "model/y0.npy"))
+    berth("pack", toy / "model/manifest.json", "-o", toy / "wrong.calbin")
+    options = ("--driver", toy / "libberth_toy.so", "--model-root", toy)
+    with Server(*options) as server:
+        assert "--allow-native" in server.refusal("load", "toy")
+    with Server(*options, "--allow-native") as server:
+        assert "golden" in server.refusal("load", "wrong")
+
+
+def test_a_model_for_another_driver_is_not_blamed_on_this_one(toy):
+    result = invoke("conformance", "--driver", "sim", "--model", toy / "toy.calbin")
+    assert (result.returncode, result.stdout.count("FAILED")) == (1, 0)
+    assert 'is for the driver "toy"' in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "words"),
+    [
+        (["driver"], "Toy 2", "lower-case letters"),
+        (["workspace"], 1, "only keys"),
+        (["parameters", 0], "gone.npy", "gone.npy"),
+        (["programs"], [], "at least one"),
+        (["programs", 0, "binary"], None, "binary"),
+        (["programs", 0, "inputs", 0, "type"], "f64", "f32, f16, i32 or u8"),
+        (["programs", 0, "inputs", 0, "shape"], [1] * 5, "shape"),
+        (["programs", 0, "inputs", 0, "shape"], [2**24, 2**10], "1 GiB"),
+        (["programs", 0, "inputs", 0, "offset"], 4, "multiple of 256"),
+        (["goldens", 0, "program"], "other", "not one of the programs"),
+        (["goldens", 0, "inputs", "x"], "y0.npy", 'holds f32[1,4], and the port "x" is f32[1,16]'),
+        (["goldens", 0, "outputs"], {"z": "y0.npy"}, "no such port"),
+        (["goldens", 0, "tolerance"], 1, "below 1"),
+    ],
+)
+def test_pack_names_what_is_wrong_and_keeps_the_old_file(toy, place, value, words):
+    path = toy / "model/manifest.json"
+    manifest = parent = json.loads(path.read_text())
+    for key in place[:-1]:
+        parent = parent[key]
+    parent[place[-1]] = value
+    path.write_text(json.dumps(manifest))
+    before = (toy / "toy.calbin").read_bytes()
+    assert words in refusal("pack", path, "-o", toy / "toy.calbin")
+    assert (toy / "toy.calbin").read_bytes() == before
+
+
+def test_the_embedding_example_generates_what_the_command_does(prefix, root, tmp_path):
+    follow("docs/embedding.md", 1, prefix, tmp_path)
+    result = invoke(root / "tiny.calbin", "the ship", program=tmp_path / "generate")
+    assert result.returncode == 0, result.stderr
+    expected = berth("run", root / "tiny.calbin", "--prompt", "the ship", "--max-tokens", 32)
+    assert result.stdout.splitlines() == (expected["text"] + os.linesep).splitlines()
