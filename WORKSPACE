@@ -38,6 +38,7 @@ toolchain_libraries(name = "toolchain")
 environment_programs(
     name = "oracle",
     programs = [
+        "curl",
         "grpcurl",
         "python",
     ],

@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "base/arithmetic.h"
 #include "base/file.h"
+#include "base/narrow.h"
 #include "base/status.h"
 #include "base/utf8.h"
 
@@ -37,22 +38,6 @@ std::string_view ValueOf(std::string_view header, std::string_view key, char ope
   const size_t start = header.find(open, header.find(':', header.find(key)));
   if (start == std::string_view::npos) return {};
   return header.substr(start + 1, header.find(close, start + 1) - start - 1);
-}
-
-template <typename From, typename To>
-absl::StatusOr<std::string> Narrow(std::string_view data) {
-  std::string result(data.size() / sizeof(From) * sizeof(To), '\0');
-  for (size_t i = 0; i < data.size() / sizeof(From); ++i) {
-    From wide;
-    std::memcpy(&wide, &data[i * sizeof(From)], sizeof(From));
-    if constexpr (std::is_integral_v<From>) {
-      if (!std::in_range<To>(wide))
-        return Invalid("it holds ", wide, ", which does not fit 32 bits");
-    }
-    const auto narrow = static_cast<To>(wide);
-    std::memcpy(&result[i * sizeof(To)], &narrow, sizeof(To));
-  }
-  return result;
 }
 
 absl::StatusOr<std::string> Convert(std::string_view descr, std::string_view data) {

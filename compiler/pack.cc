@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "base/arithmetic.h"
-#include "base/json.h"
+#include "base/json_keys.h"
 #include "base/npy.h"
 #include "base/status.h"
 #include "base/utf8.h"
@@ -23,13 +23,6 @@ namespace fs = std::filesystem;
 using Ports = google::protobuf::RepeatedPtrField<manifest::Port>;
 
 constexpr double kDefaultTolerance = 1e-3;
-
-void AllowOnly(const Json& object, std::initializer_list<std::string_view> keys) {
-  for (const Json& member : object.Members()) {
-    if (std::ranges::count(keys, member.name()) > 0) continue;
-    member.Reject("and the only keys there are " + absl::StrJoin(keys, ", "));
-  }
-}
 
 std::vector<Json> NonEmpty(const Json& list) {
   std::vector<Json> elements = list.Elements();

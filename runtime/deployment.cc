@@ -66,16 +66,21 @@ absl::Status DescribeNode(const Node& node, const Deployment& deployment, const 
       problem.quota = {name, device->second.memory_quota_bytes};
   }
 
-  const auto hold = [&](const std::string& model, const Reservation& held) {
+  // The model's owner reads why it does not fit, and must not learn of others' models.
+  const Scope owner = name.empty() || node.virtual_devices.at(name).owner.empty()
+                          ? Scope()
+                          : node.virtual_devices.at(name).owner;
+  const auto hold = [&](const std::string& model, const Reservation& held, bool is_secret) {
     for (size_t i = 0; i < held.chips.size(); ++i) {
-      problem.chips[held.chips[i]].holdings.push_back({model, held.bytes[i]});
+      problem.chips[held.chips[i]].holdings.push_back({model, held.bytes[i], is_secret});
     }
   };
-  for (const Quarantined& entry : node.quarantine) hold(entry.model, entry.reservation);
+  for (const Quarantined& entry : node.quarantine)
+    hold(entry.model, entry.reservation, owner.has_value());
   for (const std::shared_ptr<Deployment>& other : node.deployments) {
     const Reservation& held = other->reservation;
     if (other.get() == &deployment || other.get() == leaving || held.chips.empty()) continue;
-    hold(other->request.name, held);
+    hold(other->request.name, held, !node.IsInScope(*other, owner));
     if (problem.quota && other->request.virtual_device == name) {
       problem.quota->holdings.push_back(
           {other->request.name, std::reduce(held.bytes.begin(), held.bytes.end())});

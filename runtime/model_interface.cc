@@ -30,6 +30,16 @@ HostTensor Row(std::string name, const std::vector<int32_t>& values) {
           std::string(reinterpret_cast<const char*>(values.data()), AsBytes(values).size())};
 }
 
+ModelSignature::Port SignatureOf(const manifest::Port& port) {
+  ModelSignature::Port result = {
+      port.name(),
+      FindElementType(port.tensor().type())->name,
+      {port.tensor().dimensions().begin(), port.tensor().dimensions().end()},
+      port.zeros_if_absent()};
+  if (port.has_padded_axis()) result.shape[port.padded_axis()] = -1;
+  return result;
+}
+
 }  // namespace
 
 absl::StatusOr<ModelInterface> ModelInterface::Create(std::shared_ptr<const Calbin> calbin,
@@ -51,6 +61,16 @@ absl::StatusOr<ModelInterface> ModelInterface::Create(std::shared_ptr<const Calb
   model.chat_ = text.chat();
   model.calbin_ = std::move(calbin);
   return model;
+}
+
+ModelSignature ModelInterface::Signature() const {
+  ModelSignature signature = {calbin_->manifest().has_decoder(), tokenizer_ != nullptr};
+  if (signature.generates) return signature;
+  const manifest::Program& program =
+      *std::ranges::find(calbin_->manifest().programs(), false, &manifest::Program::has_batch);
+  std::ranges::transform(program.inputs(), std::back_inserter(signature.inputs), SignatureOf);
+  std::ranges::transform(program.outputs(), std::back_inserter(signature.outputs), SignatureOf);
+  return signature;
 }
 
 std::unique_ptr<Scheduler> ModelInterface::NewScheduler() const {

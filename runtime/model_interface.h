@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "calbin/calbin.h"
 #include "executor/scheduler.h"
+#include "runtime/reports.h"
 #include "runtime/requests.h"
 #include "text/tokenizer.h"
 
@@ -28,6 +29,7 @@ class ModelInterface {
   // For sequences, so without the golden's. 0 unless the model is a decoder.
   uint32_t kv_pages() const { return kv_pages_; }
 
+  ModelSignature Signature() const;
   std::unique_ptr<Scheduler> NewScheduler() const;
 
   absl::StatusOr<Request> Prepare(const GenerateRequest& request) const;

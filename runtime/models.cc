@@ -16,15 +16,6 @@ using Clock = std::chrono::steady_clock;
 
 absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 
-LoadRequest Inherit(LoadRequest request, const LoadRequest& old) {
-  if (request.chips.empty() && request.virtual_device.empty()) {
-    request.chips = old.chips;
-    request.virtual_device = old.virtual_device;
-  }
-  if (request.kv_tokens == 0) request.kv_tokens = old.kv_tokens;
-  return request;
-}
-
 }  // namespace
 
 // The right to operate on one name.
@@ -62,11 +53,56 @@ std::shared_ptr<Deployment> Models::Current(const std::string& name) const {
   return found != node_.models.end() ? found->second.current : nullptr;
 }
 
-absl::Status Models::NoSuchModel(const std::string& name) const {
-  const std::string loaded = absl::StrJoin(
-      node_.models, ", ", [](std::string* out, const auto& entry) { *out += entry.first; });
+absl::StatusOr<Model> Models::Find(const std::string& name, const Scope& scope) const {
+  const auto found = node_.models.find(name);
+  if (found != node_.models.end() && node_.IsInScope(*found->second.current, scope))
+    return found->second;
+  std::vector<std::string_view> loaded;
+  for (const auto& [other, model] : node_.models) {
+    if (node_.IsInScope(*model.current, scope)) loaded.push_back(other);
+  }
   return Error(absl::StatusCode::kNotFound, "there is no model ", Quoted(name), ". ",
-               loaded.empty() ? "None is loaded: see `berth load`" : "Loaded: " + loaded, ".");
+               loaded.empty() ? "None is loaded: see `berth load`"
+                              : "Loaded: " + absl::StrJoin(loaded, ", "),
+               ".");
+}
+
+absl::StatusOr<ModelSignature> Models::Describe(const std::string& name, const Scope& scope) const {
+  const std::lock_guard lock(node_.mutex);
+  BERTH_ASSIGN_OR_RETURN(const Model model, Find(name, scope));
+  if (!model.current->interface) return model.current->Unavailability();
+  return model.current->interface->Signature();
+}
+
+absl::Status Models::Confine(LoadRequest& request) const {
+  std::vector<std::string> own;
+  for (const auto& [name, device] : node_.virtual_devices) {
+    if (device.owner == request.scope) own.push_back(name);
+  }
+  if (request.virtual_device.empty() && own.size() == 1) request.virtual_device = own[0];
+  if (std::ranges::count(own, request.virtual_device) > 0) return absl::OkStatus();
+  return Error(absl::StatusCode::kPermissionDenied, "a model of ", Quoted(request.scope.value()),
+               " must go on a virtual device of that owner's. ",
+               own.empty() ? "There is none" : "Name one of: " + absl::StrJoin(own, ", "), ".");
+}
+
+absl::StatusOr<LoadRequest> Models::Complete(LoadRequest request, const Deployment* old) const {
+  const std::lock_guard lock(node_.mutex);
+  if (old != nullptr) {
+    const bool is_own = node_.IsInScope(*old, request.scope);
+    if (!request.replace || !is_own) {
+      return Error(absl::StatusCode::kAlreadyExists, "a model called ", Quoted(request.name),
+                   " is already loaded. Choose another name",
+                   is_own ? ", unload it, or use --replace." : ".");
+    }
+    if (request.chips.empty() && request.virtual_device.empty()) {
+      request.chips = old->request.chips;
+      request.virtual_device = old->request.virtual_device;
+    }
+    if (request.kv_tokens == 0) request.kv_tokens = old->request.kv_tokens;
+  }
+  if (request.scope) BERTH_RETURN_IF_ERROR(Confine(request));
+  return request;
 }
 
 absl::Status Models::Load(const LoadRequest& request) {
@@ -74,12 +110,8 @@ absl::Status Models::Load(const LoadRequest& request) {
   const Turn turn(*this, request.name);
   BERTH_RETURN_IF_ERROR(turn.status());
   const std::shared_ptr<Deployment> old = Current(request.name);
-  if (old != nullptr && !request.replace) {
-    return Error(absl::StatusCode::kAlreadyExists, "a model called ", Quoted(request.name),
-                 " is already loaded. Choose another name, unload it, or use --replace.");
-  }
-  const auto fresh =
-      CreateDeployment(node_, old != nullptr ? Inherit(request, old->request) : request);
+  BERTH_ASSIGN_OR_RETURN(const LoadRequest whole, Complete(request, old.get()));
+  const auto fresh = CreateDeployment(node_, whole);
   absl::Status status = fresh.status();
   if (status.ok()) status = old != nullptr ? Replace(old, *fresh) : Add(*fresh);
   if (!status.ok()) node_.events.Warn("load_failed", request.name, status.message());
@@ -159,13 +191,13 @@ absl::Status Models::SwapInPlace(const std::shared_ptr<Deployment>& old,
   return status;
 }
 
-absl::Status Models::Unload(const std::string& name) {
+absl::Status Models::Unload(const std::string& name, const Scope& scope) {
   const Turn turn(*this, name);
   BERTH_RETURN_IF_ERROR(turn.status());
   const std::shared_ptr<Deployment> deployment = Current(name);
   {
     const std::lock_guard control(node_.control);
-    if (deployment == nullptr) return NoSuchModel(name);
+    BERTH_RETURN_IF_ERROR(Find(name, scope).status());
     node_.Update([&] { node_.models[name].durable = false; });
     if (const absl::Status status = SaveState(node_); !status.ok()) {
       node_.Update([&] { node_.models[name].durable = true; });
@@ -233,11 +265,11 @@ void Models::Remove(const std::shared_ptr<Deployment>& deployment) {
   reconciler_.Reconcile();
 }
 
-absl::StatusOr<std::shared_ptr<Answer>> Models::Submit(const std::string& name,
+absl::StatusOr<std::shared_ptr<Answer>> Models::Submit(const std::string& name, const Scope& scope,
                                                        const Preparation& prepare) {
   std::unique_lock lock(node_.mutex);
   const auto is_held = [&] { return gates_.contains(name) && gates_[name].holds_requests; };
-  if (is_held()) {
+  if (is_held() && Find(name, scope).ok()) {
     if (held_requests_ >= node_.options.max_requests) {
       return absl::ResourceExhaustedError(
           "too many requests are waiting for a swap. Try again later.");
@@ -247,11 +279,10 @@ absl::StatusOr<std::shared_ptr<Answer>> Models::Submit(const std::string& name,
     --held_requests_;
   }
   if (closed()) return ShuttingDown();
-  const auto model = node_.models.find(name);
-  if (model == node_.models.end()) return NoSuchModel(name);
-  const std::shared_ptr<Deployment> deployment = model->second.current;
+  BERTH_ASSIGN_OR_RETURN(const Model model, Find(name, scope));
+  const std::shared_ptr<Deployment>& deployment = model.current;
   ++deployment->counters.requests;
-  if (!model->second.durable || deployment->draining || !deployment->failure.ok()) {
+  if (!model.durable || deployment->draining || !deployment->failure.ok()) {
     ++deployment->counters.refused_requests;
     return deployment->Unavailability();
   }

@@ -20,14 +20,15 @@ class Models {
   Models(Node& node, Reconciler& reconciler) : node_(node), reconciler_(reconciler) {}
 
   absl::Status Load(const LoadRequest& request);
-  absl::Status Unload(const std::string& name);
+  absl::Status Unload(const std::string& name, const Scope& scope);
+  absl::StatusOr<ModelSignature> Describe(const std::string& name, const Scope& scope) const;
 
   // Clears a drained chip of this model: moves it if it can go elsewhere, and else
   // lets its requests finish and suspends it.
   void Evacuate(const std::string& name);
 
   using Preparation = std::function<absl::StatusOr<Request>(const ModelInterface&)>;
-  absl::StatusOr<std::shared_ptr<Answer>> Submit(const std::string& name,
+  absl::StatusOr<std::shared_ptr<Answer>> Submit(const std::string& name, const Scope& scope,
                                                  const Preparation& prepare);
 
   // Refuses all new work, and lets requests finish for up to `timeout`.
@@ -44,7 +45,11 @@ class Models {
   };
 
   std::shared_ptr<Deployment> Current(const std::string& name) const;
-  absl::Status NoSuchModel(const std::string& name) const;  // Needs either of the node's locks.
+  // These two need either of the node's locks.
+  absl::StatusOr<Model> Find(const std::string& name, const Scope& scope) const;
+  absl::Status Confine(LoadRequest& request) const;
+  // What is to be loaded in the place of `old`, which may be null.
+  absl::StatusOr<LoadRequest> Complete(LoadRequest request, const Deployment* old) const;
   bool closed() const { return closing_deadline_ != kNever; }
 
   absl::Status Add(const std::shared_ptr<Deployment>& fresh);

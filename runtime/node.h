@@ -115,6 +115,12 @@ struct Node {
     changed.notify_all();
   }
 
+  // Needs either lock.
+  bool IsInScope(const Deployment& deployment, const Scope& scope) const {
+    const auto device = virtual_devices.find(deployment.request.virtual_device);
+    return !scope || (device != virtual_devices.end() && device->second.owner == *scope);
+  }
+
   // Wakes the supervisor. Takes `mutex`.
   void ReportFault() {
     const std::lock_guard lock(mutex);
@@ -151,9 +157,6 @@ struct Node {
   std::list<std::shared_ptr<Deployment>> deployments;
   std::map<std::string, Model> models;
 };
-
-// Names go into paths, logs and metric labels.
-absl::Status CheckName(std::string_view kind, std::string_view name);
 
 }  // namespace berth
 

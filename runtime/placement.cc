@@ -25,7 +25,8 @@ uint64_t Free(uint64_t capacity, const std::vector<Holding>& holdings) {
 std::string Shortfall(uint64_t needed, uint64_t capacity, const std::vector<Holding>& holdings) {
   const std::string holders =
       absl::StrJoin(holdings, ", ", [](std::string* out, const Holding& next) {
-        absl::StrAppend(out, Quoted(next.model), " holds ", FormatBytes(next.bytes));
+        absl::StrAppend(out, next.is_secret ? "another model" : Quoted(next.model), " holds ",
+                        FormatBytes(next.bytes));
       });
   return absl::StrCat("it needs ", FormatBytes(needed), " and ",
                       FormatBytes(Free(capacity, holdings)), " is free",

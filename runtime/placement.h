@@ -17,6 +17,7 @@ struct PlacementProblem {
   struct Holding {
     std::string model;
     uint64_t bytes = 0;
+    bool is_secret = false;  // Errors do not name it.
   };
   struct Chip {
     std::string id;

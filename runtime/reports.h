@@ -100,6 +100,22 @@ struct ModelReport {
   ModelCounters counters;
 };
 
+// What a model takes and gives.
+struct ModelSignature {
+  struct Port {
+    std::string name;
+    std::string_view type;       // "f32"
+    std::vector<int64_t> shape;  // -1 where a request may give less than the most.
+    bool optional = false;
+  };
+
+  bool generates = false;
+  bool knows_text = false;
+  // Of its first program, unless it generates.
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+};
+
 struct ChipReport {
   std::string id;
   ChipState state = ChipState::kHealthy;

@@ -7,13 +7,22 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "executor/urgency.h"
 #include "text/chat.h"
 
 namespace berth {
+
+// Names go into paths, logs and metric labels.
+absl::Status CheckName(std::string_view kind, std::string_view name);
+
+// Confines a call to the virtual devices of one owner: no other model exists for it.
+// Without one, a call reaches the whole node.
+using Scope = std::optional<std::string>;
 
 struct LoadRequest {
   std::string name;
@@ -27,6 +36,8 @@ struct LoadRequest {
   // Takes the place of a model of this name, and inherits its chips or virtual
   // device, and its KV room, unless they are given.
   bool replace = false;
+  // With one, the virtual device must be its owner's, and defaults to their only one.
+  Scope scope;
 };
 
 inline constexpr uint32_t kDefaultMaxTokens = 256;

@@ -70,25 +70,34 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(
 
 absl::Status Runtime::Load(const LoadRequest& request) { return parts_->models.Load(request); }
 
-absl::Status Runtime::Unload(const std::string& name) { return parts_->models.Unload(name); }
+absl::Status Runtime::Unload(const std::string& name, const Scope& scope) {
+  return parts_->models.Unload(name, scope);
+}
+
+absl::StatusOr<ModelSignature> Runtime::Describe(const std::string& model,
+                                                 const Scope& scope) const {
+  return parts_->models.Describe(model, scope);
+}
 
 absl::StatusOr<std::shared_ptr<Answer>> Runtime::Generate(const std::string& model,
-                                                          const GenerateRequest& request) {
+                                                          const GenerateRequest& request,
+                                                          const Scope& scope) {
   return parts_->models.Submit(
-      model, [&](const ModelInterface& target) { return target.Prepare(request); });
+      model, scope, [&](const ModelInterface& target) { return target.Prepare(request); });
 }
 
 absl::StatusOr<std::shared_ptr<Answer>> Runtime::Infer(const std::string& model,
                                                        std::span<const HostTensor> inputs,
-                                                       Urgency urgency) {
+                                                       Urgency urgency, const Scope& scope) {
   return parts_->models.Submit(
-      model, [&](const ModelInterface& target) { return target.Prepare(inputs, urgency); });
+      model, scope, [&](const ModelInterface& target) { return target.Prepare(inputs, urgency); });
 }
 
 absl::StatusOr<std::shared_ptr<Answer>> Runtime::Embed(const std::string& model,
-                                                       const EmbedRequest& request) {
+                                                       const EmbedRequest& request,
+                                                       const Scope& scope) {
   return parts_->models.Submit(
-      model, [&](const ModelInterface& target) { return target.Prepare(request); });
+      model, scope, [&](const ModelInterface& target) { return target.Prepare(request); });
 }
 
 absl::Status Runtime::CreateVirtualDevice(const VirtualDevice& device) {
@@ -114,6 +123,10 @@ absl::Status Runtime::Reset(const std::string& target) { return parts_->maintena
 absl::Status Runtime::InjectFault(const std::string& chip, const std::string& kind,
                                   uint32_t after_jobs) {
   return parts_->maintenance.InjectFault(chip, kind, after_jobs);
+}
+
+void Runtime::Note(std::string_view kind, std::string_view subject, std::string_view message) {
+  parts_->node.events.Note(kind, subject, message);
 }
 
 std::vector<ModelReport> Runtime::Models() const { return ReportModels(parts_->node); }

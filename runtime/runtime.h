@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -37,17 +38,20 @@ class Runtime {
   // failed replacement leaves, or puts back, the old model.
   absl::Status Load(const LoadRequest& request);
   // Refuses new requests, lets the others finish, and returns when the memory is free.
-  absl::Status Unload(const std::string& name);
+  absl::Status Unload(const std::string& name, const Scope& scope = {});
+  absl::StatusOr<ModelSignature> Describe(const std::string& model, const Scope& scope = {}) const;
 
   // These return at once. Read the Answer for the result, or cancel it.
   absl::StatusOr<std::shared_ptr<Answer>> Generate(const std::string& model,
-                                                   const GenerateRequest& request);
+                                                   const GenerateRequest& request,
+                                                   const Scope& scope = {});
   absl::StatusOr<std::shared_ptr<Answer>> Infer(const std::string& model,
                                                 std::span<const HostTensor> inputs,
-                                                Urgency urgency = {});
+                                                Urgency urgency = {}, const Scope& scope = {});
   // The answer has one output, of f32.
   absl::StatusOr<std::shared_ptr<Answer>> Embed(const std::string& model,
-                                                const EmbedRequest& request);
+                                                const EmbedRequest& request,
+                                                const Scope& scope = {});
 
   absl::Status CreateVirtualDevice(const VirtualDevice& device);
   absl::Status DeleteVirtualDevice(const std::string& name);
@@ -62,6 +66,9 @@ class Runtime {
   absl::Status Reset(const std::string& target);
   absl::Status InjectFault(const std::string& chip, const std::string& kind,
                            uint32_t after_jobs = 0);
+
+  // Adds an event of the caller's own.
+  void Note(std::string_view kind, std::string_view subject, std::string_view message);
 
   std::vector<ModelReport> Models() const;
   std::vector<ChipReport> Health() const;

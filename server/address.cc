@@ -33,13 +33,13 @@ absl::StatusOr<std::string> DefaultSocket() {
   return folder + "/berth.sock";
 }
 
+}  // namespace
+
 bool IsLoopback(const std::string& host) {
   in_addr address = {};
   return host == "localhost" || host == "[::1]" ||
          (inet_pton(AF_INET, host.c_str(), &address) == 1 && ntohl(address.s_addr) >> 24 == 127);
 }
-
-}  // namespace
 
 absl::StatusOr<Address> Address::Resolve(std::string_view text) {
   std::string chosen =
@@ -84,11 +84,7 @@ absl::Status Address::CheckListenable() const {
     return Error(absl::StatusCode::kFailedPrecondition, "cannot listen on ", ToString(), ": ",
                  why...);
   };
-  if (socket_.empty()) {
-    if (IsLoopback(host_)) return absl::OkStatus();
-    return refuse(
-        "the API has no authentication, so it is served on unix sockets and loopback only");
-  }
+  if (!is_socket()) return absl::OkStatus();
   // gRPC would take the socket away from whoever has it.
   if (const auto listener = DescribeListener(socket_))
     return refuse(*listener, " is listening there");

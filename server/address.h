@@ -8,6 +8,9 @@
 
 namespace berth {
 
+// `host` is a name, an IPv4 address, or an IPv6 address in brackets.
+bool IsLoopback(const std::string& host);
+
 // Where a server listens: a unix socket, or a host and a port.
 class Address {
  public:
@@ -19,8 +22,13 @@ class Address {
   std::string ToString() const;
   std::string ToGrpcTarget() const;
 
-  // Whether a server may start here: nothing listens on the socket, or the host is
-  // loopback. The API has no authentication, so no other host is allowed.
+  bool is_socket() const { return !socket_.empty(); }
+  // Whether only this host can reach it.
+  bool is_local() const { return is_socket() || IsLoopback(host_); }
+  const std::string& host() const { return host_; }
+  int port() const { return port_; }
+
+  // For a socket: whether it can be made, and nothing listens on it.
   absl::Status CheckListenable() const;
 
   // For a port of 0, once the system has chosen one.

@@ -1,11 +1,9 @@
 #include "server/metrics.h"
 
-#include <prometheus/collectable.h>
-#include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
 
 #include <algorithm>
-#include <exception>
 #include <limits>
 #include <map>
 #include <vector>
@@ -194,64 +192,32 @@ void AddModel(const ModelReport& model, Families& out) {
   AddJobs(labels, counters, out);
 }
 
-class Collector final : public prometheus::Collectable {
- public:
-  explicit Collector(const Runtime& runtime) : runtime_(runtime) {}
-
-  std::vector<MetricFamily> Collect() const override {
-    Families out;
-    for (const DeviceReport& device : runtime_.Devices()) {
-      out.Add("device_info", "The versions behind a device.",
-              {{"device", device.id},
-               {"runtime_version", std::string(kVersion)},
-               {"driver", device.driver},
-               {"driver_version", device.driver_version},
-               {"firmware_version", device.firmware_version}},
-              1);
-    }
-    for (const ChipReport& chip : runtime_.Health()) AddChip(chip, out);
-    const std::vector<TimelineEntry> recent = runtime_.RecentJobs();
-    for (const ModelReport& model : runtime_.Models()) {
-      AddModel(model, out);
-      AddPercentiles(model, recent, out);
-    }
-    for (const VirtualDevice& device : runtime_.VirtualDevices()) {
-      const Labels labels = {{"virtual_device", device.name}, {"owner", device.owner}};
-      out.Add("vdevice_memory_quota_bytes", "Its quota, or 0 for none.", labels,
-              device.memory_quota_bytes);
-      out.Add("vdevice_memory_used_bytes", "What its models hold.", labels,
-              device.memory_used_bytes);
-    }
-    return std::move(out).Finish();
-  }
-
- private:
-  const Runtime& runtime_;
-};
-
 }  // namespace
 
-MetricsServer::MetricsServer() = default;
-MetricsServer::~MetricsServer() = default;
-
-absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Runtime& runtime,
-                                                                    const std::string& address) {
-  const auto refuse = [&](std::string_view why) {
-    return Invalid("cannot serve metrics on ", Quoted(address), ": ", why);
-  };
-  const size_t colon = address.rfind(':');
-  if (colon == std::string::npos) return refuse("it is not HOST:PORT");
-  std::unique_ptr<MetricsServer> server(new MetricsServer);
-  try {
-    server->exposer_ = std::make_unique<prometheus::Exposer>(address);
-  } catch (const std::exception&) {
-    return refuse("it is in use, or is not an address of this host");
+std::string FormatMetrics(const Runtime& runtime) {
+  Families out;
+  for (const DeviceReport& device : runtime.Devices()) {
+    out.Add("device_info", "The versions behind a device.",
+            {{"device", device.id},
+             {"runtime_version", std::string(kVersion)},
+             {"driver", device.driver},
+             {"driver_version", device.driver_version},
+             {"firmware_version", device.firmware_version}},
+            1);
   }
-  server->address_ =
-      absl::StrCat(address.substr(0, colon + 1), server->exposer_->GetListeningPorts().at(0));
-  server->collector_ = std::make_shared<Collector>(runtime);
-  server->exposer_->RegisterCollectable(server->collector_);
-  return server;
+  for (const ChipReport& chip : runtime.Health()) AddChip(chip, out);
+  const std::vector<TimelineEntry> recent = runtime.RecentJobs();
+  for (const ModelReport& model : runtime.Models()) {
+    AddModel(model, out);
+    AddPercentiles(model, recent, out);
+  }
+  for (const VirtualDevice& device : runtime.VirtualDevices()) {
+    const Labels labels = {{"virtual_device", device.name}, {"owner", device.owner}};
+    out.Add("vdevice_memory_quota_bytes", "Its quota, or 0 for none.", labels,
+            device.memory_quota_bytes);
+    out.Add("vdevice_memory_used_bytes", "What its models hold.", labels, device.memory_used_bytes);
+  }
+  return prometheus::TextSerializer().Serialize(std::move(out).Finish());
 }
 
 }  // namespace berth

@@ -6,65 +6,169 @@
 #include <grpcpp/impl/service_type.h>
 #include <sys/stat.h>
 
+#include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "base/utf8.h"
+#include "server/http/openai.h"
+#include "server/limits.h"
+#include "server/metrics.h"
+#include "server/oip/service.h"
 #include "server/service.h"
 
 namespace berth {
 namespace {
 
-// Each call has a thread. Beyond this many, calls are refused.
-constexpr int kMaxCalls = 2048;
 constexpr int kKeepaliveMilliseconds = 30'000;
-// For clients to read the ends of their answers.
-constexpr auto kClosingTime = std::chrono::seconds(2);
+
+absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> TransportOf(const TlsFiles& tls) {
+  if (tls.certificate.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(tls.authority.empty()
+                                                ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                                : GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
+  auto& pair = options.pem_key_cert_pairs.emplace_back();
+  BERTH_ASSIGN_OR_RETURN(pair.cert_chain, ReadPem(tls.certificate));
+  BERTH_ASSIGN_OR_RETURN(pair.private_key, ReadPem(tls.key));
+  BERTH_ASSIGN_OR_RETURN(options.pem_root_certs, ReadPem(tls.authority));
+  return grpc::SslServerCredentials(options);
+}
+
+http::Route MetricsRoute() {
+  return {http::Route::kGet, "/metrics",
+          [](const http::Request& call) -> absl::StatusOr<http::Response> {
+            BERTH_ASSIGN_OR_RETURN(const Runtime* runtime, call.session.WholeNode());
+            return http::Response{FormatMetrics(*runtime),
+                                  "text/plain; version=0.0.4; charset=utf-8"};
+          }};
+}
 
 }  // namespace
 
-Server::Server(Runtime& runtime) : runtime_(runtime) {}
+Server::Server(ServerOptions options) : options_(std::move(options)) {}
 
-Server::~Server() {
-  if (server_ != nullptr && !stopping_) Drain({});
+Server::~Server() = default;
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Prepare(ServerOptions given) {
+  std::unique_ptr<Server> server(new Server(std::move(given)));
+  const ServerOptions& options = server->options_;
+  BERTH_RETURN_IF_ERROR(server->ResolveAddresses());
+  if (!options.tls.certificate.empty()) BERTH_RETURN_IF_ERROR(options.tls.CheckForServer());
+  if (!options.access_file.empty()) {
+    BERTH_ASSIGN_OR_RETURN(server->credentials_, server->ReadCredentials());
+  }
+  BERTH_ASSIGN_OR_RETURN(server->roots_, ModelRoots::Create(options.model_roots));
+  if (options.uploads.folder.empty()) return server;
+  BERTH_ASSIGN_OR_RETURN(server->uploads_, Uploads::Open(options.uploads));
+  if (server->roots_.Overlaps(server->uploads_->folder())) {
+    return Invalid(
+        "--upload-dir must be apart from every --model-root, or one owner could load another's "
+        "uploads");
+  }
+  return server;
 }
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, const Options& options) {
-  BERTH_RETURN_IF_ERROR(options.address.CheckListenable());
-  std::unique_ptr<Server> server(new Server(runtime));
-  server->address_ = options.address;
-  server->services_.push_back(NewBerthService(runtime, options.roots, server->stopping_));
-  if (options.allow_faults) server->services_.push_back(NewFaultsService(runtime));
+absl::Status Server::ResolveAddresses() {
+  const auto resolve = [&](const std::string& text, bool is_http) -> absl::StatusOr<Address> {
+    BERTH_ASSIGN_OR_RETURN(Address address, Address::Resolve(text));
+    if (is_http && address.is_socket())
+      return Invalid("HTTP is served on HOST:PORT, not on ", address.ToString());
+    BERTH_RETURN_IF_ERROR(address.CheckListenable());
+    if (address.is_local() || options_.insecure ||
+        (!options_.tls.certificate.empty() && !options_.access_file.empty()))
+      return address;
+    return Error(
+        absl::StatusCode::kFailedPrecondition, "cannot listen on ", address.ToString(),
+        ": beyond loopback, a port needs TLS (--tls-cert, --tls-key) and credentials (--access). "
+        "If all who can reach it may do anything, give --insecure.");
+  };
+  for (const std::string& text :
+       options_.grpc_addresses.empty() ? std::vector<std::string>{""} : options_.grpc_addresses) {
+    BERTH_ASSIGN_OR_RETURN(grpc_addresses_.emplace_back(), resolve(text, /*is_http=*/false));
+  }
+  for (const auto& [text, address] : {std::pair(options_.http_address, &http_address_),
+                                      {options_.metrics_address, &metrics_address_}}) {
+    if (text.empty()) continue;
+    BERTH_ASSIGN_OR_RETURN(*address, resolve(text, /*is_http=*/true));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Credentials> Server::ReadCredentials() const {
+  BERTH_ASSIGN_OR_RETURN(Credentials credentials, Credentials::Read(options_.access_file));
+  if (credentials.has_certificates() && options_.tls.authority.empty()) {
+    return Invalid(Quoted(options_.access_file),
+                   " names certificates, and there is no --client-ca to verify them");
+  }
+  return credentials;
+}
+
+absl::Status Server::ReloadCredentials() {
+  if (options_.access_file.empty()) return Invalid("the server has no --access file");
+  BERTH_ASSIGN_OR_RETURN(Credentials credentials, ReadCredentials());
+  gate_->SetCredentials(std::move(credentials));
+  return absl::OkStatus();
+}
+
+absl::Status Server::Start(Runtime& runtime) {
+  gate_.emplace(runtime, std::move(roots_), std::move(uploads_), std::move(credentials_));
+  absl::Status status = StartHttp(metrics_address_, {MetricsRoute()});
+  if (status.ok()) status = StartHttp(http_address_, http::OpenAiRoutes());
+  if (status.ok()) status = StartGrpc();
+  if (!status.ok()) Drain({});
+  return status;
+}
+
+absl::Status Server::StartHttp(std::optional<Address>& address, std::vector<http::Route> routes) {
+  if (!address) return absl::OkStatus();
+  BERTH_ASSIGN_OR_RETURN(auto listener,
+                         http::Listener::Start(*gate_, *address, options_.tls, std::move(routes)));
+  address = listeners_.emplace_back(std::move(listener))->address();
+  return absl::OkStatus();
+}
+
+absl::Status Server::StartGrpc() {
+  services_.push_back(NewBerthService(*gate_));
+  services_.push_back(oip::NewService(*gate_));
+  if (options_.allow_faults) services_.push_back(NewFaultsService(*gate_));
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
-  int port = 0;
-  builder.AddListeningPort(options.address.ToGrpcTarget(), grpc::InsecureServerCredentials(),
-                           &port);
+  std::vector<int> ports(grpc_addresses_.size());
+  for (size_t i = 0; i < ports.size(); ++i) {
+    BERTH_ASSIGN_OR_RETURN(const auto transport,
+                           TransportOf(grpc_addresses_[i].is_socket() ? TlsFiles() : options_.tls));
+    builder.AddListeningPort(grpc_addresses_[i].ToGrpcTarget(), transport, &ports[i]);
+  }
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // A client that has vanished without a word is found out, and its requests end.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsOnAConnection);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxCalls));
-  for (const std::unique_ptr<grpc::Service>& service : server->services_)
+  for (const std::unique_ptr<grpc::Service>& service : services_)
     builder.RegisterService(service.get());
   // The socket must never be open to others, not even until a chmod.
   const mode_t mask = umask(S_IXUSR | S_IRWXG | S_IRWXO);
-  server->server_ = builder.BuildAndStart();
+  grpc_ = builder.BuildAndStart();
   umask(mask);
-  if (server->server_ == nullptr) {
+  if (grpc_ == nullptr) {
+    const auto name = [](std::string* out, const Address& address) { *out += address.ToString(); };
     return Error(absl::StatusCode::kFailedPrecondition, "cannot listen on ",
-                 options.address.ToString(), ": it is in use, or not yours to use");
+                 absl::StrJoin(grpc_addresses_, " or ", name),
+                 ": it is in use, or not yours to use");
   }
-  server->address_.SetPort(port);
-  server->server_->GetHealthCheckService()->SetServingStatus("berth.v1.Berth", true);
-  return server;
+  for (size_t i = 0; i < ports.size(); ++i) grpc_addresses_[i].SetPort(ports[i]);
+  for (const char* name : {"berth.v1.Berth", "inference.GRPCInferenceService"})
+    grpc_->GetHealthCheckService()->SetServingStatus(name, true);
+  return absl::OkStatus();
 }
 
 void Server::Drain(std::chrono::milliseconds timeout) {
-  server_->GetHealthCheckService()->Shutdown();
-  runtime_.Shutdown(timeout);
-  stopping_ = true;
-  server_->Shutdown(std::chrono::system_clock::now() + kClosingTime);
+  if (grpc_ != nullptr) grpc_->GetHealthCheckService()->Shutdown();
+  gate_->Drain(timeout);
+  if (grpc_ != nullptr) grpc_->Shutdown(std::chrono::system_clock::now() + kClosingTime);
+  listeners_.clear();
 }
 
 }  // namespace berth

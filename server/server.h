@@ -1,15 +1,16 @@
 #ifndef BERTH_SERVER_SERVER_H_
 #define BERTH_SERVER_SERVER_H_
 
-#include <atomic>
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "runtime/runtime.h"
+#include "server/access/gate.h"
 #include "server/address.h"
-#include "server/model_roots.h"
+#include "server/http/listener.h"
+#include "server/options.h"
 
 namespace grpc {
 class Server;
@@ -18,37 +19,47 @@ class Service;
 
 namespace berth {
 
-// The largest message in either direction.
-inline constexpr int kMaxMessageBytes = 64 << 20;
-
-// Serves a Runtime over gRPC, with the standard health service and reflection. A unix
-// socket is open to its owner alone.
+// Serves a Runtime in every protocol. A unix socket is open to its owner alone.
 class Server {
  public:
-  struct Options {
-    Address address;
-    ModelRoots roots;
-    bool allow_faults = false;
-  };
-
-  // `runtime` must outlive the server.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(Runtime& runtime, const Options& options);
+  // Checks the options and reads their files, so that a mistake shows before any model loads.
+  static absl::StatusOr<std::unique_ptr<Server>> Prepare(ServerOptions options);
   ~Server();
 
-  const Address& address() const { return address_; }
+  // `runtime` must last until Drain() has returned, which a failure calls itself.
+  absl::Status Start(Runtime& runtime);
+
+  const std::vector<Address>& grpc_addresses() const { return grpc_addresses_; }
+  const std::optional<Address>& http_address() const { return http_address_; }
+  const std::optional<Address>& metrics_address() const { return metrics_address_; }
+
+  // Reads the access file again. On failure, the credentials stay as they are.
+  absl::Status ReloadCredentials();
 
   // Reports NOT_SERVING, refuses new work, lets requests finish for up to `timeout`,
   // and closes.
   void Drain(std::chrono::milliseconds timeout);
 
  private:
-  explicit Server(Runtime& runtime);
+  explicit Server(ServerOptions options);
+  absl::Status ResolveAddresses();
+  absl::StatusOr<Credentials> ReadCredentials() const;
+  absl::Status StartGrpc();
+  absl::Status StartHttp(std::optional<Address>& address, std::vector<http::Route> routes);
 
-  Runtime& runtime_;
-  Address address_;
-  std::atomic<bool> stopping_ = false;
+  const ServerOptions options_;
+  std::vector<Address> grpc_addresses_;
+  std::optional<Address> http_address_;
+  std::optional<Address> metrics_address_;
+  // These three go to the gate.
+  ModelRoots roots_;
+  std::unique_ptr<Uploads> uploads_;
+  std::optional<Credentials> credentials_;
+
+  std::optional<Gate> gate_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
-  std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::Server> grpc_;
+  std::vector<std::unique_ptr<http::Listener>> listeners_;
 };
 
 }  // namespace berth

@@ -1,12 +1,9 @@
 #include "server/service.h"
 
-#include <algorithm>
-
-#include "absl/cleanup/cleanup.h"
 #include "base/host.h"
 #include "base/status.h"
-#include "base/utf8.h"
 #include "proto/berth.grpc.pb.h"
+#include "server/grpc_call.h"
 #include "server/translation.h"
 
 namespace berth {
@@ -14,154 +11,157 @@ namespace {
 
 using Context = grpc::ServerContext;
 
-// How soon a call that is waiting notices that its client has gone.
-constexpr auto kPollInterval = std::chrono::milliseconds(100);
-
-// A message travels in a header, which clients limit to 8 KiB after escaping.
-grpc::Status ToGrpc(const absl::Status& status) {
-  constexpr size_t kLongest = 2000;
-  return {static_cast<grpc::StatusCode>(status.code()),
-          Printable(status.message().substr(0, kLongest))};
+v1::Health HealthOf(const Session& session) {
+  v1::Health health;
+  AddAll(session.Health(), health.mutable_chips());
+  health.set_server_memory_bytes(ResidentBytes());
+  return health;
 }
 
-// So that the scheduler knows of the call's own deadline too.
-Urgency WithDeadline(Urgency urgency, const Context& context) {
-  const auto left = context.deadline() - std::chrono::system_clock::now();
-  if (left < std::chrono::days(1))
-    urgency.deadline = std::min<Time>(urgency.deadline, std::chrono::steady_clock::now() + left);
-  return urgency;
-}
-
-// Passes on each part of an answer, and cancels it if the client leaves or `consume`
-// returns false.
-template <typename Consume>
-absl::Status Relay(Context& context, const absl::StatusOr<std::shared_ptr<Answer>>& started,
-                   const Consume& consume) {
-  BERTH_RETURN_IF_ERROR(started.status());
-  Answer& answer = **started;
-  const absl::Cleanup cancel = [&] { answer.Cancel(); };
-  while (true) {
-    const std::optional<AnswerPart> part = answer.NextWithin(kPollInterval);
-    if (part) BERTH_RETURN_IF_ERROR(part->status);
-    if (part ? !consume(*part, answer) : context.IsCancelled())
-      return absl::CancelledError("the client left");
-    if (part && part->is_last) return absl::OkStatus();
-  }
+void Fill(const Upload& upload, v1::Upload* message) {
+  message->set_name(upload.name);
+  message->set_size(upload.size);
 }
 
 class BerthService final : public v1::Berth::Service {
  public:
-  BerthService(Runtime& runtime, ModelRoots roots, const std::atomic<bool>& stopping)
-      : runtime_(runtime), roots_(std::move(roots)), stopping_(stopping) {}
+  explicit BerthService(const Gate& gate) : gate_(gate) {}
 
-  grpc::Status LoadModel(Context* /*context*/, const v1::LoadModelRequest* request,
+  grpc::Status LoadModel(Context* context, const v1::LoadModelRequest* request,
                          v1::Model* response) override {
-    const auto path =
-        roots_.Resolve(request->path().empty() ? request->name() + ".calbin" : request->path());
-    if (!path.ok()) return ToGrpc(path.status());
-    const absl::Status status =
-        runtime_.Load({.name = request->name(),
-                       .path = *path,
-                       .chips = {request->chips().begin(), request->chips().end()},
-                       .virtual_device = request->virtual_device(),
-                       .kv_tokens = request->kv_tokens(),
-                       .replace = request->replace()});
-    for (const ModelReport& model : runtime_.Models()) {
-      if (model.name == request->name()) *response = ToApi(model);
-    }
-    return ToGrpc(status);
+    return Serve(gate_, *context, [&](const Session& session) {
+      BERTH_RETURN_IF_ERROR(
+          session.Load({.name = request->name(),
+                        .path = request->path(),
+                        .chips = {request->chips().begin(), request->chips().end()},
+                        .virtual_device = request->virtual_device(),
+                        .kv_tokens = request->kv_tokens(),
+                        .replace = request->replace()}));
+      for (const ModelReport& model : session.Models()) {
+        if (model.name == request->name()) *response = ToApi(model);
+      }
+      return absl::OkStatus();
+    });
   }
 
-  grpc::Status UnloadModel(Context* /*context*/, const v1::UnloadModelRequest* request,
+  grpc::Status UnloadModel(Context* context, const v1::UnloadModelRequest* request,
                            v1::UnloadModelResponse* response) override {
     response->set_name(request->name());
-    return ToGrpc(runtime_.Unload(request->name()));
+    return Serve(gate_, *context,
+                 [&](const Session& session) { return session.Unload(request->name()); });
   }
 
-  grpc::Status ListModels(Context* /*context*/, const v1::ListModelsRequest* /*request*/,
+  grpc::Status ListModels(Context* context, const v1::ListModelsRequest* /*request*/,
                           v1::ListModelsResponse* response) override {
-    AddAll(runtime_.Models(), response->mutable_models());
-    return grpc::Status::OK;
+    return List(*context, &Session::Models, response->mutable_models());
+  }
+
+  grpc::Status UploadCalbin(Context* context, grpc::ServerReader<v1::UploadPart>* reader,
+                            v1::Upload* response) override {
+    return Serve(gate_, *context, [&](const Session& session) {
+      BERTH_RETURN_IF_ERROR(session.Need(Role::kAdmin));
+      v1::UploadPart part;
+      if (!reader->Read(&part)) return Invalid("the upload has no part");
+      const Upload upload = {part.name(), part.size()};
+      Fill(upload, response);
+      return session.Receive(upload, [&, is_first = true]() mutable -> std::optional<UploadPart> {
+        if (!std::exchange(is_first, false) && !reader->Read(&part)) return std::nullopt;
+        return UploadPart{part.data(), part.sha256()};
+      });
+    });
+  }
+
+  grpc::Status ListUploads(Context* context, const v1::ListUploadsRequest* /*request*/,
+                           v1::ListUploadsResponse* response) override {
+    return Serve(gate_, *context, [&](const Session& session) {
+      BERTH_ASSIGN_OR_RETURN(const std::vector<Upload> uploads, session.ListUploads());
+      for (const Upload& upload : uploads) Fill(upload, response->add_uploads());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status DeleteUpload(Context* context, const v1::DeleteUploadRequest* request,
+                            v1::Upload* response) override {
+    return Serve(gate_, *context, [&](const Session& session) {
+      BERTH_ASSIGN_OR_RETURN(const Upload upload, session.DeleteUpload(request->name()));
+      Fill(upload, response);
+      return absl::OkStatus();
+    });
   }
 
   grpc::Status Generate(Context* context, const v1::GenerateRequest* request,
                         grpc::ServerWriter<v1::GenerateResponse>* writer) override {
-    absl::StatusOr<GenerateRequest> translated = FromApi(*request);
-    if (!translated.ok()) return ToGrpc(translated.status());
-    translated->urgency = WithDeadline(translated->urgency, *context);
-    return ToGrpc(Relay(*context, runtime_.Generate(request->model(), *translated),
-                        [&](const AnswerPart& part, const Answer& answer) {
-                          // The status can share the last message's packet.
-                          if (!part.is_last) return writer->Write(ToApi(part, answer));
-                          writer->WriteLast(ToApi(part, answer), {});
-                          return true;
-                        }));
+    return Serve(gate_, *context, [&](const Session& session) {
+      BERTH_ASSIGN_OR_RETURN(GenerateRequest translated, FromApi(*request));
+      translated.urgency = WithDeadline(translated.urgency, *context);
+      BERTH_ASSIGN_OR_RETURN(auto answer,
+                             session.Generate(request->model(), std::move(translated)));
+      for (Relay relay(std::move(answer), LeavingOf(*context));;) {
+        BERTH_ASSIGN_OR_RETURN(const AnswerPart part, relay.Next());
+        if (part.is_last) {
+          // The status can share the last message's packet.
+          writer->WriteLast(ToApi(part, relay.answer()), {});
+          return absl::OkStatus();
+        }
+        if (!writer->Write(ToApi(part, relay.answer())))
+          return absl::CancelledError("the client left");
+      }
+    });
   }
 
   grpc::Status Infer(Context* context, const v1::InferRequest* request,
                      v1::InferResponse* response) override {
-    const absl::StatusOr<Urgency> urgency = FromApi(request->urgency());
-    if (!urgency.ok()) return ToGrpc(urgency.status());
-    std::vector<HostTensor> inputs;
-    for (const v1::Tensor& tensor : request->inputs()) {
-      absl::StatusOr<HostTensor> input = FromApi(tensor);
-      if (!input.ok()) return ToGrpc(input.status());
-      inputs.push_back(*std::move(input));
-    }
-    std::vector<HostTensor> outputs;
-    const absl::Status status =
-        Relay(*context, runtime_.Infer(request->model(), inputs, WithDeadline(*urgency, *context)),
-              [&](const AnswerPart& part, const Answer& /*answer*/) {
-                outputs = part.outputs;
-                return true;
-              });
-    if (!status.ok()) return ToGrpc(status);
-    for (const std::string& name : request->outputs()) {
-      if (std::ranges::count(outputs, name, &HostTensor::name) > 0) continue;
-      return ToGrpc(
-          Invalid("the model has no output ", Quoted(name), ". `berth inspect` lists its ports."));
-    }
-    for (const HostTensor& output : outputs) {
-      if (request->outputs().empty() || std::ranges::count(request->outputs(), output.name) > 0) {
-        *response->add_outputs() = ToApi(output);
+    return Serve(gate_, *context, [&](const Session& session) {
+      BERTH_ASSIGN_OR_RETURN(const Urgency urgency, FromApi(request->urgency()));
+      std::vector<HostTensor> inputs;
+      for (const v1::Tensor& tensor : request->inputs()) {
+        BERTH_ASSIGN_OR_RETURN(inputs.emplace_back(), FromApi(tensor));
       }
-    }
-    return grpc::Status::OK;
+      BERTH_ASSIGN_OR_RETURN(auto outputs,
+                             InferBatch(session, request->model(), inputs,
+                                        WithDeadline(urgency, *context), LeavingOf(*context)));
+      const std::vector<std::string> names(request->outputs().begin(), request->outputs().end());
+      BERTH_ASSIGN_OR_RETURN(outputs, SelectOutputs(std::move(outputs), names));
+      AddAll(outputs, response->mutable_outputs());
+      return absl::OkStatus();
+    });
   }
 
   grpc::Status Embed(Context* context, const v1::EmbedRequest* request,
                      v1::EmbedResponse* response) override {
-    const absl::StatusOr<Urgency> urgency = FromApi(request->urgency());
-    if (!urgency.ok()) return ToGrpc(urgency.status());
-    return ToGrpc(Relay(*context,
-                        runtime_.Embed(request->model(), {request->text(), request->truncate(),
-                                                          WithDeadline(*urgency, *context)}),
-                        [&](const AnswerPart& part, const Answer& answer) {
-                          const auto values = ViewAs<float>(AsBytes(part.outputs[0].bytes));
-                          response->mutable_embedding()->Add(values.begin(), values.end());
-                          response->set_prompt_tokens(answer.prompt_tokens());
-                          return true;
-                        }));
+    return Serve(gate_, *context, [&](const Session& session) {
+      BERTH_ASSIGN_OR_RETURN(const Urgency urgency, FromApi(request->urgency()));
+      const EmbedRequest settings = {.truncate = request->truncate(),
+                                     .urgency = WithDeadline(urgency, *context)};
+      BERTH_ASSIGN_OR_RETURN(const Embeddings result,
+                             EmbedBatch(session, request->model(), {&request->text(), 1}, settings,
+                                        LeavingOf(*context)));
+      const auto values = ViewAs<float>(AsBytes(result.rows.bytes));
+      response->mutable_embedding()->Add(values.begin(), values.end());
+      response->set_prompt_tokens(result.tokens);
+      return absl::OkStatus();
+    });
   }
 
-  grpc::Status ListDevices(Context* /*context*/, const v1::ListDevicesRequest* /*request*/,
+  grpc::Status ListDevices(Context* context, const v1::ListDevicesRequest* /*request*/,
                            v1::ListDevicesResponse* response) override {
-    AddAll(runtime_.Devices(), response->mutable_devices());
-    return grpc::Status::OK;
+    return List(*context, &Session::Devices, response->mutable_devices());
   }
 
-  grpc::Status GetHealth(Context* /*context*/, const v1::HealthRequest* /*request*/,
+  grpc::Status GetHealth(Context* context, const v1::HealthRequest* /*request*/,
                          v1::Health* response) override {
-    return WithHealth(absl::OkStatus(), response);
+    return Serve(gate_, *context, [&](const Session& session) {
+      *response = HealthOf(session);
+      return absl::OkStatus();
+    });
   }
 
   grpc::Status WatchHealth(Context* context, const v1::HealthRequest* /*request*/,
                            grpc::ServerWriter<v1::Health>* writer) override {
-    std::string sent;
+    std::optional<std::string> sent;
     // Every change of a chip's state comes with an event, which ends the wait at once.
-    return Watch(*context, 0, [&](const std::vector<Event>& /*events*/) {
-      v1::Health health;
-      WithHealth(absl::OkStatus(), &health);
+    return Watch(*context, 0, [&](const Session& session, const std::vector<Event>& /*events*/) {
+      const v1::Health health = HealthOf(session);
       std::string summary;
       for (const v1::ChipHealth& chip : health.chips()) {
         absl::StrAppend(&summary, chip.state(), " ", chip.resets(), " ", chip.reason(), "\n");
@@ -170,114 +170,129 @@ class BerthService final : public v1::Berth::Service {
     });
   }
 
-  grpc::Status ListEvents(Context* /*context*/, const v1::EventsRequest* request,
+  grpc::Status ListEvents(Context* context, const v1::EventsRequest* request,
                           v1::Events* response) override {
-    AddAll(runtime_.EventsAfter(request->after_sequence()), response->mutable_events());
-    return grpc::Status::OK;
+    uint64_t after = request->after_sequence();
+    return List(
+        *context, [&](const Session& session) { return session.EventsAfter(after); },
+        response->mutable_events());
   }
 
   grpc::Status WatchEvents(Context* context, const v1::EventsRequest* request,
                            grpc::ServerWriter<v1::Events>* writer) override {
-    return Watch(*context, request->after_sequence(), [&](const std::vector<Event>& events) {
-      v1::Events message;
-      AddAll(events, message.mutable_events());
-      return events.empty() || writer->Write(message);
-    });
+    return Watch(*context, request->after_sequence(),
+                 [&](const Session& /*session*/, const std::vector<Event>& events) {
+                   v1::Events message;
+                   AddAll(events, message.mutable_events());
+                   return events.empty() || writer->Write(message);
+                 });
   }
 
-  grpc::Status ListJobs(Context* /*context*/, const v1::ListJobsRequest* /*request*/,
+  grpc::Status ListJobs(Context* context, const v1::ListJobsRequest* /*request*/,
                         v1::ListJobsResponse* response) override {
-    AddAll(runtime_.RecentJobs(), response->mutable_jobs());
-    return grpc::Status::OK;
+    return List(*context, &Session::RecentJobs, response->mutable_jobs());
   }
 
-  grpc::Status CreateVirtualDevice(Context* /*context*/, const v1::VirtualDevice* request,
+  grpc::Status CreateVirtualDevice(Context* context, const v1::VirtualDevice* request,
                                    v1::VirtualDevice* response) override {
     const VirtualDevice device = {.name = request->name(),
                                   .chips = {request->chips().begin(), request->chips().end()},
                                   .memory_quota_bytes = request->memory_quota_bytes(),
                                   .owner = request->owner()};
     *response = ToApi(device);
-    return ToGrpc(runtime_.CreateVirtualDevice(device));
+    return Serve(gate_, *context,
+                 [&](const Session& session) { return session.CreateVirtualDevice(device); });
   }
 
-  grpc::Status DeleteVirtualDevice(Context* /*context*/,
-                                   const v1::DeleteVirtualDeviceRequest* request,
+  grpc::Status DeleteVirtualDevice(Context* context, const v1::DeleteVirtualDeviceRequest* request,
                                    v1::DeleteVirtualDeviceResponse* response) override {
     response->set_name(request->name());
-    return ToGrpc(runtime_.DeleteVirtualDevice(request->name()));
+    return Serve(gate_, *context, [&](const Session& session) {
+      return session.DeleteVirtualDevice(request->name());
+    });
   }
 
-  grpc::Status ListVirtualDevices(Context* /*context*/,
+  grpc::Status ListVirtualDevices(Context* context,
                                   const v1::ListVirtualDevicesRequest* /*request*/,
                                   v1::ListVirtualDevicesResponse* response) override {
-    AddAll(runtime_.VirtualDevices(), response->mutable_virtual_devices());
-    return grpc::Status::OK;
+    return List(*context, &Session::VirtualDevices, response->mutable_virtual_devices());
   }
 
-  grpc::Status Cordon(Context* /*context*/, const v1::Target* target,
-                      v1::Health* response) override {
-    return WithHealth(runtime_.Cordon(target->name()), response);
+  grpc::Status Cordon(Context* context, const v1::Target* target, v1::Health* response) override {
+    return Maintain(*context, &Session::Cordon, *target, response);
   }
-  grpc::Status Drain(Context* /*context*/, const v1::Target* target,
-                     v1::Health* response) override {
-    return WithHealth(runtime_.Drain(target->name()), response);
+  grpc::Status Drain(Context* context, const v1::Target* target, v1::Health* response) override {
+    return Maintain(*context, &Session::Drain, *target, response);
   }
-  grpc::Status Uncordon(Context* /*context*/, const v1::Target* target,
-                        v1::Health* response) override {
-    return WithHealth(runtime_.Uncordon(target->name()), response);
+  grpc::Status Uncordon(Context* context, const v1::Target* target, v1::Health* response) override {
+    return Maintain(*context, &Session::Uncordon, *target, response);
   }
-  grpc::Status Reset(Context* /*context*/, const v1::Target* target,
-                     v1::Health* response) override {
-    return WithHealth(runtime_.Reset(target->name()), response);
+  grpc::Status Reset(Context* context, const v1::Target* target, v1::Health* response) override {
+    return Maintain(*context, &Session::Reset, *target, response);
   }
 
  private:
-  grpc::Status WithHealth(const absl::Status& status, v1::Health* health) const {
-    AddAll(runtime_.Health(), health->mutable_chips());
-    health->set_server_memory_bytes(ResidentBytes());
-    return ToGrpc(status);
+  template <typename Fetch, typename Messages>
+  grpc::Status List(const Context& context, const Fetch& fetch, Messages* out) const {
+    return Serve(gate_, context, [&](const Session& session) {
+      AddAll(std::invoke(fetch, session), out);
+      return absl::OkStatus();
+    });
   }
 
-  // Calls `notify` with each batch of new events, and at intervals with none.
+  grpc::Status Maintain(const Context& context,
+                        absl::Status (Session::*change)(const std::string&) const,
+                        const v1::Target& target, v1::Health* health) const {
+    return Serve(gate_, context, [&](const Session& session) {
+      BERTH_RETURN_IF_ERROR((session.*change)(target.name()));
+      *health = HealthOf(session);
+      return absl::OkStatus();
+    });
+  }
+
+  // Calls `notify` with each batch of new events, and at intervals with none. The caller is
+  // admitted each time, so that a watch ends with its credential.
   template <typename Notify>
-  grpc::Status Watch(Context& context, uint64_t after, const Notify& notify) const {
-    while (!stopping_) {
-      const std::vector<Event> events = runtime_.EventsAfter(after, kPollInterval);
-      if (!events.empty()) after = events.back().sequence;
-      if (context.IsCancelled() || !notify(events)) return grpc::Status::CANCELLED;
+  grpc::Status Watch(const Context& context, uint64_t after, const Notify& notify) const {
+    grpc::Status status;
+    while (status.ok()) {
+      status = Serve(gate_, context, [&](const Session& session) {
+        if (gate_.has_drained()) return absl::UnavailableError("the server is shutting down");
+        const std::vector<Event> events = session.EventsAfter(after, kPollInterval);
+        return context.IsCancelled() || !notify(session, events)
+                   ? absl::CancelledError("the client left")
+                   : absl::OkStatus();
+      });
     }
-    return {grpc::StatusCode::UNAVAILABLE, "the server is shutting down"};
+    return status;
   }
 
-  Runtime& runtime_;
-  ModelRoots roots_;
-  const std::atomic<bool>& stopping_;
+  const Gate& gate_;
 };
 
 class FaultsService final : public v1::Faults::Service {
  public:
-  explicit FaultsService(Runtime& runtime) : runtime_(runtime) {}
+  explicit FaultsService(const Gate& gate) : gate_(gate) {}
 
-  grpc::Status Inject(Context* /*context*/, const v1::Fault* request,
-                      v1::Fault* response) override {
+  grpc::Status Inject(Context* context, const v1::Fault* request, v1::Fault* response) override {
     *response = *request;
-    return ToGrpc(runtime_.InjectFault(request->chip(), request->kind(), request->after_jobs()));
+    return Serve(gate_, *context, [&](const Session& session) {
+      return session.InjectFault(request->chip(), request->kind(), request->after_jobs());
+    });
   }
 
  private:
-  Runtime& runtime_;
+  const Gate& gate_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewBerthService(Runtime& runtime, ModelRoots roots,
-                                               const std::atomic<bool>& stopping) {
-  return std::make_unique<BerthService>(runtime, std::move(roots), stopping);
+std::unique_ptr<grpc::Service> NewBerthService(const Gate& gate) {
+  return std::make_unique<BerthService>(gate);
 }
 
-std::unique_ptr<grpc::Service> NewFaultsService(Runtime& runtime) {
-  return std::make_unique<FaultsService>(runtime);
+std::unique_ptr<grpc::Service> NewFaultsService(const Gate& gate) {
+  return std::make_unique<FaultsService>(gate);
 }
 
 }  // namespace berth

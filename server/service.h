@@ -1,13 +1,11 @@
-// The gRPC services: translation onto a Runtime, and nothing else.
+// Berth's own gRPC services: translation onto a Session, and nothing else.
 
 #ifndef BERTH_SERVER_SERVICE_H_
 #define BERTH_SERVER_SERVICE_H_
 
-#include <atomic>
 #include <memory>
 
-#include "runtime/runtime.h"
-#include "server/model_roots.h"
+#include "server/access/gate.h"
 
 namespace grpc {
 class Service;
@@ -15,10 +13,9 @@ class Service;
 
 namespace berth {
 
-// The references must outlive the services. Watches end once `stopping` is set.
-std::unique_ptr<grpc::Service> NewBerthService(Runtime& runtime, ModelRoots roots,
-                                               const std::atomic<bool>& stopping);
-std::unique_ptr<grpc::Service> NewFaultsService(Runtime& runtime);
+// `gate` must outlive the services.
+std::unique_ptr<grpc::Service> NewBerthService(const Gate& gate);
+std::unique_ptr<grpc::Service> NewFaultsService(const Gate& gate);
 
 }  // namespace berth
 

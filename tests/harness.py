@@ -71,7 +71,7 @@ def eventually(condition):
 class Server:
     """A running `berth serve`. Calling it runs a client command."""
 
-    def __init__(self, *options, listen=None, program="berth"):
+    def __init__(self, *options, listen=None, program="berth", log=None):
         # A socket's path must be short.
         self._folder = tempfile.TemporaryDirectory(dir="/tmp")
         self.socket = Path(self._folder.name) / "socket"
@@ -80,6 +80,7 @@ class Server:
             [program, "serve", "--json", "--listen", listen or f"unix:{self.socket}"]
             + list(map(str, options)),
             stdout=subprocess.PIPE,
+            stderr=log,
             text=True,
         )
         self.started = json.loads(self.process.stdout.readline())

@@ -1,7 +1,5 @@
 #include "compiler/source/hub.h"
 
-#include <openssl/evp.h>
-
 #include <algorithm>
 #include <memory>
 #include <system_error>
@@ -16,6 +14,7 @@
 #include "base/byte_size.h"
 #include "base/file.h"
 #include "base/host.h"
+#include "base/sha.h"
 #include "base/status.h"
 #include "base/utf8.h"
 
@@ -46,21 +45,15 @@ bool IsHash(std::string_view text) {
 // mirror's other kinds of name cannot be checked.
 absl::Status CheckHash(const File& file, uint64_t size, std::string_view expected) {
   if (expected.size() != kSha1Digits && expected.size() != kSha256Digits) return absl::OkStatus();
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  EVP_DigestInit(hash.get(), expected.size() == kSha1Digits ? EVP_sha1() : EVP_sha256());
-  if (expected.size() == kSha1Digits) {
-    const std::string header = absl::StrCat("blob ", size);
-    EVP_DigestUpdate(hash.get(), header.c_str(), header.size() + 1);
-  }
+  Sha hash(expected.size() == kSha1Digits ? Sha::k1 : Sha::k256);
+  if (expected.size() == kSha1Digits) hash.Update(AsBytes(absl::StrCat("blob ", size) + '\0'));
   std::vector<std::byte> buffer(kMiB);
   for (uint64_t offset = 0; offset < size; offset += buffer.size()) {
     const MutableBytes piece = std::span(buffer).first(std::min(buffer.size(), size - offset));
     BERTH_RETURN_IF_ERROR(file.ReadAt(offset, piece));
-    EVP_DigestUpdate(hash.get(), piece.data(), piece.size());
+    hash.Update(piece);
   }
-  std::string digest(expected.size() / 2, '\0');
-  EVP_DigestFinal(hash.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr);
-  if (absl::BytesToHexString(digest) == expected) return absl::OkStatus();
+  if (std::move(hash).Hex() == expected) return absl::OkStatus();
   return Error(absl::StatusCode::kDataLoss, "the download does not match the hub's hash");
 }
 

@@ -88,7 +88,7 @@ def test_a_server_that_is_not_there_is_named():
 def test_the_socket_is_its_owners_alone_and_cannot_be_taken(server):
     assert stat.S_IMODE(server.socket.stat().st_mode) == 0o600
     assert f"process {server.process.pid}" in refusal("serve", "--listen", server.address)
-    assert "loopback only" in refusal("serve", "--listen", "0.0.0.0:0")
+    assert "needs TLS" in refusal("serve", "--listen", "0.0.0.0:0")
     assert server("models")["models"]
 
 

@@ -124,7 +124,7 @@ absl::Status MeasureServer(const Arguments& arguments, Bench& bench) {
   if (arguments.models.size() > 1)
     return Invalid("only a soak test, with --duration, takes several models");
   const std::string& name = arguments.models[0];
-  Client client(arguments.address);
+  Client client(arguments.endpoint);
   BERTH_ASSIGN_OR_RETURN(const v1::Model model, client.FindModel(name));
   BERTH_RETURN_IF_ERROR(CheckFits(model.context_length(), bench));
   BERTH_ASSIGN_OR_RETURN(const v1::Device device, client.DeviceOf(model));

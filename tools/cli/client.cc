@@ -4,11 +4,13 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
+#include "base/file.h"
+#include "base/host.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "proto/berth.grpc.pb.h"
 #include "server/address.h"
-#include "server/server.h"
 
 namespace berth::cli {
 
@@ -18,21 +20,14 @@ class Client::Connection {
  public:
   enum class Patience { kMinute, kUnlimited };
 
-  explicit Connection(std::string_view address) : address_(Address::Resolve(address)) {
-    if (!address_.ok()) return;
-    grpc::ChannelArguments arguments;
-    arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    channel_ = grpc::CreateCustomChannel(address_->ToGrpcTarget(),
-                                         grpc::InsecureChannelCredentials(), arguments);
-  }
+  explicit Connection(const Endpoint& endpoint) { status_ = Open(endpoint); }
 
   template <typename AnyStub, typename Request, typename Response>
   absl::StatusOr<Response> Call(grpc::Status (AnyStub::*method)(grpc::ClientContext*,
                                                                 const Request&, Response*),
                                 const Request& request, Patience patience = Patience::kUnlimited) {
-    BERTH_RETURN_IF_ERROR(address_.status());
     grpc::ClientContext context;
+    BERTH_RETURN_IF_ERROR(Prepare(context));
     if (patience == Patience::kMinute)
       context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(1));
     Response response;
@@ -50,8 +45,8 @@ class Client::Connection {
   absl::Status Stream(std::unique_ptr<grpc::ClientReader<Response>> (Stub::*method)(
                           grpc::ClientContext*, const Request&),
                       const Request& request, const std::function<bool(const Response&)>& consume) {
-    BERTH_RETURN_IF_ERROR(address_.status());
     grpc::ClientContext context;
+    BERTH_RETURN_IF_ERROR(Prepare(context));
     Stub stub(channel_);
     const auto reader = (stub.*method)(&context, request);
     for (Response response; reader->Read(&response);) {
@@ -63,7 +58,54 @@ class Client::Connection {
     return Explain(reader->Finish());
   }
 
+  absl::StatusOr<v1::Upload> Upload(const std::function<absl::Status(v1::UploadPart&)>& next) {
+    grpc::ClientContext context;
+    BERTH_RETURN_IF_ERROR(Prepare(context));
+    Stub stub(channel_);
+    v1::Upload response;
+    const auto writer = stub.UploadCalbin(&context, &response);
+    absl::Status status;
+    for (v1::UploadPart part; part.sha256().empty();) {
+      part.Clear();
+      status = next(part);
+      if (!status.ok() || !writer->Write(part)) break;
+    }
+    writer->WritesDone();
+    status.Update(Explain(writer->Finish()));
+    BERTH_RETURN_IF_ERROR(status);
+    return response;
+  }
+
  private:
+  absl::Status Open(const Endpoint& endpoint) {
+    BERTH_ASSIGN_OR_RETURN(address_, Address::Resolve(endpoint.address));
+    BERTH_ASSIGN_OR_RETURN(token_, endpoint.token_file.empty()
+                                       ? EnvironmentVariable("BERTH_TOKEN").value_or("")
+                                       : ReadFile(endpoint.token_file, 4096));
+    absl::StripAsciiWhitespace(&token_);
+    if (!std::ranges::all_of(token_, absl::ascii_isgraph))
+      return Invalid("a token is one word of ASCII characters");
+    grpc::SslCredentialsOptions tls;
+    BERTH_ASSIGN_OR_RETURN(tls.pem_root_certs, ReadPem(endpoint.tls.authority));
+    BERTH_ASSIGN_OR_RETURN(tls.pem_cert_chain, ReadPem(endpoint.tls.certificate));
+    BERTH_ASSIGN_OR_RETURN(tls.pem_private_key, ReadPem(endpoint.tls.key));
+    uses_tls_ = !address_.is_socket() && !endpoint.insecure &&
+                (endpoint.uses_tls || !address_.is_local() || !tls.pem_root_certs.empty() ||
+                 !tls.pem_cert_chain.empty());
+    grpc::ChannelArguments arguments;
+    arguments.SetMaxReceiveMessageSize(-1);
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    channel_ = grpc::CreateCustomChannel(
+        address_.ToGrpcTarget(),
+        uses_tls_ ? grpc::SslCredentials(tls) : grpc::InsecureChannelCredentials(), arguments);
+    return absl::OkStatus();
+  }
+
+  absl::Status Prepare(grpc::ClientContext& context) const {
+    if (!token_.empty()) context.AddMetadata("authorization", "Bearer " + token_);
+    return status_;
+  }
+
   absl::Status Explain(const grpc::Status& status) const {
     const auto code = static_cast<absl::StatusCode>(status.error_code());
     // The server's own are about a model, a request or a shutdown, and start "the ".
@@ -75,16 +117,22 @@ class Client::Connection {
     const std::string message = status.error_message();
     const size_t colon = message.rfind(": ");
     return Error(
-        code, "no server answers at ", address_->ToString(), " (",
+        code, "no server answers at ", address_.ToString(), uses_tls_ ? " with TLS" : "", " (",
         colon != std::string::npos ? message.substr(colon + 2) : message,
-        "). Start one with `berth serve`, or give its address with --address or BERTH_ADDRESS.");
+        "). Start one with `berth serve`, or give its address with --address or BERTH_ADDRESS.",
+        address_.is_socket() ? ""
+        : uses_tls_          ? " Check --ca, or give --insecure if it has no TLS."
+                             : " If it has TLS, give --ca or --tls.");
   }
 
-  absl::StatusOr<Address> address_;
+  absl::Status status_;
+  Address address_;
+  std::string token_;
+  bool uses_tls_ = false;
   std::shared_ptr<grpc::Channel> channel_;
 };
 
-Client::Client(std::string_view address) : connection_(std::make_unique<Connection>(address)) {}
+Client::Client(const Endpoint& endpoint) : connection_(std::make_unique<Connection>(endpoint)) {}
 Client::~Client() = default;
 
 absl::StatusOr<v1::Model> Client::LoadModel(const v1::LoadModelRequest& request) {
@@ -95,6 +143,16 @@ absl::StatusOr<v1::UnloadModelResponse> Client::UnloadModel(const v1::UnloadMode
 }
 absl::StatusOr<v1::ListModelsResponse> Client::ListModels() {
   return connection_->Read(&Stub::ListModels);
+}
+absl::StatusOr<v1::Upload> Client::UploadCalbin(
+    const std::function<absl::Status(v1::UploadPart&)>& next) {
+  return connection_->Upload(next);
+}
+absl::StatusOr<v1::ListUploadsResponse> Client::ListUploads() {
+  return connection_->Read(&Stub::ListUploads);
+}
+absl::StatusOr<v1::Upload> Client::DeleteUpload(const v1::DeleteUploadRequest& request) {
+  return connection_->Call(&Stub::DeleteUpload, request);
 }
 absl::StatusOr<v1::Model> Client::FindModel(const std::string& name) {
   BERTH_ASSIGN_OR_RETURN(const v1::ListModelsResponse list, ListModels());

@@ -6,10 +6,10 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "proto/berth.pb.h"
+#include "tools/cli/endpoint.h"
 
 namespace berth::cli {
 
@@ -18,13 +18,17 @@ namespace berth::cli {
 // Thread-safe.
 class Client {
  public:
-  // `address` is as Address::Resolve() takes it. Nothing is sent yet.
-  explicit Client(std::string_view address);
+  // Nothing is sent yet.
+  explicit Client(const Endpoint& endpoint);
   ~Client();
 
   absl::StatusOr<v1::Model> LoadModel(const v1::LoadModelRequest& request);
   absl::StatusOr<v1::UnloadModelResponse> UnloadModel(const v1::UnloadModelRequest& request);
   absl::StatusOr<v1::ListModelsResponse> ListModels();
+  // `next` fills in each part, and the last one has the hash.
+  absl::StatusOr<v1::Upload> UploadCalbin(const std::function<absl::Status(v1::UploadPart&)>& next);
+  absl::StatusOr<v1::ListUploadsResponse> ListUploads();
+  absl::StatusOr<v1::Upload> DeleteUpload(const v1::DeleteUploadRequest& request);
   absl::StatusOr<v1::Model> FindModel(const std::string& name);
   // That of the model's first chip.
   absl::StatusOr<v1::Device> DeviceOf(const v1::Model& model);

@@ -14,6 +14,8 @@
 #include "absl/status/status.h"
 #include "compiler/compile.h"
 #include "runtime/runtime.h"
+#include "server/options.h"
+#include "tools/cli/endpoint.h"
 
 namespace berth::cli {
 
@@ -38,7 +40,7 @@ struct RequestArguments {
 // Each command reads the members that it has flags for.
 struct Arguments {
   bool json = false;
-  std::string address;
+  Endpoint endpoint;
 
   std::string source;  // A calbin, a folder or a hub id.
   std::string name;    // A model, a virtual device, or a chip or domain.
@@ -59,10 +61,8 @@ struct Arguments {
   std::vector<std::string> models;
   std::chrono::milliseconds duration{};
   // serve
-  std::vector<std::string> model_roots;
+  ServerOptions server;
   std::vector<std::string> loads;
-  std::string metrics;
-  bool allow_faults = false;
   // load and vdevice
   std::vector<std::string> chips;
   std::string virtual_device;
@@ -87,7 +87,7 @@ using CommandFunction = absl::Status(const Arguments&);
 CommandFunction CompileCommand, PackCommand, InspectCommand, VerifyCommand, TokenizeCommand;
 CommandFunction VersionCommand, RunCommand, BenchCommand, SoakCommand, ServeCommand;
 // On models.
-CommandFunction LoadCommand, UnloadCommand, ModelsCommand;
+CommandFunction LoadCommand, UnloadCommand, ModelsCommand, UploadCommand, UploadsCommand;
 CommandFunction GenerateCommand, EmbedCommand, InferCommand;
 // On the node.
 CommandFunction DevicesCommand, HealthCommand, EventsCommand, TopCommand, TimelineCommand;

@@ -65,9 +65,8 @@ class Parser {
     app_.fallthrough();
     app_.set_version_flag("--version", absl::StrCat("berth ", kVersion));
     app_.add_flag("--json", arguments_.json, "Print one JSON object");
-    app_.add_option("--address", arguments_.address,
-                    "The server: unix:PATH or HOST:PORT (default: $BERTH_ADDRESS)");
-    app_.footer("Every command takes --json, and those that use a server take --address.");
+    AddEndpoint();
+    app_.footer("These flags may also follow a command.");
     AddFileCommands();
     AddServe();
     AddModelCommands();
@@ -149,6 +148,62 @@ class Parser {
   CLI::App* WithSource(CLI::App* command, const std::string& label, const std::string& help) {
     command->add_option(label, arguments_.source, help)->required();
     return command;
+  }
+
+  static CLI::Option* AddSize(CLI::App* command, const std::string& name, uint64_t& bytes,
+                              const std::string& help) {
+    return command
+        ->add_option_function<std::string>(
+            name, [&bytes](const std::string& size) { bytes = ParseBytes(size).value(); }, help)
+        ->check(Requires("expected a size such as 512MiB or 4GiB",
+                         [](const std::string& size) { return ParseBytes(size).value_or(0) > 0; }))
+        ->type_name("SIZE");
+  }
+
+  void AddEndpoint() {
+    Endpoint& endpoint = arguments_.endpoint;
+    app_.add_option("--address", endpoint.address,
+                    "The server: unix:PATH or HOST:PORT (default: $BERTH_ADDRESS)");
+    app_.add_option("--token-file", endpoint.token_file,
+                    "Holds the token (default: $BERTH_TOKEN is the token)");
+    app_.add_flag("--tls", endpoint.uses_tls, "Use TLS on loopback too");
+    app_.add_option("--ca", endpoint.tls.authority,
+                    "Verifies the server (default: the system's authorities)")
+        ->envname("BERTH_CA");
+    CLI::Option* certificate =
+        app_.add_option("--cert", endpoint.tls.certificate, "A client certificate")
+            ->envname("BERTH_CERT");
+    certificate->needs(app_.add_option("--key", endpoint.tls.key, "Its key")
+                           ->envname("BERTH_KEY")
+                           ->needs(certificate));
+    app_.add_flag("--insecure", endpoint.insecure, "Use no TLS, even beyond loopback");
+  }
+
+  void AddAccess(CLI::App* serve) {
+    ServerOptions& server = arguments_.server;
+    CLI::Option* access = serve->add_option("--access", server.access_file,
+                                            "A JSON file of credentials and their roles");
+    CLI::Option* certificate = serve->add_option("--tls-cert", server.tls.certificate,
+                                                 "A PEM certificate for every TCP port");
+    certificate->needs(
+        serve->add_option("--tls-key", server.tls.key, "Its key")->needs(certificate));
+    CLI::Option* authority =
+        serve->add_option("--client-ca", server.tls.authority, "Verifies clients' certificates")
+            ->needs(certificate, access);
+    // As from an unset variable, which must not leave the server open.
+    for (CLI::Option* file : {access, certificate, authority})
+      file->check(Requires("it is empty", [](const std::string& path) { return !path.empty(); }));
+    serve->add_flag("--insecure", server.insecure,
+                    "Allow ports beyond loopback without TLS or credentials");
+    AddRepeated(serve, "--model-root", server.model_roots,
+                "A folder that clients may load calbins from")
+        ->type_name("DIR");
+    serve->add_option("--upload-dir", server.uploads.folder, "Take uploads, and keep them here")
+        ->type_name("DIR");
+    AddSize(serve, "--upload-limit", server.uploads.file_limit, "For one upload")
+        ->default_str(FormatBytes(server.uploads.file_limit));
+    AddSize(serve, "--upload-quota", server.uploads.quota, "For all of them")
+        ->default_str(FormatBytes(server.uploads.quota));
   }
 
   void AddCompileOptions(CLI::App* command) {
@@ -317,22 +372,24 @@ class Parser {
   void AddServe() {
     group_ = "With a server";
     RuntimeOptions& runtime = arguments_.runtime;
-    CLI::App* serve = Add("serve", "Serve this node's chips over gRPC", ServeCommand);
-    serve->add_option("--listen", arguments_.address,
-                      "unix:PATH, or HOST:PORT on loopback (default: the default socket)");
+    CLI::App* serve = Add("serve", "Serve this node's chips", ServeCommand);
+    AddRepeated(serve, "--listen", arguments_.server.grpc_addresses,
+                "For gRPC: unix:PATH or HOST:PORT (default: the default socket)")
+        ->type_name("ADDRESS");
+    serve->add_option("--http", arguments_.server.http_address,
+                      "Serve the OpenAI-style API on HOST:PORT");
+    AddAccess(serve);
     AddDriverOptions(serve);
     serve->add_option("--state-dir", runtime.state_folder,
                       "Keep models, virtual devices and cordons here across restarts");
-    AddRepeated(serve, "--model-root", arguments_.model_roots,
-                "A folder that clients may load calbins from")
-        ->type_name("DIR");
     AddRepeated(serve, "--load", arguments_.loads,
                 "Load a calbin, a folder or a hub id at the start")
         ->check(NamedValue())
         ->type_name("NAME=SOURCE");
     AddCompileOptions(serve);
-    serve->add_option("--metrics", arguments_.metrics, "Serve Prometheus metrics on HOST:PORT");
-    serve->add_flag("--allow-faults", arguments_.allow_faults, "Let clients inject faults");
+    serve->add_option("--metrics", arguments_.server.metrics_address,
+                      "Serve Prometheus metrics on HOST:PORT");
+    serve->add_flag("--allow-faults", arguments_.server.allow_faults, "Let clients inject faults");
     serve->add_flag("--allow-native", runtime.allow_native,
                     "Load native programs, which cannot be verified");
     AddJobsInFlight(serve);
@@ -361,7 +418,7 @@ class Parser {
     CLI::App* load = WithName(Add("load", "Load a calbin, and wait until it is ready", LoadCommand),
                               "NAME", model);
     load->add_option("FILE", arguments_.source,
-                     "A calbin under a model root (default: NAME.calbin there)")
+                     "An upload, or a calbin under a model root (default: NAME.calbin)")
         ->check(Utf8());
     AddList(load, "--chips", arguments_.chips, "Pin it to these chips: sim0-0,sim0-1")
         ->check(Utf8());
@@ -394,6 +451,13 @@ class Parser {
         ->type_name("PORT=FILE.npy");
     for (CLI::App* command : {generate, embed, infer}) AddUrgency(command);
     Add("models", "List the models", ModelsCommand);
+    WithSource(WithName(Add("upload", "Send a calbin to the server", UploadCommand), "NAME",
+                        "What `load` is to find it by"),
+               "FILE", "A calbin");
+    Add("uploads", "List the uploads", UploadsCommand)
+        ->add_option("--delete", arguments_.name, "Delete this one")
+        ->check(Utf8())
+        ->type_name("NAME");
   }
 
   void AddNodeCommands() {
@@ -413,14 +477,8 @@ class Parser {
         WithName(Add("create", "Create a virtual device", CreateVdeviceCommand, vdevice), "NAME",
                  "Its name");
     AddList(create, "--chips", arguments_.chips, "Its chips")->required()->check(Utf8());
-    create
-        ->add_option_function<std::string>(
-            "--memory",
-            [this](const std::string& size) { arguments_.memory = ParseBytes(size).value(); },
-            "The most that its models may take of those chips")
-        ->check(Requires("expected a size such as 512MiB or 4GiB",
-                         [](const std::string& size) { return ParseBytes(size).value_or(0) > 0; }))
-        ->type_name("SIZE");
+    AddSize(create, "--memory", arguments_.memory,
+            "The most that its models may take of those chips");
     create->add_option("--owner", arguments_.owner, "Whose it is")->check(Utf8());
     Add("list", "List the virtual devices", ListVdevicesCommand, vdevice);
     WithName(

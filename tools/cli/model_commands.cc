@@ -40,7 +40,7 @@ absl::Status LoadCommand(const Arguments& arguments) {
   request.set_virtual_device(arguments.virtual_device);
   request.set_kv_tokens(arguments.kv_tokens);
   request.set_replace(arguments.replace);
-  BERTH_ASSIGN_OR_RETURN(const v1::Model model, Client(arguments.address).LoadModel(request));
+  BERTH_ASSIGN_OR_RETURN(const v1::Model model, Client(arguments.endpoint).LoadModel(request));
   return Report(arguments.json, model,
                 absl::StrFormat("%s is ready on %s: generation %d, %s\n", arguments.name,
                                 absl::StrJoin(model.chips(), ","), model.generation(),
@@ -50,13 +50,13 @@ absl::Status LoadCommand(const Arguments& arguments) {
 absl::Status UnloadCommand(const Arguments& arguments) {
   v1::UnloadModelRequest request;
   request.set_name(arguments.name);
-  BERTH_ASSIGN_OR_RETURN(const auto response, Client(arguments.address).UnloadModel(request));
+  BERTH_ASSIGN_OR_RETURN(const auto response, Client(arguments.endpoint).UnloadModel(request));
   return Report(arguments.json, response,
                 arguments.name + " is unloaded, and its memory is free\n");
 }
 
 absl::Status ModelsCommand(const Arguments& arguments) {
-  BERTH_ASSIGN_OR_RETURN(const auto models, Client(arguments.address).ListModels());
+  BERTH_ASSIGN_OR_RETURN(const auto models, Client(arguments.endpoint).ListModels());
   return Report(arguments.json, models, FormatModels(models));
 }
 
@@ -64,7 +64,7 @@ absl::Status GenerateCommand(const Arguments& arguments) {
   v1::GenerateRequest request = ToRequest(arguments.request);
   request.set_model(arguments.name);
   GenerationPrinter printer(arguments.json);
-  return printer.Finish(Client(arguments.address).Generate(request, [&](const auto& part) {
+  return printer.Finish(Client(arguments.endpoint).Generate(request, [&](const auto& part) {
     printer.Add(part);
     return true;
   }));
@@ -76,7 +76,7 @@ absl::Status EmbedCommand(const Arguments& arguments) {
   request.set_text(arguments.text);
   request.set_truncate(arguments.truncate);
   *request.mutable_urgency() = ToUrgency(arguments.request);
-  BERTH_ASSIGN_OR_RETURN(const auto response, Client(arguments.address).Embed(request));
+  BERTH_ASSIGN_OR_RETURN(const auto response, Client(arguments.endpoint).Embed(request));
   return Report(arguments.json, response, absl::StrJoin(response.embedding(), " ") + "\n");
 }
 
@@ -95,7 +95,7 @@ absl::Status InferCommand(const Arguments& arguments) {
   }
   for (const std::string& argument : arguments.outputs)
     request.add_outputs(NameAndPath(argument).first);
-  BERTH_ASSIGN_OR_RETURN(v1::InferResponse response, Client(arguments.address).Infer(request));
+  BERTH_ASSIGN_OR_RETURN(v1::InferResponse response, Client(arguments.endpoint).Infer(request));
 
   Table table = {{"OUTPUT", "TYPE", "SHAPE", "FILE"}};
   for (v1::Tensor& tensor : *response.mutable_outputs()) {

@@ -14,19 +14,19 @@ absl::Status ActOnChips(const Arguments& arguments,
                         absl::StatusOr<v1::Health> (Client::*action)(const v1::Target&)) {
   v1::Target target;
   target.set_name(arguments.name);
-  BERTH_ASSIGN_OR_RETURN(const v1::Health health, (Client(arguments.address).*action)(target));
+  BERTH_ASSIGN_OR_RETURN(const v1::Health health, (Client(arguments.endpoint).*action)(target));
   return Report(arguments.json, health, FormatHealth(health));
 }
 
 }  // namespace
 
 absl::Status DevicesCommand(const Arguments& arguments) {
-  BERTH_ASSIGN_OR_RETURN(const auto devices, Client(arguments.address).ListDevices());
+  BERTH_ASSIGN_OR_RETURN(const auto devices, Client(arguments.endpoint).ListDevices());
   return Report(arguments.json, devices, FormatDevices(devices));
 }
 
 absl::Status HealthCommand(const Arguments& arguments) {
-  BERTH_ASSIGN_OR_RETURN(const v1::Health health, Client(arguments.address).GetHealth());
+  BERTH_ASSIGN_OR_RETURN(const v1::Health health, Client(arguments.endpoint).GetHealth());
   BERTH_RETURN_IF_ERROR(Report(arguments.json, health, FormatHealth(health)));
   for (const v1::ChipHealth& chip : health.chips()) {
     if (chip.state() == v1::ChipHealth::RECOVERING || chip.state() == v1::ChipHealth::FAILED) {
@@ -37,7 +37,7 @@ absl::Status HealthCommand(const Arguments& arguments) {
 }
 
 absl::Status EventsCommand(const Arguments& arguments) {
-  Client client(arguments.address);
+  Client client(arguments.endpoint);
   if (arguments.follow) {
     return client.WatchEvents([&](const v1::Events& events) {
       for (const v1::Event& event : events.events())
@@ -56,12 +56,13 @@ absl::Status CreateVdeviceCommand(const Arguments& arguments) {
   request.mutable_chips()->Add(arguments.chips.begin(), arguments.chips.end());
   request.set_memory_quota_bytes(arguments.memory);
   request.set_owner(arguments.owner);
-  BERTH_ASSIGN_OR_RETURN(const auto device, Client(arguments.address).CreateVirtualDevice(request));
+  BERTH_ASSIGN_OR_RETURN(const auto device,
+                         Client(arguments.endpoint).CreateVirtualDevice(request));
   return Report(arguments.json, device, "The virtual device " + arguments.name + " is created\n");
 }
 
 absl::Status ListVdevicesCommand(const Arguments& arguments) {
-  BERTH_ASSIGN_OR_RETURN(const auto devices, Client(arguments.address).ListVirtualDevices());
+  BERTH_ASSIGN_OR_RETURN(const auto devices, Client(arguments.endpoint).ListVirtualDevices());
   return Report(arguments.json, devices, FormatVirtualDevices(devices));
 }
 
@@ -69,7 +70,7 @@ absl::Status DeleteVdeviceCommand(const Arguments& arguments) {
   v1::DeleteVirtualDeviceRequest request;
   request.set_name(arguments.name);
   BERTH_ASSIGN_OR_RETURN(const auto response,
-                         Client(arguments.address).DeleteVirtualDevice(request));
+                         Client(arguments.endpoint).DeleteVirtualDevice(request));
   return Report(arguments.json, response, "The virtual device " + arguments.name + " is deleted\n");
 }
 
@@ -91,7 +92,7 @@ absl::Status FaultCommand(const Arguments& arguments) {
   request.set_chip(arguments.name);
   request.set_kind(arguments.fault);
   request.set_after_jobs(arguments.after_jobs);
-  BERTH_ASSIGN_OR_RETURN(const v1::Fault fault, Client(arguments.address).Inject(request));
+  BERTH_ASSIGN_OR_RETURN(const v1::Fault fault, Client(arguments.endpoint).Inject(request));
   return Report(arguments.json, fault,
                 absl::StrFormat("%s will meet %s after %d more jobs\n", fault.chip(),
                                 Printable(fault.kind()), fault.after_jobs()));

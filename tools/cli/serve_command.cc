@@ -1,11 +1,13 @@
+#include <malloc.h>
 #include <semaphore.h>
+#include <sys/resource.h>
 
 #include <csignal>
 #include <iostream>
 
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "calbin/calbin.h"
-#include "server/metrics.h"
 #include "server/server.h"
 #include "server/translation.h"
 #include "tools/cli/commands.h"
@@ -16,17 +18,57 @@
 namespace berth::cli {
 namespace {
 
-sem_t stop_requested;
+sem_t signalled;
+std::atomic<bool> must_stop = false;
 
 // The first SIGTERM or SIGINT drains. A second one of the same kind ends the process.
-void CatchStopSignals() {
-  sem_init(&stop_requested, 0, 0);
+// With an access file, SIGHUP reads it again.
+void CatchSignals(bool has_access_file) {
+  sem_init(&signalled, 0, 0);
   struct sigaction action = {};
-  action.sa_handler = [](int /*signal*/) { sem_post(&stop_requested); };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  action.sa_handler = [](int signal) {
+    if (signal != SIGHUP) must_stop = true;
+    sem_post(&signalled);
+  };
+  action.sa_flags = SA_RESTART;
+  if (has_access_file) sigaction(SIGHUP, &action, nullptr);
+  action.sa_flags |= SA_RESETHAND;
   sigaction(SIGTERM, &action, nullptr);
   sigaction(SIGINT, &action, nullptr);
   (void)std::signal(SIGPIPE, SIG_IGN);  // A log that nobody reads must not end the server.
+}
+
+// The usual soft limit is below the server's own on connections.
+void AllowManyConnections() {
+  rlimit files = {};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 65536));
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+// Loads run on any of many threads. By default glibc keeps an arena for each, and keeps in
+// it the most that a load ever took, so the server would grow with every swap.
+void BoundTheHeap() {
+  mallopt(M_ARENA_MAX, 2);
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+}
+
+void Announce(const Server& server, const Arguments& arguments) {
+  Serving serving;
+  for (const Address& address : server.grpc_addresses()) serving.add_addresses(address.ToString());
+  serving.set_address(serving.addresses(0));
+  std::string text = "Serving on " + absl::StrJoin(serving.addresses(), " and ");
+  const std::string_view scheme = arguments.server.tls.certificate.empty() ? "http://" : "https://";
+  if (server.http_address()) {
+    serving.set_http_address(server.http_address()->ToString());
+    absl::StrAppend(&text, ", with the OpenAI-style API at ", scheme, serving.http_address(),
+                    "/v1");
+  }
+  if (server.metrics_address()) {
+    serving.set_metrics_address(server.metrics_address()->ToString());
+    absl::StrAppend(&text, ", with metrics at ", scheme, serving.metrics_address(), "/metrics");
+  }
+  Report(arguments.json, serving, text + "\n").IgnoreError();
 }
 
 // `argument` is NAME=SOURCE. The operator's own files need no model root.
@@ -49,10 +91,10 @@ absl::Status Preload(const std::string& argument, const CompileOptions& options,
 }  // namespace
 
 absl::Status ServeCommand(const Arguments& arguments) {
-  Server::Options options = {.allow_faults = arguments.allow_faults};
-  BERTH_ASSIGN_OR_RETURN(options.address, Address::Resolve(arguments.address));
-  BERTH_ASSIGN_OR_RETURN(options.roots, ModelRoots::Create(arguments.model_roots));
-  BERTH_RETURN_IF_ERROR(options.address.CheckListenable());
+  BoundTheHeap();
+  ServerOptions options = arguments.server;
+  if (options.grpc_addresses.empty()) options.grpc_addresses = {arguments.endpoint.address};
+  BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Prepare(options));
 
   RuntimeOptions runtime_options = arguments.runtime;
   runtime_options.on_event = [](const Event& event) { std::cerr << FormatEvent(ToApi(event)); };
@@ -60,21 +102,16 @@ absl::Status ServeCommand(const Arguments& arguments) {
   for (const std::string& load : arguments.loads)
     BERTH_RETURN_IF_ERROR(Preload(load, arguments.compile, *runtime));
 
-  Serving serving;
-  std::unique_ptr<MetricsServer> metrics;
-  if (!arguments.metrics.empty()) {
-    BERTH_ASSIGN_OR_RETURN(metrics, MetricsServer::Start(*runtime, arguments.metrics));
-    serving.set_metrics_address(metrics->address());
-  }
-  CatchStopSignals();
-  BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(*runtime, options));
-  serving.set_address(server->address().ToString());
-  Report(arguments.json, serving,
-         absl::StrCat("Serving on ", serving.address(),
-                      metrics != nullptr ? ", with metrics on " + metrics->address() : "", "\n"))
-      .IgnoreError();
+  CatchSignals(!options.access_file.empty());
+  AllowManyConnections();
+  BERTH_RETURN_IF_ERROR(server->Start(*runtime));
+  Announce(*server, arguments);
 
-  while (sem_wait(&stop_requested) != 0) {
+  while (!must_stop) {
+    if (sem_wait(&signalled) != 0 || must_stop) continue;
+    const absl::Status status = server->ReloadCredentials();
+    runtime->Note(status.ok() ? "access_reloaded" : "access_not_reloaded", "server",
+                  status.ok() ? "the access file was read again" : status.message());
   }
   std::cerr << "Draining: running requests may finish, and new ones are refused.\n";
   server->Drain(runtime_options.drain_timeout);

@@ -37,7 +37,7 @@ constexpr std::array kFaults = {
 class SoakTest {
  public:
   explicit SoakTest(const Arguments& arguments)
-      : arguments_(arguments), client_(arguments.address) {}
+      : arguments_(arguments), client_(arguments.endpoint) {}
 
   absl::Status Prepare() {
     for (const std::string& name : arguments_.models) {

@@ -80,7 +80,7 @@ class TraceBuilder {
 }  // namespace
 
 absl::Status TimelineCommand(const Arguments& arguments) {
-  BERTH_ASSIGN_OR_RETURN(const v1::ListJobsResponse jobs, Client(arguments.address).ListJobs());
+  BERTH_ASSIGN_OR_RETURN(const v1::ListJobsResponse jobs, Client(arguments.endpoint).ListJobs());
   TraceBuilder builder;
   for (const v1::Job& job : jobs.jobs()) builder.Add(job);
   BERTH_RETURN_IF_ERROR(WriteFile(arguments.output, ToJson(builder.trace())));

@@ -99,7 +99,7 @@ ftxui::Element Draw(const Snapshot& now, const Snapshot& before, const absl::Sta
 }  // namespace
 
 absl::Status TopCommand(const Arguments& arguments) {
-  Client client(arguments.address);
+  Client client(arguments.endpoint);
   BERTH_ASSIGN_OR_RETURN(Snapshot now, TakeSnapshot(client));
   if (arguments.json) {
     // One object, with the members of both.

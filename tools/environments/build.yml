@@ -25,3 +25,4 @@ dependencies:
   - cli11=2.7
   - ftxui=6.1
   - prometheus-cpp=1.3
+  - cpp-httplib=0.43

@@ -1,4 +1,4 @@
-#include "server/model_roots.h"
+#include "server/access/model_roots.h"
 
 #include <algorithm>
 #include <system_error>
@@ -28,11 +28,35 @@ bool ModelRoots::Contains(const fs::path& path) const {
   });
 }
 
+std::set<std::string> ModelRoots::Names() const {
+  std::set<std::string> names;
+  for (const fs::path& root : roots_) {
+    std::error_code error;
+    for (fs::directory_iterator entry(root, error), end; entry != end; entry.increment(error)) {
+      if (entry->path().extension() == ".calbin")
+        names.insert(Printable(entry->path().stem().native()));
+    }
+  }
+  return names;
+}
+
+ModelRoots ModelRoots::After(const fs::path& folder) const {
+  ModelRoots result = *this;
+  result.roots_.insert(result.roots_.begin(), folder);
+  return result;
+}
+
+bool ModelRoots::Overlaps(const fs::path& folder) const {
+  const ModelRoots other = ModelRoots().After(folder);
+  return Contains(folder) ||
+         std::ranges::any_of(roots_, [&](const fs::path& root) { return other.Contains(root); });
+}
+
 absl::StatusOr<fs::path> ModelRoots::Resolve(const fs::path& path) const {
   if (roots_.empty()) {
     return absl::PermissionDeniedError(
         "this server has no model root, so it loads nothing for clients. Start it with "
-        "--model-root FOLDER.");
+        "--model-root FOLDER or --upload-dir FOLDER.");
   }
   bool is_inside = false;
   for (const fs::path& root : roots_) {

@@ -1,7 +1,8 @@
-#ifndef BERTH_SERVER_MODEL_ROOTS_H_
-#define BERTH_SERVER_MODEL_ROOTS_H_
+#ifndef BERTH_SERVER_ACCESS_MODEL_ROOTS_H_
+#define BERTH_SERVER_ACCESS_MODEL_ROOTS_H_
 
 #include <filesystem>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,6 +21,13 @@ class ModelRoots {
   // outside them exists.
   absl::StatusOr<std::filesystem::path> Resolve(const std::filesystem::path& path) const;
 
+  // The names of the calbins that are directly in a root.
+  std::set<std::string> Names() const;
+
+  // With one more root before the others. These two take real paths.
+  ModelRoots After(const std::filesystem::path& folder) const;
+  bool Overlaps(const std::filesystem::path& folder) const;
+
  private:
   bool Contains(const std::filesystem::path& path) const;
 
@@ -28,4 +36,4 @@ class ModelRoots {
 
 }  // namespace berth
 
-#endif  // BERTH_SERVER_MODEL_ROOTS_H_
+#endif  // BERTH_SERVER_ACCESS_MODEL_ROOTS_H_

@@ -1,0 +1,213 @@
+// Admitting callers, and what they may do.
+
+#include "server/access/gate.h"
+
+#include <algorithm>
+
+#include "base/sha.h"
+#include "base/status.h"
+#include "base/utf8.h"
+
+namespace berth {
+namespace {
+
+template <typename... Parts>
+absl::Status Denied(const Parts&... parts) {
+  return Error(absl::StatusCode::kPermissionDenied, parts...);
+}
+
+}  // namespace
+
+Gate::Gate(Runtime& runtime, ModelRoots roots, std::unique_ptr<Uploads> uploads,
+           std::optional<Credentials> credentials)
+    : runtime_(runtime), roots_(std::move(roots)), uploads_(std::move(uploads)) {
+  if (credentials) SetCredentials(*std::move(credentials));
+}
+
+void Gate::SetCredentials(Credentials credentials) {
+  credentials_ = std::make_shared<const Credentials>(std::move(credentials));
+}
+
+absl::StatusOr<Session> Gate::Admit(const Evidence& evidence) const {
+  if (evidence.is_from_web_page)
+    return Denied("this server does not answer web pages, and the request looks like one's");
+  const std::shared_ptr<const Credentials> credentials = credentials_;
+  BERTH_ASSIGN_OR_RETURN(Caller caller, credentials != nullptr ? credentials->Identify(evidence)
+                                                               : Caller{.role = Role::kAdmin});
+  return Session(*this, std::move(caller),
+                 evidence.is_on_socket ? "the unix socket" : evidence.peer);
+}
+
+void Gate::Drain(std::chrono::milliseconds timeout) {
+  is_draining_ = true;
+  runtime_.Shutdown(timeout);
+  has_drained_ = true;
+}
+
+absl::Status Session::Need(Role role) const {
+  if (caller_.role >= role) return absl::OkStatus();
+  return Denied("that takes the role ", NameOf(role), ", and ", Quoted(caller_.name), " has ",
+                NameOf(caller_.role));
+}
+
+absl::StatusOr<const Runtime*> Session::WholeNode() const {
+  if (!caller_.owner) return &runtime_;
+  return Denied("that concerns the whole node, and ", Quoted(caller_.name),
+                " is confined to the virtual devices of ", Quoted(*caller_.owner));
+}
+
+Session::Started Session::Generate(const std::string& model, GenerateRequest request) const {
+  BERTH_RETURN_IF_ERROR(Need(Role::kInference));
+  // No caller can name another's prefixes. An owner that is too long stays, to be refused.
+  if (request.owner.size() <= kMaxOwnerBytes)
+    request.owner = Sha256Hex(Sha256Hex(caller_.name) + request.owner);
+  return runtime_.Generate(model, request, caller_.owner);
+}
+
+Session::Started Session::Infer(const std::string& model, std::span<const HostTensor> inputs,
+                                Urgency urgency) const {
+  BERTH_RETURN_IF_ERROR(Need(Role::kInference));
+  return runtime_.Infer(model, inputs, urgency, caller_.owner);
+}
+
+Session::Started Session::Embed(const std::string& model, const EmbedRequest& request) const {
+  BERTH_RETURN_IF_ERROR(Need(Role::kInference));
+  return runtime_.Embed(model, request, caller_.owner);
+}
+
+// The event comes first, so that it is saved with the change, and logged even if that kills the
+// server.
+absl::Status Session::Change(std::string_view subject, std::string_view action,
+                             const std::function<absl::Status()>& change) const {
+  BERTH_RETURN_IF_ERROR(Need(Role::kAdmin));
+  constexpr size_t kLongest = 500;
+  subject = subject.substr(0, kLongest);
+  const std::string who =
+      absl::StrCat(caller_.name.empty() ? "a caller" : Quoted(caller_.name), " at ", peer_);
+  runtime_.Note("requested", subject, absl::StrCat(who, " asked to ", action.substr(0, kLongest)));
+  absl::Status status = change();
+  if (!status.ok())
+    runtime_.Note("request_failed", subject,
+                  absl::StrCat(who, " was told: ", status.message().substr(0, kLongest)));
+  return status;
+}
+
+absl::Status Session::ChangeNode(std::string_view subject, std::string_view action,
+                                 const std::function<absl::Status()>& change) const {
+  BERTH_RETURN_IF_ERROR(WholeNode().status());
+  return Change(subject, action, change);
+}
+
+ModelRoots Session::Roots() const {
+  return gate_.uploads_ != nullptr ? gate_.roots_.After(gate_.uploads_->FolderOf(caller_.owner))
+                                   : gate_.roots_;
+}
+
+absl::Status Session::Load(LoadRequest request) const {
+  if (request.path.empty()) request.path = request.name + ".calbin";
+  request.scope = caller_.owner;
+  const std::string action =
+      absl::StrCat(request.replace ? "load or replace it from " : "load it from ",
+                   Quoted(request.path.native()));
+  return Change(request.name, action, [&] {
+    BERTH_RETURN_IF_ERROR(CheckName("model", request.name));
+    BERTH_ASSIGN_OR_RETURN(request.path, Roots().Resolve(request.path));
+    return runtime_.Load(request);
+  });
+}
+
+absl::Status Session::Unload(const std::string& name) const {
+  return Change(name, "unload it", [&] { return runtime_.Unload(name, caller_.owner); });
+}
+
+absl::StatusOr<Uploads*> Session::UploadStore() const {
+  if (gate_.uploads_ != nullptr) return gate_.uploads_.get();
+  return absl::FailedPreconditionError(
+      "this server takes no uploads. Start it with --upload-dir FOLDER.");
+}
+
+absl::Status Session::Receive(const Upload& upload, const UploadSource& source) const {
+  return Change(upload.name, absl::StrCat("store an upload of ", FormatBytes(upload.size)), [&] {
+    BERTH_ASSIGN_OR_RETURN(Uploads * uploads, UploadStore());
+    BERTH_RETURN_IF_ERROR(CheckName("upload", upload.name));
+    return uploads->Receive(caller_.owner, upload, source);
+  });
+}
+
+absl::StatusOr<Upload> Session::DeleteUpload(const std::string& name) const {
+  Upload deleted;
+  BERTH_RETURN_IF_ERROR(Change(name, "delete its upload", [&] {
+    BERTH_ASSIGN_OR_RETURN(const Uploads* uploads, UploadStore());
+    BERTH_RETURN_IF_ERROR(CheckName("upload", name));
+    for (const ModelReport& model : Models()) {
+      if (model.path != uploads->PathOf(caller_.owner, name).native()) continue;
+      return Error(absl::StatusCode::kFailedPrecondition, "the model ", Quoted(model.name),
+                   " would need it after a restart. Unload that first.");
+    }
+    BERTH_ASSIGN_OR_RETURN(deleted, uploads->Delete(caller_.owner, name));
+    return absl::OkStatus();
+  }));
+  return deleted;
+}
+
+absl::Status Session::CheckOwnsAlone(const std::string& target) const {
+  const std::vector<DeviceReport> devices = runtime_.Devices();
+  std::set<std::string> domains;
+  for (const DeviceReport& device : devices) {
+    for (const DeviceReport::Chip& chip : device.chips) {
+      if (target == device.id || target == chip.id || target == chip.reset_domain)
+        domains.insert(chip.reset_domain);
+    }
+  }
+  Holdings own = OwnHoldings();
+  for (const VirtualDevice& other : runtime_.VirtualDevices()) {
+    if (other.owner == caller_.owner) continue;
+    for (const std::string& chip : other.chips) own.chips.erase(chip);
+  }
+  const auto is_shared = [&](const ChipReport& chip) {
+    return domains.contains(chip.reset_domain) &&
+           (!own.chips.contains(chip.id) ||
+            !std::ranges::all_of(
+                chip.models, [&](const std::string& model) { return own.models.contains(model); }));
+  };
+  if (!domains.empty() && std::ranges::none_of(runtime_.Health(), is_shared))
+    return absl::OkStatus();
+  return Denied(Quoted(caller_.name), " may reset only a domain that its owner has alone, which ",
+                Quoted(target), " is not");
+}
+
+absl::Status Session::Reset(const std::string& target) const {
+  return Change(target, "reset it", [&] {
+    if (caller_.owner) BERTH_RETURN_IF_ERROR(CheckOwnsAlone(target));
+    return runtime_.Reset(target);
+  });
+}
+
+absl::Status Session::CreateVirtualDevice(const VirtualDevice& device) const {
+  return ChangeNode(device.name, "create it for the owner " + Quoted(device.owner),
+                    [&] { return runtime_.CreateVirtualDevice(device); });
+}
+
+absl::Status Session::DeleteVirtualDevice(const std::string& name) const {
+  return ChangeNode(name, "delete it", [&] { return runtime_.DeleteVirtualDevice(name); });
+}
+
+absl::Status Session::Cordon(const std::string& target) const {
+  return ChangeNode(target, "cordon it", [&] { return runtime_.Cordon(target); });
+}
+
+absl::Status Session::Drain(const std::string& target) const {
+  return ChangeNode(target, "drain it", [&] { return runtime_.Drain(target); });
+}
+
+absl::Status Session::Uncordon(const std::string& target) const {
+  return ChangeNode(target, "uncordon it", [&] { return runtime_.Uncordon(target); });
+}
+
+absl::Status Session::InjectFault(const std::string& chip, const std::string& kind,
+                                  uint32_t after_jobs) const {
+  return ChangeNode(chip, "inject " + Quoted(kind),
+                    [&] { return runtime_.InjectFault(chip, kind, after_jobs); });
+}
+
+}  // namespace berth

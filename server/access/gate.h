@@ -1,0 +1,132 @@
+// The one way from a protocol to the runtime. A protocol gives the Gate what it knows of
+// a call, and gets a Session that can do what that caller may, and sees what that caller may.
+
+#ifndef BERTH_SERVER_ACCESS_GATE_H_
+#define BERTH_SERVER_ACCESS_GATE_H_
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/runtime.h"
+#include "server/access/credentials.h"
+#include "server/access/model_roots.h"
+#include "server/access/uploads.h"
+
+namespace berth {
+
+class Session;
+
+// Thread-safe.
+class Gate {
+ public:
+  // Without `credentials`, every caller is an admin. `uploads` may be null.
+  Gate(Runtime& runtime, ModelRoots roots, std::unique_ptr<Uploads> uploads,
+       std::optional<Credentials> credentials);
+
+  absl::StatusOr<Session> Admit(const Evidence& evidence) const;
+
+  bool needs_credentials() const { return credentials_.load() != nullptr; }
+  // For calls from now on.
+  void SetCredentials(Credentials credentials);
+
+  // Whether the server is shutting down, which anyone may know.
+  bool is_draining() const { return is_draining_; }
+  // Refuses new work, and lets requests finish for up to `timeout`.
+  void Drain(std::chrono::milliseconds timeout);
+  bool has_drained() const { return has_drained_; }
+
+ private:
+  friend class Session;
+
+  Runtime& runtime_;
+  const ModelRoots roots_;
+  const std::unique_ptr<Uploads> uploads_;
+  std::atomic<std::shared_ptr<const Credentials>> credentials_;
+  std::atomic<bool> is_draining_ = false;
+  std::atomic<bool> has_drained_ = false;
+};
+
+// The Runtime's calls, for one caller. Each checks the role that it needs, and each change
+// leaves an event that says who asked. Thread-safe.
+class Session {
+ public:
+  using Started = absl::StatusOr<std::shared_ptr<Answer>>;
+
+  absl::Status Need(Role role) const;
+
+  // Any role. A confined caller gets its own part of the node: see session_views.cc.
+  std::vector<ModelReport> Models() const;
+  absl::StatusOr<ModelSignature> Describe(const std::string& model) const;
+  std::vector<DeviceReport> Devices() const;
+  std::vector<ChipReport> Health() const;
+  std::vector<VirtualDevice> VirtualDevices() const;
+  // Moves `sequence` past those that it has looked at.
+  std::vector<Event> EventsAfter(uint64_t& sequence, std::chrono::milliseconds patience = {}) const;
+  std::vector<TimelineEntry> RecentJobs() const;
+  std::set<std::string> LoadableNames() const;
+  absl::StatusOr<std::vector<Upload>> ListUploads() const;
+  // For what cannot be divided among owners.
+  absl::StatusOr<const Runtime*> WholeNode() const;
+
+  // Inference.
+  Started Generate(const std::string& model, GenerateRequest request) const;
+  Started Infer(const std::string& model, std::span<const HostTensor> inputs,
+                Urgency urgency) const;
+  Started Embed(const std::string& model, const EmbedRequest& request) const;
+
+  // Admin. The path is among the caller's uploads or under a model root; empty is NAME.calbin.
+  absl::Status Load(LoadRequest request) const;
+  absl::Status Unload(const std::string& name) const;
+  absl::Status Receive(const Upload& upload, const UploadSource& source) const;
+  absl::StatusOr<Upload> DeleteUpload(const std::string& name) const;
+  // A confined caller may reset only domains that are its alone.
+  absl::Status Reset(const std::string& target) const;
+
+  // Admin, and not confined.
+  absl::Status CreateVirtualDevice(const VirtualDevice& device) const;
+  absl::Status DeleteVirtualDevice(const std::string& name) const;
+  absl::Status Cordon(const std::string& target) const;
+  absl::Status Drain(const std::string& target) const;
+  absl::Status Uncordon(const std::string& target) const;
+  absl::Status InjectFault(const std::string& chip, const std::string& kind,
+                           uint32_t after_jobs) const;
+
+ private:
+  friend class Gate;
+  // What a confined caller has.
+  struct Holdings {
+    std::set<std::string> virtual_devices;
+    std::set<std::string> chips;
+    std::set<std::string> models;
+  };
+
+  Session(const Gate& gate, Caller caller, std::string peer)
+      : gate_(gate), runtime_(gate.runtime_), caller_(std::move(caller)), peer_(std::move(peer)) {}
+
+  Holdings OwnHoldings() const;
+  ModelRoots Roots() const;
+  absl::StatusOr<Uploads*> UploadStore() const;
+  absl::Status CheckOwnsAlone(const std::string& target) const;
+  // `action` goes on from "asked to".
+  absl::Status Change(std::string_view subject, std::string_view action,
+                      const std::function<absl::Status()>& change) const;
+  absl::Status ChangeNode(std::string_view subject, std::string_view action,
+                          const std::function<absl::Status()>& change) const;
+
+  const Gate& gate_;
+  Runtime& runtime_;
+  Caller caller_;
+  std::string peer_;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_SERVER_ACCESS_GATE_H_

@@ -1,0 +1,219 @@
+#include "server/http/listener.h"
+
+#define CPPHTTPLIB_OPENSSL_SUPPORT
+// The default of 5 drops connections in a burst.
+#define CPPHTTPLIB_LISTEN_BACKLOG 1024
+#include <httplib.h>
+#include <poll.h>
+
+#include <future>
+#include <list>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "base/status.h"
+#include "base/utf8.h"
+#include "server/http/errors.h"
+#include "server/limits.h"
+
+namespace berth::http {
+namespace {
+
+using Handled = httplib::Server::HandlerResponse;
+
+constexpr auto kSilenceLimit = std::chrono::seconds(10);
+constexpr auto kSlowReaderLimit = std::chrono::seconds(60);
+constexpr std::string_view kHealthPath = "/health";
+
+// A connection can wait long for its tokens, so none may queue behind another.
+class ThreadPerConnection final : public httplib::TaskQueue {
+ public:
+  bool enqueue(std::function<void()> serve) override {
+    std::erase_if(running_, [](const std::future<void>& one) {
+      return one.wait_for(Duration()) == std::future_status::ready;
+    });
+    if (running_.size() >= kMaxCalls) return false;
+    try {
+      running_.push_back(std::async(std::launch::async, std::move(serve)));
+    } catch (const std::system_error&) {
+      return false;
+    }
+    return true;
+  }
+  void shutdown() override { running_.clear(); }
+
+ private:
+  std::list<std::future<void>> running_;
+};
+
+void SendError(httplib::Response& response, int code, const absl::Status& status) {
+  response.status = code;
+  if (code == 401) response.set_header("WWW-Authenticate", "Bearer");
+  if (code == 429 || code == 503) response.set_header("Retry-After", "1");
+  response.set_content(ErrorBody(status), "application/json");
+}
+
+void SendError(httplib::Response& response, const absl::Status& status) {
+  SendError(response, CodeOf(status), status);
+}
+
+// The library's own refusals have no body.
+void ExplainRefusal(const httplib::Request& request, httplib::Response& response) {
+  if (!response.body.empty()) return;
+  SendError(
+      response, response.status,
+      response.status == 404
+          ? Invalid("there is no route ", Quoted(request.method + " " + request.path))
+      : response.status == 413
+          ? Invalid("a request's body may have ", FormatBytes(kMaxHttpBodyBytes), " at most")
+          : Invalid("the request was not understood: ", httplib::status_message(response.status)));
+}
+
+HasLeft LeavingOf(const httplib::Request& request) {
+  if (request.ssl == nullptr) return request.is_connection_closed;
+  // The library would take a closing alert for a sign of life.
+  return [socket = SSL_get_fd(static_cast<const SSL*>(request.ssl))] {
+    pollfd watch = {.fd = socket, .events = POLLRDHUP};
+    return poll(&watch, 1, 0) > 0;
+  };
+}
+
+class HttplibListener final : public Listener {
+ public:
+  HttplibListener(const Gate& gate, Address address, const TlsFiles& tls)
+      : gate_(gate), address_(std::move(address)) {
+    const httplib::tls::ContextSetupCallback configure = [&](void* context) {
+      return tls.ConfigureServer(static_cast<SSL_CTX*>(context)).ok();
+    };
+    server_ = tls.certificate.empty() ? std::make_unique<httplib::Server>()
+                                      : std::make_unique<httplib::SSLServer>(configure);
+    server_->new_task_queue = [] { return new ThreadPerConnection; };
+    server_->set_payload_max_length(kMaxHttpBodyBytes)
+        .set_tcp_nodelay(true)
+        .set_read_timeout(kSilenceLimit)
+        .set_write_timeout(kSlowReaderLimit);
+    // The default would let a second server share the port.
+    server_->set_socket_options(
+        [](int socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
+    server_->set_error_handler(httplib::Server::Handler(ExplainRefusal));
+    server_->set_exception_handler([](const auto&, httplib::Response& response, const auto&) {
+      SendError(response, absl::InternalError("the server failed"));
+    });
+    server_->set_pre_routing_handler(std::bind_front(&HttplibListener::Screen, this));
+  }
+
+  ~HttplibListener() override {
+    const Time deadline = std::chrono::steady_clock::now() + kClosingTime;
+    while (streams_.use_count() > 1 && std::chrono::steady_clock::now() < deadline)
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    server_->stop();
+  }
+
+  const Address& address() const override { return address_; }
+
+  void Add(Route route) {
+    const httplib::Server::Handler handler = [this, handle = std::move(route.handle)](
+                                                 const httplib::Request& request,
+                                                 httplib::Response& response) {
+      const absl::StatusOr<Session> session = gate_.Admit(EvidenceOf(request));
+      absl::StatusOr<Response> result =
+          session.ok() ? handle({*session, request.path, request.body, LeavingOf(request)})
+                       : session.status();
+      result.ok() ? Send(*std::move(result), response) : SendError(response, result.status());
+    };
+    route.method == Route::kGet ? server_->Get(route.pattern, handler)
+                                : server_->Post(route.pattern, handler);
+  }
+
+  absl::Status Listen() {
+    std::string host = address_.host();
+    std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
+    const int port = address_.port() == 0 ? server_->bind_to_any_port(host)
+                     : server_->bind_to_port(host, address_.port()) ? address_.port()
+                                                                    : -1;
+    if (port < 0) {
+      return Error(absl::StatusCode::kFailedPrecondition, "cannot listen on ", address_.ToString(),
+                   ": it is in use, or is not an address of this host");
+    }
+    address_.SetPort(port);
+    thread_ = std::jthread([this] { server_->listen_after_bind(); });
+    server_->wait_until_ready();
+    return absl::OkStatus();
+  }
+
+ private:
+  // A browser names the page in every POST and in every script's request to another site,
+  // unless the page's own name has been pointed at this host. Then Host gives it away.
+  bool IsFromWebPage(const httplib::Request& request) const {
+    if (request.has_header("Origin") ||
+        request.get_header_value("Sec-Fetch-Site", "none") != "none")
+      return true;
+    const std::string host = absl::AsciiStrToLower(request.get_header_value("Host", "localhost"));
+    return address_.is_local() && !gate_.needs_credentials() && !IsLoopback(host) &&
+           !IsLoopback(host.substr(0, host.rfind(':')));
+  }
+
+  Evidence EvidenceOf(const httplib::Request& request) const {
+    Evidence evidence = {.peer = absl::StrCat(request.remote_addr, ":", request.remote_port),
+                         .is_from_web_page = IsFromWebPage(request)};
+    if (request.has_header("Authorization"))
+      evidence.authorization = request.get_header_value("Authorization");
+    if (const auto certificate = request.peer_cert()) {
+      if (std::string name = certificate.subject_cn(); !name.empty())
+        evidence.certificate = std::move(name);
+    }
+    return evidence;
+  }
+
+  // Before the body is read.
+  Handled Screen(const httplib::Request& request, httplib::Response& response) const {
+    if (request.path == kHealthPath && request.method != "POST") {
+      gate_.is_draining()
+          ? SendError(response, absl::UnavailableError("the server is shutting down"))
+          : response.set_content("{\"status\":\"ok\"}\n", "application/json");
+    } else if (const absl::Status admitted = gate_.Admit(EvidenceOf(request)).status();
+               !admitted.ok()) {
+      SendError(response, admitted);
+    } else if (request.get_header_value_u64("Content-Length") > kMaxHttpBodyBytes) {
+      response.status = 413;
+    } else if (request.method == "POST" &&
+               !absl::StartsWithIgnoreCase(request.get_header_value("Content-Type"),
+                                           "application/json")) {
+      SendError(response, 415,
+                Invalid("the request needs the header `Content-Type: application/json`"));
+    } else {
+      return Handled::Unhandled;
+    }
+    return Handled::Handled;
+  }
+
+  void Send(Response result, httplib::Response& response) const {
+    if (!result.more) return response.set_content(std::move(result.body), result.content_type);
+    response.set_header("Cache-Control", "no-cache");
+    response.set_chunked_content_provider(
+        result.content_type, [result, count = streams_](size_t offset, httplib::DataSink& sink) {
+          const std::optional<std::string> piece = offset == 0 ? result.body : result.more();
+          if (!piece) sink.done();
+          return !piece || sink.write(piece->data(), piece->size());
+        });
+  }
+
+  const Gate& gate_;
+  Address address_;
+  const std::shared_ptr<int> streams_ = std::make_shared<int>();  // Each has a copy.
+  std::unique_ptr<httplib::Server> server_;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Gate& gate, Address address,
+                                                          const TlsFiles& tls,
+                                                          std::vector<Route> routes) {
+  auto listener = std::make_unique<HttplibListener>(gate, std::move(address), tls);
+  for (Route& route : routes) listener->Add(std::move(route));
+  BERTH_RETURN_IF_ERROR(listener->Listen());
+  return listener;
+}
+
+}  // namespace berth::http

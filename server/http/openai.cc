@@ -1,0 +1,191 @@
+#include "server/http/openai.h"
+
+#include <deque>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "absl/strings/escaping.h"
+#include "base/status.h"
+#include "server/http/errors.h"
+#include "server/http/openai_requests.h"
+
+namespace berth::http {
+namespace {
+
+using nlohmann::json;
+
+std::string Text(const json& value) {
+  return value.dump(-1, ' ', /*ensure_ascii=*/false, json::error_handler_t::replace) + "\n";
+}
+
+// A server-sent event. `line` ends in a newline.
+std::string Data(std::string_view line) { return absl::StrCat("data: ", line, "\n"); }
+
+// The answers to one request's choices. They are generated together, and read in turn.
+class Completion {
+ public:
+  explicit Completion(CompletionRequest request) : request_(std::move(request)) {}
+
+  absl::Status Start(const Request& call) {
+    for (GenerateRequest& choice : request_.choices) {
+      BERTH_ASSIGN_OR_RETURN(auto answer, call.session.Generate(request_.model, std::move(choice)));
+      prompt_tokens_ +=
+          relays_.emplace_back(std::move(answer), call.has_left).answer().prompt_tokens();
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::string> Whole() {
+    json choices = json::array();
+    for (std::string text; !is_done();) {
+      BERTH_ASSIGN_OR_RETURN(const AnswerPart part, Next());
+      text += part.text;
+      if (part.is_last)
+        choices.push_back(
+            Choice(choices.size(), "message", std::exchange(text, ""), part.finish_reason));
+    }
+    return Text(Envelope(std::move(choices), Usage()));
+  }
+
+  bool is_done() const { return current_ == relays_.size(); }
+
+  // Those up to the next text, or to the end of a choice.
+  absl::StatusOr<std::string> NextEvents() {
+    const size_t index = current_;
+    AnswerPart part;
+    while (part.text.empty() && !part.is_last) {
+      absl::StatusOr<AnswerPart> next = Next();
+      if (!next.ok()) current_ = relays_.size();
+      BERTH_ASSIGN_OR_RETURN(part, std::move(next));
+    }
+    std::string events = Data(Text(
+        Envelope(json::array({Choice(index, "delta", part.text, part.finish_reason)}), nullptr)));
+    if (is_done() && request_.streams_usage) events += Data(Text(Envelope(json::array(), Usage())));
+    return is_done() ? events + Data("[DONE]\n") : events;
+  }
+
+ private:
+  absl::StatusOr<AnswerPart> Next() {
+    BERTH_ASSIGN_OR_RETURN(AnswerPart part, relays_[current_].Next());
+    ++new_tokens_;
+    if (!part.is_last) return part;
+    reused_tokens_ += part.reused_prompt_tokens;
+    ++current_;
+    return part;
+  }
+
+  json Choice(size_t index, const char* chat_key, const std::string& text, FinishReason reason) {
+    json choice = {{"index", index}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
+    if (reason != FinishReason::kNone)
+      choice["finish_reason"] = reason == FinishReason::kStop ? "stop" : "length";
+    (request_.is_chat ? choice[chat_key]["content"] : choice["text"]) = text;
+    // Clients join the deltas, roles included.
+    if (request_.is_chat && !std::exchange(has_said_role_, true))
+      choice[chat_key]["role"] = "assistant";
+    return choice;
+  }
+
+  json Usage() const {
+    return {{"prompt_tokens", prompt_tokens_},
+            {"completion_tokens", new_tokens_},
+            {"total_tokens", prompt_tokens_ + new_tokens_},
+            {"prompt_tokens_details", {{"cached_tokens", reused_tokens_}}}};
+  }
+
+  json Envelope(json choices, json usage) const {
+    const char* chat_object = request_.streams ? "chat.completion.chunk" : "chat.completion";
+    return {{"id", id_},
+            {"object", request_.is_chat ? chat_object : "text_completion"},
+            {"created", created_},
+            {"model", request_.model},
+            {"choices", std::move(choices)},
+            {"usage", std::move(usage)}};
+  }
+
+  std::string NewId() const {
+    std::random_device random;
+    return absl::StrCat(request_.is_chat ? "chatcmpl-" : "cmpl-",
+                        absl::Hex(random(), absl::kZeroPad8), absl::Hex(random(), absl::kZeroPad8));
+  }
+
+  CompletionRequest request_;
+  const std::string id_ = NewId();
+  const int64_t created_ = std::time(nullptr);
+  std::deque<Relay> relays_;
+  size_t current_ = 0;
+  bool has_said_role_ = false;
+  size_t prompt_tokens_ = 0;
+  size_t reused_tokens_ = 0;
+  size_t new_tokens_ = 0;
+};
+
+absl::StatusOr<Response> Complete(bool is_chat, const Request& call) {
+  BERTH_RETURN_IF_ERROR(call.session.Need(Role::kInference));
+  BERTH_ASSIGN_OR_RETURN(CompletionRequest request, ReadCompletion(call.body, is_chat));
+  const bool streams = request.streams;
+  const auto completion = std::make_shared<Completion>(std::move(request));
+  BERTH_RETURN_IF_ERROR(completion->Start(call));
+  // The status waits for the first text, so that a request that never starts gets a true one.
+  BERTH_ASSIGN_OR_RETURN(std::string body,
+                         streams ? completion->NextEvents() : completion->Whole());
+  if (!streams) return Response{std::move(body)};
+  return Response{std::move(body), "text/event-stream",
+                  [completion]() -> std::optional<std::string> {
+                    if (completion->is_done()) return std::nullopt;
+                    const absl::StatusOr<std::string> events = completion->NextEvents();
+                    return events.ok() ? *events : Data(ErrorBody(events.status()));
+                  }};
+}
+
+absl::StatusOr<Response> Embed(const Request& call) {
+  BERTH_RETURN_IF_ERROR(call.session.Need(Role::kInference));
+  BERTH_ASSIGN_OR_RETURN(const EmbeddingRequest request, ReadEmbedding(call.body));
+  BERTH_ASSIGN_OR_RETURN(const Embeddings result,
+                         EmbedBatch(call.session, request.model, request.texts,
+                                    {.truncate = request.truncates}, call.has_left));
+  const size_t row_bytes = result.rows.bytes.size() / request.texts.size();
+  json data = json::array();
+  for (size_t i = 0; i < request.texts.size(); ++i) {
+    const std::string_view row =
+        std::string_view(result.rows.bytes).substr(i * row_bytes, row_bytes);
+    const std::span values = ViewAs<float>(AsBytes(row));
+    data.push_back(
+        {{"object", "embedding"},
+         {"index", i},
+         {"embedding", request.wants_base64 ? json(absl::Base64Escape(row))
+                                            : json(std::vector(values.begin(), values.end()))}});
+  }
+  return Response{
+      Text({{"object", "list"},
+            {"data", std::move(data)},
+            {"model", request.model},
+            {"usage", {{"prompt_tokens", result.tokens}, {"total_tokens", result.tokens}}}})};
+}
+
+json ModelObject(const std::string& name) {
+  return {{"id", name}, {"object", "model"}, {"created", 0}, {"owned_by", "berth"}};
+}
+
+absl::StatusOr<Response> ListModels(const Request& call) {
+  json data = json::array();
+  for (const ModelReport& model : call.session.Models()) data.push_back(ModelObject(model.name));
+  return Response{Text({{"object", "list"}, {"data", std::move(data)}})};
+}
+
+absl::StatusOr<Response> GetModel(const Request& call) {
+  const std::string name(call.path.substr(call.path.rfind('/') + 1));
+  BERTH_RETURN_IF_ERROR(call.session.Describe(name).status());
+  return Response{Text(ModelObject(name))};
+}
+
+}  // namespace
+
+std::vector<Route> OpenAiRoutes() {
+  return {{Route::kPost, "/v1/chat/completions", std::bind_front(Complete, /*is_chat=*/true)},
+          {Route::kPost, "/v1/completions", std::bind_front(Complete, /*is_chat=*/false)},
+          {Route::kPost, "/v1/embeddings", Embed},
+          {Route::kGet, "/v1/models", ListModels},
+          {Route::kGet, "/v1/models/:name", GetModel}};
+}
+
+}  // namespace berth::http

@@ -1,0 +1,225 @@
+#include "server/oip/inference.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/json_keys.h"
+#include "base/status.h"
+#include "base/utf8.h"
+#include "kernels/tensor.h"
+#include "server/oip/tensors.h"
+#include "server/sampling_json.h"
+
+namespace berth::oip {
+namespace {
+
+using Request = inference::ModelInferRequest;
+
+constexpr const char* kTextInput = "text_input";
+constexpr const char* kSamplingInput = "sampling_parameters";
+// Every response says whether it is the last, so the third changes nothing.
+constexpr std::array<std::string_view, 3> kProtocolKeys = {"priority", "timeout",
+                                                           "triton_enable_empty_final_response"};
+
+absl::StatusOr<Json> ParametersOf(const Request& request) {
+  nlohmann::json object = nlohmann::json::object();
+  for (const auto& [key, value] : request.parameters()) {
+    if (value.has_bool_param()) object[key] = value.bool_param();
+    if (value.has_int64_param()) object[key] = value.int64_param();
+    if (value.has_uint64_param()) object[key] = value.uint64_param();
+    if (value.has_double_param()) object[key] = value.double_param();
+    if (value.has_string_param()) object[key] = value.string_param();
+  }
+  return Json::Parse(object.dump(), "the request's parameters");
+}
+
+// As in Triton, 1 is the highest priority and 0 the default.
+Urgency ReadUrgency(const Json& parameters, Urgency urgency) {
+  const int64_t priority = parameters["priority"].Integer(0, INT32_MAX, 0);
+  urgency.priority = priority == 1  ? Priority::kHigh
+                     : priority > 2 ? Priority::kLow
+                                    : Priority::kNormal;
+  const std::chrono::microseconds timeout(parameters["timeout"].Integer(0, 10'000'000'000'000, 0));
+  if (timeout.count() > 0)
+    urgency.deadline = std::min<Time>(urgency.deadline, std::chrono::steady_clock::now() + timeout);
+  return urgency;
+}
+
+class Exchange {
+ public:
+  Exchange(const Call& call, const Request& request, Inputs inputs, Json parameters)
+      : call_(call),
+        request_(request),
+        inputs_(std::move(inputs)),
+        parameters_(std::move(parameters)),
+        urgency_(ReadUrgency(parameters_, call.urgency)) {}
+
+  absl::Status Run(const ModelSignature& ports) {
+    BERTH_RETURN_IF_ERROR(CheckNames(ports));
+    const bool has_text = inputs_.texts.contains(kTextInput);
+    std::vector<std::string_view> keys(kProtocolKeys.begin(), kProtocolKeys.end());
+    if (ports.generates) {
+      keys.insert(keys.end(), kSamplingKeys.begin(), kSamplingKeys.end());
+      keys.insert(keys.end(), {"stream", "chat", "system"});
+    } else if (has_text) {
+      keys.emplace_back("truncate");
+    }
+    AllowOnly(parameters_, keys);
+    const bool truncate = parameters_["truncate"].Bool(false);
+    BERTH_RETURN_IF_ERROR(parameters_.status());
+    if (ports.generates) return Generate();
+    if (!has_text) {
+      BERTH_ASSIGN_OR_RETURN(auto outputs, InferBatch(call_.session, request_.model_name(),
+                                                      inputs_.tensors, urgency_, call_.has_left));
+      return Respond(std::move(outputs));
+    }
+    if (!inputs_.tensors.empty()) return Invalid("give ", kTextInput, " or tensors, not both");
+    BERTH_ASSIGN_OR_RETURN(
+        Embeddings result,
+        EmbedBatch(call_.session, request_.model_name(), inputs_.texts[kTextInput],
+                   {.truncate = truncate, .urgency = urgency_}, call_.has_left));
+    return Respond({std::move(result.rows)});
+  }
+
+ private:
+  absl::Status CheckNames(const ModelSignature& ports) {
+    for (const Request::InferInputTensor& input : request_.inputs()) {
+      const auto port = std::ranges::find(ports.inputs, input.name(), &ModelSignature::Port::name);
+      // A model's other programs may have ports of their own.
+      if (port == ports.inputs.end() && !ports.generates && input.datatype() != "BYTES") continue;
+      if (port == ports.inputs.end())
+        return Invalid("the model has no input ", Quoted(input.name()),
+                       ". Its metadata lists them.");
+      if ((port->type == "text") != (input.datatype() == "BYTES")) {
+        return Invalid("input ", Quoted(input.name()), " is ", input.datatype(), ", and must be ",
+                       DatatypeOf(port->type));
+      }
+    }
+    for (const Request::InferRequestedOutputTensor& output : request_.outputs()) {
+      if (!output.parameters().empty())
+        return Unimplemented("Berth does not implement the output parameter ",
+                             Quoted(output.parameters().begin()->first));
+      wanted_.push_back(output.name());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<GenerateRequest> ReadGeneration() {
+    const auto ids = std::ranges::find(inputs_.tensors, "input_ids", &HostTensor::name);
+    const std::vector<std::string>& texts = inputs_.texts[kTextInput];
+    const bool has_ids = ids != inputs_.tensors.end();
+    if (texts.size() + has_ids != 1 ||
+        (has_ids && (ids->tensor.type != BERTH_TYPE_I32 || RowCount(ids->tensor) != 1))) {
+      return Invalid("a generation takes one prompt: a string in ", kTextInput,
+                     ", or a row of integers in input_ids");
+    }
+    GenerateRequest request = {.urgency = urgency_};
+    const bool is_chat = parameters_["chat"].Bool(false) || parameters_["system"].present();
+    if (has_ids) {
+      if (is_chat) return Invalid("a chat takes ", kTextInput, ", not input_ids");
+      const std::span tokens = ViewAs<int32_t>(AsBytes(ids->bytes));
+      request.prompt = std::vector(tokens.begin(), tokens.end());
+    } else if (is_chat) {
+      auto& messages = request.prompt.emplace<std::vector<ChatMessage>>();
+      if (parameters_["system"].present())
+        messages.push_back({"system", parameters_["system"].String()});
+      messages.push_back({"user", texts[0]});
+    } else {
+      request.prompt = texts[0];
+    }
+    ReadSampling(parameters_, request);
+    for (const std::string& text : inputs_.texts[kSamplingInput]) {
+      BERTH_ASSIGN_OR_RETURN(const Json sampling, Json::Parse(text, kSamplingInput));
+      AllowOnly(sampling, {kSamplingKeys.begin(), kSamplingKeys.end()});
+      ReadSampling(sampling, request);
+      BERTH_RETURN_IF_ERROR(sampling.status());
+    }
+    return request;
+  }
+
+  absl::Status Generate() {
+    BERTH_ASSIGN_OR_RETURN(GenerateRequest request, ReadGeneration());
+    const auto flag = std::ranges::find(inputs_.tensors, "stream", &HostTensor::name);
+    const bool streams =
+        parameters_["stream"].Bool(true) && call_.is_in_stream &&
+        (flag == inputs_.tensors.end() || flag->bytes.find_first_not_of('\0') != std::string::npos);
+    BERTH_RETURN_IF_ERROR(parameters_.status());
+    const auto fresh = [] {
+      return std::vector<HostTensor>{{"text_output", MakeTensor(kText, {1})},
+                                     {"output_ids", MakeTensor(BERTH_TYPE_I32, {0})}};
+    };
+    std::vector<HostTensor> outputs = fresh();
+    BERTH_RETURN_IF_ERROR(SelectOutputs(outputs, wanted_).status());
+    BERTH_ASSIGN_OR_RETURN(auto answer,
+                           call_.session.Generate(request_.model_name(), std::move(request)));
+    for (Relay relay(std::move(answer), call_.has_left);;) {
+      BERTH_ASSIGN_OR_RETURN(const AnswerPart part, relay.Next());
+      outputs[0].bytes += part.text;
+      outputs[1].bytes.append(reinterpret_cast<const char*>(&part.token.value()), sizeof(int32_t));
+      ++outputs[1].tensor.dimensions[0];
+      if (part.is_last) {
+        inference::ModelInferResponse response;
+        (*response.mutable_parameters())["finish_reason"].set_string_param(
+            part.finish_reason == FinishReason::kStop ? "stop" : "length");
+        (*response.mutable_parameters())["prompt_tokens"].set_int64_param(
+            static_cast<int64_t>(relay.answer().prompt_tokens()));
+        return Respond(std::move(outputs), /*is_last=*/true, std::move(response));
+      }
+      if (streams)
+        BERTH_RETURN_IF_ERROR(Respond(std::exchange(outputs, fresh()), /*is_last=*/false));
+    }
+  }
+
+  absl::Status Respond(std::vector<HostTensor> outputs, bool is_last = true,
+                       inference::ModelInferResponse response = {}) const {
+    response.set_model_name(request_.model_name());
+    response.set_model_version(kModelVersion);
+    response.set_id(request_.id());
+    if (call_.is_in_stream)
+      (*response.mutable_parameters())["triton_final_response"].set_bool_param(is_last);
+    BERTH_ASSIGN_OR_RETURN(outputs, SelectOutputs(std::move(outputs), wanted_));
+    for (HostTensor& output : outputs) AddOutput(std::move(output), response);
+    return call_.respond(std::move(response)) ? absl::OkStatus()
+                                              : absl::CancelledError("the client left");
+  }
+
+  const Call& call_;
+  const Request& request_;
+  Inputs inputs_;
+  const Json parameters_;
+  const Urgency urgency_;
+  std::vector<std::string> wanted_;
+};
+
+}  // namespace
+
+absl::StatusOr<ModelSignature> PortsOf(const Session& session, const std::string& model,
+                                       std::string_view version) {
+  BERTH_ASSIGN_OR_RETURN(ModelSignature ports, session.Describe(model));
+  if (!version.empty() && version != kModelVersion) {
+    return Error(absl::StatusCode::kNotFound, "the model ", Quoted(model), " has the version ",
+                 kModelVersion, ", not ", Quoted(version));
+  }
+  if (ports.generates) {
+    ports.inputs = {{"input_ids", "i32", {-1}, true},
+                    {"stream", "i32", {1}, true},
+                    {kSamplingInput, "text", {1}, true}};
+    ports.outputs = {{"text_output", "text", {1}}, {"output_ids", "i32", {-1}}};
+  }
+  if (ports.knows_text) {
+    for (ModelSignature::Port& port : ports.inputs) port.optional = true;
+    ports.inputs.push_back({kTextInput, "text", {ports.generates ? 1 : -1}, true});
+  }
+  return ports;
+}
+
+absl::Status Infer(const Call& call, const Request& request) {
+  BERTH_RETURN_IF_ERROR(call.session.Need(Role::kInference));
+  BERTH_ASSIGN_OR_RETURN(ModelSignature ports,
+                         PortsOf(call.session, request.model_name(), request.model_version()));
+  BERTH_ASSIGN_OR_RETURN(Inputs inputs, ReadInputs(request));
+  BERTH_ASSIGN_OR_RETURN(Json parameters, ParametersOf(request));
+  return Exchange(call, request, std::move(inputs), std::move(parameters)).Run(ports);
+}
+
+}  // namespace berth::oip

@@ -1,0 +1,36 @@
+// Between the protocol's tensors and the runtime's.
+
+#ifndef BERTH_SERVER_OIP_TENSORS_H_
+#define BERTH_SERVER_OIP_TENSORS_H_
+
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "executor/answer.h"
+#include "proto/inference.pb.h"
+
+namespace berth::oip {
+
+struct Inputs {
+  std::vector<HostTensor> tensors;
+  std::map<std::string, std::vector<std::string>> texts;  // Those of type BYTES, by name.
+};
+
+// Takes raw or typed contents. FP64 becomes f32, and BOOL and every integer but UINT8 become i32.
+absl::StatusOr<Inputs> ReadInputs(const inference::ModelInferRequest& request);
+
+// Outputs are always raw, since Triton's clients read no other. One of the type
+// kText holds a single string.
+inline constexpr uint32_t kText = 0;
+void AddOutput(HostTensor output, inference::ModelInferResponse& response);
+
+// "FP32" for "f32", and "BYTES" for "text".
+std::string_view DatatypeOf(std::string_view type);
+
+}  // namespace berth::oip
+
+#endif  // BERTH_SERVER_OIP_TENSORS_H_
