@@ -75,7 +75,7 @@ absl::StatusOr<fs::path> ModelRoots::Resolve(const fs::path& path) const {
   }
   return Error(absl::StatusCode::kPermissionDenied, Quoted(path.native()),
                " is outside the server's model roots (", roots,
-               "). Move it there, or start the server with another --model-root.");
+               "). Move it there, upload it, or start the server with another --model-root.");
 }
 
 }  // namespace berth
