@@ -22,7 +22,7 @@ absl::StatusOr<std::string> Narrow(std::string_view data) {
       if (!std::in_range<To>(wide))
         return Invalid("it holds ", +wide, ", which does not fit ", 8 * sizeof(To), " bits");
     }
-    const auto narrow = static_cast<To>(wide);
+    const auto narrow = static_cast<To>(+wide);
     std::memcpy(&result[i * sizeof(To)], &narrow, sizeof(To));
   }
   return result;

@@ -112,7 +112,7 @@ class Packer {
 
  private:
   absl::StatusOr<fs::path> PathIn(const Json& file) const {
-    const fs::path path = folder_ / file.String();
+    fs::path path = folder_ / file.String();
     BERTH_RETURN_IF_ERROR(file.status());
     return path;
   }

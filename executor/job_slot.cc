@@ -48,17 +48,17 @@ absl::Status JobSlot::CreatePlans() {
   return absl::OkStatus();
 }
 
-PlanPart JobSlot::PartFor(int index, int segment, size_t chip) const {
-  const manifest::Program& program = manifest_.programs(index);
+PlanPart JobSlot::PartFor(int program, int segment, size_t chip) const {
+  const manifest::Program& source = manifest_.programs(program);
   const ChipImage& image = chips_[chip];
   berth_host_memory* host = registrations_[chip].get();
   PlanPart part = image.bindings;
-  part.program = image.programs[index][segment].get();
-  part.input = {buffers_[chip].get(), 0, program.input_bytes()};
-  part.output = {buffers_[chip].get(), image.footprint.input_bytes, program.output_bytes()};
+  part.program = image.programs[program][segment].get();
+  part.input = {buffers_[chip].get(), 0, source.input_bytes()};
+  part.output = {buffers_[chip].get(), image.footprint.input_bytes, source.output_bytes()};
   if (segment == 0) part.uploads.push_back({host, 0, part.input});
-  for (const manifest::Port& port : program.outputs()) {
-    if (port.chip() != chip || segment != program.segments_size() - 1) continue;
+  for (const manifest::Port& port : source.outputs()) {
+    if (port.chip() != chip || segment != source.segments_size() - 1) continue;
     part.downloads.push_back({host,
                               chips_[0].footprint.input_bytes + port.offset(),
                               {part.output.memory, part.output.offset + port.offset(),

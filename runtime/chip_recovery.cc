@@ -36,43 +36,43 @@ void Reconciler::CheckChips() {
   }
 }
 
-void Reconciler::Suspect(ChipIndex index, uint32_t level, std::string_view reason) {
-  ChipStatus& chip = node_.chips[index];
-  if (chip.condition == Condition::kFailed) return;
-  const bool is_news = !chip.ladder.demanded();
-  chip.ladder.Demand(level);
+void Reconciler::Suspect(ChipIndex chip, uint32_t level, std::string_view reason) {
+  ChipStatus& status = node_.chips[chip];
+  if (status.condition == Condition::kFailed) return;
+  const bool is_news = !status.ladder.demanded();
+  status.ladder.Demand(level);
   if (!is_news) return;
   node_.Update([&] {
-    chip.condition = Condition::kRecovering;
-    chip.reason = reason;
-    ++chip.faults;
+    status.condition = Condition::kRecovering;
+    status.reason = reason;
+    ++status.faults;
   });
-  node_.events.Warn("chip_quarantined", node_.fleet.chip(index).id, reason);
+  node_.events.Warn("chip_quarantined", node_.fleet.chip(chip).id, reason);
 }
 
-void Reconciler::ResetChip(ChipIndex index) {
-  ChipStatus& chip = node_.chips[index];
-  if (!chip.ladder.started() && !chip.is_free_of_charge) {
+void Reconciler::ResetChip(ChipIndex chip) {
+  ChipStatus& status = node_.chips[chip];
+  if (!status.ladder.started() && !status.is_free_of_charge) {
     bool allowed = false;
     node_.Update([&] {
-      allowed = node_.budget.Spend(node_.fleet.domain(index), std::chrono::system_clock::now());
+      allowed = node_.budget.Spend(node_.fleet.domain(chip), std::chrono::system_clock::now());
     });
     if (!allowed) {
-      return FailChip(index, absl::StrCat("its reset domain has used its budget of ",
-                                          node_.options.reset_budget, " recoveries"));
+      return FailChip(chip, absl::StrCat("its reset domain has used its budget of ",
+                                         node_.options.reset_budget, " recoveries"));
     }
     // Before the reset, in case that takes the server down with it.
     SaveOrWarn();
   }
-  const std::optional<uint32_t> level = chip.ladder.Climb(node_.fleet.chip(index).info());
-  if (!level) return FailChip(index, "no reset cured it");
+  const std::optional<uint32_t> level = status.ladder.Climb(node_.fleet.chip(chip).info());
+  if (!level) return FailChip(chip, "no reset cured it");
 
-  const std::vector<ChipIndex> reach = node_.fleet.Reach(index, *level);
+  const std::vector<ChipIndex> reach = node_.fleet.Reach(chip, *level);
   node_.Update([&] {
     for (const ChipIndex other : reach) {
       if (node_.chips[other].condition != Condition::kHealthy) continue;
       node_.chips[other].condition = Condition::kRecovering;
-      node_.chips[other].reason = "it is being reset with " + node_.fleet.chip(index).id;
+      node_.chips[other].reason = "it is being reset with " + node_.fleet.chip(chip).id;
     }
   });
   std::vector<Deployment*> affected;
@@ -81,11 +81,11 @@ void Reconciler::ResetChip(ChipIndex index) {
     Pause(*deployment, Executor::Job::kAbandon);
     affected.push_back(deployment.get());
   }
-  if (!ResetAndCheck(index, *level).ok()) return chip.ladder.Demand(*level);
+  if (!ResetAndCheck(chip, *level).ok()) return status.ladder.Demand(*level);
 
   // The reset has ended every job in its reach, whether or not a completion said so.
   for (const ChipIndex other : reach) node_.chips[other].ladder.Satisfy(*level);
-  chip.ladder.Satisfy(BERTH_RESET_LEVEL_COUNT);
+  status.ladder.Satisfy(BERTH_RESET_LEVEL_COUNT);
   for (Quarantined& entry : node_.quarantine) {
     if (Touches(entry.reservation, reach)) entry.residence->DiscardJobBuffers();
   }
@@ -95,49 +95,49 @@ void Reconciler::ResetChip(ChipIndex index) {
   }
 }
 
-absl::Status Reconciler::ResetAndCheck(ChipIndex index, uint32_t level) {
-  const Chip& chip = node_.fleet.chip(index);
-  const berth_chip_health before = HealthOf(chip);
+absl::Status Reconciler::ResetAndCheck(ChipIndex chip, uint32_t level) {
+  const Chip& target = node_.fleet.chip(chip);
+  const berth_chip_health before = HealthOf(target);
   const auto start = std::chrono::steady_clock::now();
-  absl::Status status = chip.driver->Reset(chip.index, level, node_.options.reset_timeout);
+  absl::Status status = target.driver->Reset(target.index, level, node_.options.reset_timeout);
   if (status.ok()) {
-    const berth_chip_health after = HealthOf(chip);
+    const berth_chip_health after = HealthOf(target);
     status = Annotate(FromAbi(after.status, GetText(after.reason)), "the chip is still unwell");
   }
   const std::string record = absl::StrFormat(
       "%s reset of %s %s in %.0f ms%s. Reason: %s. Before it, the driver found the chip %s, with "
       "%d jobs in flight.",
-      ResetLevelName(level), absl::StrJoin(node_.fleet.Ids(node_.fleet.Reach(index, level)), ","),
+      ResetLevelName(level), absl::StrJoin(node_.fleet.Ids(node_.fleet.Reach(chip, level)), ","),
       status.ok() ? "succeeded" : "failed",
       std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count(),
-      status.ok() ? "" : absl::StrCat(": ", status.message()), node_.chips[index].reason,
+      status.ok() ? "" : absl::StrCat(": ", status.message()), node_.chips[chip].reason,
       before.status == BERTH_OK            ? "well"
       : before.status == BERTH_DEVICE_LOST ? "lost"
                                            : "faulted",
       before.jobs_in_flight);
-  node_.events.Warn(status.ok() ? "chip_reset" : "chip_reset_failed", chip.id, record);
+  node_.events.Warn(status.ok() ? "chip_reset" : "chip_reset_failed", target.id, record);
   return status;
 }
 
-void Reconciler::FailChip(ChipIndex index, std::string_view why) {
-  ChipStatus& chip = node_.chips[index];
+void Reconciler::FailChip(ChipIndex chip, std::string_view why) {
+  ChipStatus& status = node_.chips[chip];
   node_.Update([&] {
-    chip.condition = Condition::kFailed;
-    chip.reason = absl::StrCat(chip.reason, "; ", why);
+    status.condition = Condition::kFailed;
+    status.reason = absl::StrCat(status.reason, "; ", why);
   });
-  chip.ladder = {};
-  node_.events.Warn("chip_failed", node_.fleet.chip(index).id, chip.reason);
+  status.ladder = {};
+  node_.events.Warn("chip_failed", node_.fleet.chip(chip).id, status.reason);
   for (const std::shared_ptr<Deployment>& deployment : node_.deployments) {
-    if (!Touches(deployment->reservation, {&index, 1})) continue;
+    if (!Touches(deployment->reservation, {&chip, 1})) continue;
     Pause(*deployment, Executor::Job::kAbandon);
     Move(*deployment);
   }
   // A job that is stuck on this chip would block its peers' queues for good.
   for (const Quarantined& entry : node_.quarantine) {
-    if (!Touches(entry.reservation, {&index, 1}) || !entry.residence->in_use_by_device()) continue;
+    if (!Touches(entry.reservation, {&chip, 1}) || !entry.residence->in_use_by_device()) continue;
     for (const ChipIndex peer : entry.reservation.chips) {
       node_.chips[peer].is_free_of_charge = true;
-      Suspect(peer, BERTH_RESET_COMPUTE_UNIT, "it shares a job with " + node_.fleet.chip(index).id);
+      Suspect(peer, BERTH_RESET_COMPUTE_UNIT, "it shares a job with " + node_.fleet.chip(chip).id);
     }
   }
 }

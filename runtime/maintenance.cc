@@ -150,20 +150,20 @@ absl::Status Maintenance::Reset(const std::string& target) {
   return absl::OkStatus();
 }
 
-absl::Status Maintenance::InjectFault(const std::string& id, const std::string& kind,
+absl::Status Maintenance::InjectFault(const std::string& chip, const std::string& kind,
                                       uint32_t after_jobs) {
-  BERTH_ASSIGN_OR_RETURN(const std::vector<ChipIndex> found, node_.fleet.Find({&id, 1}));
-  const Chip& chip = node_.fleet.chip(found[0]);
+  BERTH_ASSIGN_OR_RETURN(const std::vector<ChipIndex> found, node_.fleet.Find({&chip, 1}));
+  const Chip& target = node_.fleet.chip(found[0]);
   const bool crashes = kind == "driver-crash";
   if (crashes && node_.fleet.Reach(found[0], BERTH_RESET_WORKER).empty()) {
     return Error(
-        absl::StatusCode::kFailedPrecondition, "the driver of ", id,
+        absl::StatusCode::kFailedPrecondition, "the driver of ", chip,
         " runs inside the server, which its crash would end. Add isolate=true to its spec.");
   }
-  const absl::Status status = chip.driver->InjectFault(chip.index, kind, after_jobs);
+  const absl::Status status = target.driver->InjectFault(target.index, kind, after_jobs);
   // A worker that crashes at once cannot answer.
   if (!crashes || ToAbi(status) != BERTH_DEVICE_LOST) BERTH_RETURN_IF_ERROR(status);
-  node_.events.Warn("fault_injected", id, absl::StrCat(kind, ", after ", after_jobs, " jobs"));
+  node_.events.Warn("fault_injected", chip, absl::StrCat(kind, ", after ", after_jobs, " jobs"));
   node_.ReportFault();
   return absl::OkStatus();
 }

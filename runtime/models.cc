@@ -290,7 +290,7 @@ absl::StatusOr<std::shared_ptr<Answer>> Models::Submit(const std::string& name, 
   lock.unlock();
 
   absl::StatusOr<Request> request = prepare(deployment->interface.value());
-  const std::shared_ptr<Answer> answer = request.ok() ? request->ticket.answer : nullptr;
+  std::shared_ptr<Answer> answer = request.ok() ? request->ticket.answer : nullptr;
   const absl::Status status =
       request.ok() ? deployment->executor->Submit(*std::move(request)) : request.status();
   node_.Update([&] {

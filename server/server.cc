@@ -47,9 +47,8 @@ Server::Server(ServerOptions options) : options_(std::move(options)) {}
 
 Server::~Server() = default;
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Prepare(ServerOptions given) {
-  std::unique_ptr<Server> server(new Server(std::move(given)));
-  const ServerOptions& options = server->options_;
+absl::StatusOr<std::unique_ptr<Server>> Server::Prepare(const ServerOptions& options) {
+  std::unique_ptr<Server> server(new Server(options));
   BERTH_RETURN_IF_ERROR(server->ResolveAddresses());
   if (!options.tls.certificate.empty()) BERTH_RETURN_IF_ERROR(options.tls.CheckForServer());
   if (!options.access_file.empty()) {

@@ -23,7 +23,7 @@ namespace berth {
 class Server {
  public:
   // Checks the options and reads their files, so that a mistake shows before any model loads.
-  static absl::StatusOr<std::unique_ptr<Server>> Prepare(ServerOptions options);
+  static absl::StatusOr<std::unique_ptr<Server>> Prepare(const ServerOptions& options);
   ~Server();
 
   // `runtime` must last until Drain() has returned, which a failure calls itself.

@@ -115,8 +115,8 @@ absl::StatusOr<EmbeddingRequest> ReadEmbedding(std::string_view body) {
   const std::string format = json["encoding_format"].String("float");
   if (format != "float" && format != "base64")
     json["encoding_format"].RejectAsUnsupported("float and base64");
-  const EmbeddingRequest request = {json["model"].String(), StringsIn(json["input"]),
-                                    json["truncate"].Bool(false), format == "base64"};
+  EmbeddingRequest request = {json["model"].String(), StringsIn(json["input"]),
+                              json["truncate"].Bool(false), format == "base64"};
   BERTH_RETURN_IF_ERROR(json.status());
   return request;
 }

@@ -19,14 +19,14 @@ std::vector<CaseSource>& Sources() {
 
 }  // namespace
 
-bool AddCases(CaseSource source) {
-  Sources().push_back(std::move(source));
+bool AddCases(CaseSource source) noexcept {
+  Sources().push_back(source);
   return true;
 }
 
 std::vector<Case> AllCases(const Subject& subject) {
   std::vector<Case> cases;
-  for (const CaseSource& source : Sources()) {
+  for (const CaseSource source : Sources()) {
     std::ranges::move(source(subject), std::back_inserter(cases));
   }
   std::ranges::stable_sort(cases, {},

@@ -30,8 +30,8 @@ struct Case {
 };
 
 // For cases that depend on the subject, or on a table.
-using CaseSource = std::function<std::vector<Case>(const Subject&)>;
-bool AddCases(CaseSource source);
+using CaseSource = std::vector<Case> (*)(const Subject&);
+bool AddCases(CaseSource source) noexcept;
 
 // In the order in which a driver is brought up.
 std::vector<Case> AllCases(const Subject& subject);

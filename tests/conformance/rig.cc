@@ -122,7 +122,7 @@ Owned<berth_memory> Rig::Allocate(uint32_t chip, uint64_t size) {
 
 void Rig::Write(const berth_span& to, std::string_view bytes) {
   const berth_span span = {to.memory, to.offset, bytes.size()};
-  CALL(*this, write, &span, bytes.data()).Must();
+  CALL(*this, write, &span, AsBytes(bytes).data()).Must();
 }
 
 std::string Rig::Read(const berth_span& from) {

@@ -8,6 +8,7 @@
 #include <ftxui/component/screen_interactive.hpp>
 #include <ftxui/dom/elements.hpp>
 #include <map>
+#include <ranges>
 #include <thread>
 
 #include "absl/strings/str_format.h"
@@ -80,11 +81,11 @@ ftxui::Element Panel(const std::string& title, const Table& table) {
 
 ftxui::Element Draw(const Snapshot& now, const Snapshot& before, const absl::Status& trouble) {
   ftxui::Elements events;
-  for (auto event = now.events.events().rbegin(); event != now.events.events().rend(); ++event) {
-    std::string line = FormatEvent(*event);
+  for (const v1::Event& event : now.events.events() | std::views::reverse) {
+    std::string line = FormatEvent(event);
     line.pop_back();
     events.push_back(ftxui::text(line) |
-                     (event->warning() ? ftxui::color(ftxui::Color::Yellow) : ftxui::nothing));
+                     (event.warning() ? ftxui::color(ftxui::Color::Yellow) : ftxui::nothing));
   }
   return ftxui::vbox({Panel("Chips", HealthTable(now.health)),
                       Panel("Models", RatesTable(now, before)),

@@ -83,8 +83,9 @@ BUG(IgnoresTheMask) {
 BUG(SwapsNibbles) {
   api.write_tensor = [](auto driver, auto to, const berth_tensor_rows* rows, auto error) {
     if (rows->tensor.type != BERTH_TYPE_Q4_0) return Sim().write_tensor(driver, to, rows, error);
+    const size_t count = rows->row_count * RowBytes(rows->tensor) / sizeof(Q4Block);
     const auto* first = static_cast<const Q4Block*>(rows->data);
-    std::vector blocks(first, first + rows->row_count * RowBytes(rows->tensor) / sizeof(Q4Block));
+    std::vector blocks(first, first + count);
     for (Q4Block& block : blocks) {
       for (uint8_t& pair : block.pairs) pair = std::rotl(pair, 4);
     }

@@ -62,7 +62,7 @@ void RecordObjects(berth_driver_api& api) {
 
 }  // namespace
 
-bool AddBug(std::string_view name, void (*plant)(berth_driver_api&)) {
+bool AddBug(const char* name, void (*plant)(berth_driver_api&)) noexcept {
   return Bugs().emplace(name, plant).second;
 }
 

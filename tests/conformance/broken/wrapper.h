@@ -4,14 +4,13 @@
 #define BERTH_TESTS_CONFORMANCE_BROKEN_WRAPPER_H_
 
 #include <functional>
-#include <string_view>
 
 #include "base/bytes.h"
 #include "driver_shim/abi.h"
 
 namespace berth::broken {
 
-bool AddBug(std::string_view name, void (*plant)(berth_driver_api& api));
+bool AddBug(const char* name, void (*plant)(berth_driver_api& api)) noexcept;
 
 #define BUG(name)                                                      \
   void Plant##name(berth_driver_api& api);                             \
