@@ -26,6 +26,9 @@ constexpr uint32_t kDefaultClients = 16;
 constexpr auto kTick = std::chrono::milliseconds(500);
 constexpr auto kProgressInterval = std::chrono::minutes(1);
 constexpr int kMaxNotes = 10;
+// A swap holds two generations for a while, which a median could take for a leak, or hide one
+// behind.
+constexpr int kFloorPercent = 10;
 // What resident memory may gain from the second quarter to the last.
 constexpr double kMemorySlack = 0.05;
 constexpr double kMemorySlackBytes = 4 * kMiB;
@@ -68,9 +71,10 @@ class SoakTest {
     result_.set_seconds(std::chrono::duration<double>(Clock::now() - start).count());
     const size_t quarter = std::max<size_t>(memory_.size() / 4, 1);
     const std::span samples(memory_);
-    result_.set_early_memory_bytes(
-        static_cast<uint64_t>(Percentile(samples.subspan(samples.size() / 4, quarter), 50)));
-    result_.set_late_memory_bytes(static_cast<uint64_t>(Percentile(samples.last(quarter), 50)));
+    result_.set_early_memory_bytes(static_cast<uint64_t>(
+        Percentile(samples.subspan(samples.size() / 4, quarter), kFloorPercent)));
+    result_.set_late_memory_bytes(
+        static_cast<uint64_t>(Percentile(samples.last(quarter), kFloorPercent)));
     BERTH_RETURN_IF_ERROR(CheckAftermath());
     return result_;
   }
