@@ -18,6 +18,10 @@ thread_local uint64_t allocations = 0;
   ++allocations;
   return std::malloc(size);
 }
+// A sanitizer has its own, which would not match the delete below.
+[[gnu::noinline]] void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  return operator new(size);
+}
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
 [[gnu::noinline]] void operator delete(void* memory, size_t /*size*/) noexcept {
   std::free(memory);
