@@ -36,10 +36,12 @@ bool AddCases(CaseSource source) noexcept;
 // In the order in which a driver is brought up.
 std::vector<Case> AllCases(const Subject& subject);
 
-#define CONFORMANCE_CASE(suite, name, rule)                                                   \
-  void suite##name(Rig& rig);                                                                 \
-  [[maybe_unused]] const bool kHas##suite##name = AddCases(                                   \
-      [](const Subject&) { return std::vector<Case>{{#suite, #name, #rule, suite##name}}; }); \
+#define CONFORMANCE_CASE(suite, name, rule)                                    \
+  void suite##name(Rig& rig);                                                  \
+  std::vector<Case> List##suite##name(const Subject&) {                        \
+    return {{#suite, #name, #rule, suite##name}};                              \
+  }                                                                            \
+  [[maybe_unused]] const bool kHas##suite##name = AddCases(List##suite##name); \
   void suite##name(Rig& rig)
 
 // Fails the case. An empty `rule` is the case's own.

@@ -208,13 +208,14 @@ void ACrashIsCuredByANewWorker(Rig& rig) {
   RequireCure(rig, rig.chip(), RequireAilment(rig, rig.chip(), BERTH_DEVICE_LOST), workload);
 }
 
-[[maybe_unused]] const bool kHasCrashCase = AddCases([](const Subject& subject) {
+std::vector<Case> CrashCase(const Subject& subject) {
   std::vector<Case> cases;
   if (DriverSpec::Parse(subject.driver)->isolate.value_or(false)) {
     cases.push_back({"Faults", "ACrashIsCuredByANewWorker", "F6", ACrashIsCuredByANewWorker});
   }
   return cases;
-});
+}
+[[maybe_unused]] const bool kHasCrashCase = AddCases(CrashCase);
 
 }  // namespace
 }  // namespace berth::conformance

@@ -28,7 +28,7 @@ void PassesItsGolden(Rig& rig, const std::filesystem::path& path) {
   for (int pass = 0; pass < 2; ++pass) loaded.RunAllSteps();
 }
 
-[[maybe_unused]] const bool kHasModelCases = AddCases([](const Subject& subject) {
+std::vector<Case> ModelCases(const Subject& subject) {
   std::vector<Case> cases;
   if (!subject.model.empty()) {
     cases.push_back({"Queues", "TheModelPassesItsGoldens", "Q1",
@@ -47,7 +47,8 @@ void PassesItsGolden(Rig& rig, const std::filesystem::path& path) {
                      }});
   }
   return cases;
-});
+}
+[[maybe_unused]] const bool kHasModelCases = AddCases(ModelCases);
 
 }  // namespace
 }  // namespace berth::conformance

@@ -145,7 +145,7 @@ CONFORMANCE_CASE(Ops, RowsAloneEqualRowsTogether, O5) {
   if (!has_run) Unsupported("the chip has no op");
 }
 
-[[maybe_unused]] const bool kHasKernelCases = AddCases([](const Subject&) {
+std::vector<Case> KernelCases(const Subject& /*subject*/) {
   std::vector<Case> cases;
   for (uint32_t op = 1; berth_find_op(op) != nullptr; ++op) {
     for (const uint32_t type : KernelTypesOf(op)) {
@@ -161,7 +161,8 @@ CONFORMANCE_CASE(Ops, RowsAloneEqualRowsTogether, O5) {
                      [=](Rig& rig) { MasksWildIndices(rig, type); }});
   }
   return cases;
-});
+}
+[[maybe_unused]] const bool kHasKernelCases = AddCases(KernelCases);
 
 }  // namespace
 }  // namespace berth::conformance
