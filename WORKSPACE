@@ -46,6 +46,19 @@ environment_programs(
 )
 
 environment_programs(
+    name = "kubernetes",
+    programs = [
+        "etcd",
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-scheduler",
+        "kubectl",
+        "kubelet",
+    ],
+    spec = "//tools:environments/kubernetes.yml",
+)
+
+environment_programs(
     name = "lint",
     programs = ["clang-tidy"],
     spec = "//tools:environments/lint.yml",

@@ -37,6 +37,9 @@ std::string WhyUnavailable(const Node& node, ChipIndex index, const Deployment& 
   if (chip.condition == ChipStatus::Condition::kFailed)
     return "out of service (" + chip.reason + ")";
   if (chip.drained) return "drained";
+  if (const VirtualDevice* holder = node.HolderOf(index);
+      holder != nullptr && holder->name != deployment.request.virtual_device)
+    return "a pod's";
   // A cordon keeps new models off. Those that were there may come back after a reset.
   const bool was_there = std::ranges::count(deployment.last_chips, node.fleet.chip(index).id) > 0;
   return chip.cordoned && !was_there ? "cordoned" : "";

@@ -15,6 +15,27 @@ constexpr size_t kMaxVirtualDevices = 1024;
 
 }  // namespace
 
+absl::Status Maintenance::CheckMayTake(const VirtualDevice& device, ChipIndex chip) const {
+  const std::string& id = node_.fleet.chip(chip).id;
+  const auto refuse = [&](const auto&... why) {
+    return Error(absl::StatusCode::kFailedPrecondition, id, " is not free: ", why...);
+  };
+  for (const auto& [name, other] : node_.virtual_devices) {
+    if ((device.exclusive || other.exclusive) && std::ranges::count(other.chips, id) > 0)
+      return refuse("it belongs to the virtual device ", Quoted(name));
+  }
+  if (!device.exclusive) return absl::OkStatus();
+  for (const std::shared_ptr<Deployment>& deployment : node_.deployments) {
+    if (std::ranges::count(deployment->reservation.chips, chip) > 0)
+      return refuse("it has the model ", Quoted(deployment->request.name));
+  }
+  for (const Quarantined& entry : node_.quarantine) {
+    if (std::ranges::count(entry.reservation.chips, chip) > 0)
+      return refuse("it may still be running a job of ", Quoted(entry.model));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Maintenance::CreateVirtualDevice(const VirtualDevice& device) {
   BERTH_RETURN_IF_ERROR(CheckName("virtual device", device.name));
   if (device.owner.size() > kMaxOwnerBytes || Printable(device.owner) != device.owner) {
@@ -39,12 +60,26 @@ absl::Status Maintenance::CreateVirtualDevice(const VirtualDevice& device) {
     return Error(absl::StatusCode::kResourceExhausted, "the limit is ", kMaxVirtualDevices,
                  " virtual devices");
   }
+  for (const ChipIndex chip : chips) BERTH_RETURN_IF_ERROR(CheckMayTake(device, chip));
   node_.Update([&] { node_.virtual_devices[device.name] = device; });
   if (const absl::Status status = SaveState(node_); !status.ok()) {
     node_.Update([&] { node_.virtual_devices.erase(device.name); });
     return status;
   }
   node_.events.Note("vdevice_created", device.name, "it has " + absl::StrJoin(device.chips, ","));
+  reconciler_.SaveOrWarn();
+  return absl::OkStatus();
+}
+
+absl::Status Maintenance::NamePod(const std::string& virtual_device, const std::string& pod) {
+  const std::lock_guard control(node_.control);
+  const auto found = node_.virtual_devices.find(virtual_device);
+  if (found == node_.virtual_devices.end()) {
+    return Error(absl::StatusCode::kNotFound, "there is no virtual device ",
+                 Quoted(virtual_device));
+  }
+  node_.Update([&] { found->second.pod = Printable(pod); });
+  node_.events.Note("vdevice_named", virtual_device, "it belongs to the pod " + pod);
   reconciler_.SaveOrWarn();
   return absl::OkStatus();
 }

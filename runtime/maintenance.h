@@ -20,6 +20,7 @@ class Maintenance {
       : node_(node), reconciler_(reconciler), models_(models) {}
 
   absl::Status CreateVirtualDevice(const VirtualDevice& device);
+  absl::Status NamePod(const std::string& virtual_device, const std::string& pod);
   absl::Status DeleteVirtualDevice(const std::string& name);
 
   absl::Status Cordon(const std::string& target);
@@ -29,7 +30,8 @@ class Maintenance {
   absl::Status InjectFault(const std::string& chip, const std::string& kind, uint32_t after_jobs);
 
  private:
-  // Needs the node's `control`.
+  // These two need the node's `control`.
+  absl::Status CheckMayTake(const VirtualDevice& device, ChipIndex chip) const;
   absl::Status ChangeChips(const std::string& target, std::string_view event,
                            const std::function<void(ChipStatus&)>& change);
 

@@ -4,6 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "runtime/deployment.h"
@@ -102,11 +103,19 @@ absl::StatusOr<LoadRequest> Models::Complete(LoadRequest request, const Deployme
     if (request.kv_tokens == 0) request.kv_tokens = old->request.kv_tokens;
   }
   if (request.scope) BERTH_RETURN_IF_ERROR(Confine(request));
+  const auto device = node_.virtual_devices.find(request.virtual_device);
+  if (device != node_.virtual_devices.end() && device->second.exclusive && !request.scope) {
+    return Error(absl::StatusCode::kPermissionDenied, "the virtual device ", Quoted(device->first),
+                 " is a pod's, and takes only what that pod loads");
+  }
   return request;
 }
 
 absl::Status Models::Load(const LoadRequest& request) {
-  BERTH_RETURN_IF_ERROR(CheckName("model", request.name));
+  BERTH_RETURN_IF_ERROR(
+      CheckName("model", request.virtual_device.empty()
+                             ? std::string_view(request.name)
+                             : absl::StripPrefix(request.name, request.virtual_device + "/")));
   const Turn turn(*this, request.name);
   BERTH_RETURN_IF_ERROR(turn.status());
   const std::shared_ptr<Deployment> old = Current(request.name);

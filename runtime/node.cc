@@ -15,6 +15,14 @@ absl::Status Deployment::Unavailability() const {
                failure.ok() ? "" : ": ", failure.message());
 }
 
+const VirtualDevice* Node::HolderOf(ChipIndex chip) const {
+  for (const auto& [name, device] : virtual_devices) {
+    if (device.exclusive && std::ranges::count(device.chips, fleet.chip(chip).id) > 0)
+      return &device;
+  }
+  return nullptr;
+}
+
 absl::Status CheckName(std::string_view kind, std::string_view name) {
   constexpr size_t kLongest = 128;
   const auto is_allowed = [](char c) {

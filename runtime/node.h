@@ -121,6 +121,9 @@ struct Node {
     return !scope || (device != virtual_devices.end() && device->second.owner == *scope);
   }
 
+  // The exclusive virtual device that has the chip, if any. Needs either lock.
+  const VirtualDevice* HolderOf(ChipIndex chip) const;
+
   // Wakes the supervisor. Takes `mutex`.
   void ReportFault() {
     const std::lock_guard lock(mutex);

@@ -96,6 +96,7 @@ std::vector<ChipReport> ReportChips(const Node& node) {
     report.state = StateOf(node.chips[index], !report.models.empty());
     report.reason = node.chips[index].reason;
     report.faults = node.chips[index].faults;
+    if (const VirtualDevice* holder = node.HolderOf(index)) report.pod = holder->pod;
     if (health.status != BERTH_OK && !report.is_unhealthy()) {
       // The supervisor is about to find the same.
       report.state = ChipState::kRecovering;

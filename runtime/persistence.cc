@@ -41,6 +41,8 @@ void SaveModels(const Node& node, const Deployment* installing, state::State& st
     stored.mutable_chips()->Add(device.chips.begin(), device.chips.end());
     stored.set_memory_quota_bytes(device.memory_quota_bytes);
     stored.set_owner(device.owner);
+    stored.set_exclusive(device.exclusive);
+    stored.set_pod(device.pod);
   }
 }
 
@@ -147,8 +149,9 @@ absl::Status RestoreState(Node& node) {
   node.events.Restore(events);
   RestoreChips(state, node);
   for (const state::VirtualDevice& stored : state.virtual_devices()) {
-    node.virtual_devices[stored.name()] = {stored.name(), ToVector(stored.chips()),
-                                           stored.memory_quota_bytes(), stored.owner()};
+    node.virtual_devices[stored.name()] = {
+        stored.name(),  ToVector(stored.chips()), stored.memory_quota_bytes(),
+        stored.owner(), stored.exclusive(),       stored.pod()};
   }
   for (const state::Model& stored : state.models()) RestoreModel(stored, node);
   return absl::OkStatus();

@@ -123,6 +123,7 @@ struct ChipReport {
   std::string action;  // What an operator should do.
   std::string reset_domain;
   std::vector<std::string> models;
+  std::string pod;  // That of the virtual device that has it.
   uint64_t memory_bytes = 0;
   uint64_t memory_used_bytes = 0;
   uint64_t jobs_in_flight = 0;
@@ -166,6 +167,9 @@ struct VirtualDevice {
   std::vector<std::string> chips;
   uint64_t memory_quota_bytes = 0;  // Over all of its chips. 0: no cap.
   std::string owner;
+  // Its chips are for its own models alone, which may be called "ITS_NAME/MODEL".
+  bool exclusive = false;
+  std::string pod;  // "NAMESPACE/NAME", if a Kubernetes pod has it.
 
   // Only in reports.
   uint64_t memory_used_bytes = 0;

@@ -104,6 +104,10 @@ absl::Status Runtime::CreateVirtualDevice(const VirtualDevice& device) {
   return parts_->maintenance.CreateVirtualDevice(device);
 }
 
+absl::Status Runtime::NamePod(const std::string& virtual_device, const std::string& pod) {
+  return parts_->maintenance.NamePod(virtual_device, pod);
+}
+
 absl::Status Runtime::DeleteVirtualDevice(const std::string& name) {
   return parts_->maintenance.DeleteVirtualDevice(name);
 }

@@ -53,7 +53,10 @@ class Runtime {
                                                 const EmbedRequest& request,
                                                 const Scope& scope = {});
 
+  // An exclusive one is refused while any of its chips has a model, memory that a model has yet
+  // to give back, or another virtual device.
   absl::Status CreateVirtualDevice(const VirtualDevice& device);
+  absl::Status NamePod(const std::string& virtual_device, const std::string& pod);
   absl::Status DeleteVirtualDevice(const std::string& name);
 
   // A target is a chip, a reset domain or a device.

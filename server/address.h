@@ -25,6 +25,7 @@ class Address {
   bool is_socket() const { return !socket_.empty(); }
   // Whether only this host can reach it.
   bool is_local() const { return is_socket() || IsLoopback(host_); }
+  const std::string& socket() const { return socket_; }
   const std::string& host() const { return host_; }
   int port() const { return port_; }
 

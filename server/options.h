@@ -6,6 +6,7 @@
 
 #include "server/access/tls.h"
 #include "server/access/uploads.h"
+#include "server/kubelet/options.h"
 
 namespace berth {
 
@@ -24,6 +25,7 @@ struct ServerOptions {
   std::vector<std::string> model_roots;
   Uploads::Options uploads;  // None are taken without a folder.
   bool allow_faults = false;
+  kubelet::Options kubelet;
 };
 
 }  // namespace berth

@@ -1,36 +1,16 @@
 #include "server/server.h"
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/grpcpp.h>
-#include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/impl/service_type.h>
 #include <sys/stat.h>
 
-#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "server/http/openai.h"
 #include "server/limits.h"
 #include "server/metrics.h"
-#include "server/oip/service.h"
 #include "server/service.h"
 
 namespace berth {
 namespace {
-
-constexpr int kKeepaliveMilliseconds = 30'000;
-
-absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> TransportOf(const TlsFiles& tls) {
-  if (tls.certificate.empty()) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions options(tls.authority.empty()
-                                                ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-                                                : GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
-  auto& pair = options.pem_key_cert_pairs.emplace_back();
-  BERTH_ASSIGN_OR_RETURN(pair.cert_chain, ReadPem(tls.certificate));
-  BERTH_ASSIGN_OR_RETURN(pair.private_key, ReadPem(tls.key));
-  BERTH_ASSIGN_OR_RETURN(options.pem_root_certs, ReadPem(tls.authority));
-  return grpc::SslServerCredentials(options);
-}
 
 http::Route MetricsRoute() {
   return {http::Route::kGet, "/metrics",
@@ -50,6 +30,7 @@ Server::~Server() = default;
 absl::StatusOr<std::unique_ptr<Server>> Server::Prepare(const ServerOptions& options) {
   std::unique_ptr<Server> server(new Server(options));
   BERTH_RETURN_IF_ERROR(server->ResolveAddresses());
+  if (options.kubelet.enabled) BERTH_RETURN_IF_ERROR(kubelet::CheckOptions(options.kubelet));
   if (!options.tls.certificate.empty()) BERTH_RETURN_IF_ERROR(options.tls.CheckForServer());
   if (!options.access_file.empty()) {
     BERTH_ASSIGN_OR_RETURN(server->credentials_, server->ReadCredentials());
@@ -112,6 +93,10 @@ absl::Status Server::Start(Runtime& runtime) {
   absl::Status status = StartHttp(metrics_address_, {MetricsRoute()});
   if (status.ok()) status = StartHttp(http_address_, http::OpenAiRoutes());
   if (status.ok()) status = StartGrpc();
+  if (status.ok() && options_.kubelet.enabled) {
+    kubelet_ = std::make_unique<kubelet::Agent>(runtime, *gate_, options_.kubelet);
+    status = kubelet_->Start();
+  }
   if (!status.ok()) Drain({});
   return status;
 }
@@ -125,49 +110,22 @@ absl::Status Server::StartHttp(std::optional<Address>& address, std::vector<http
 }
 
 absl::Status Server::StartGrpc() {
-  services_.push_back(NewBerthService(*gate_));
-  services_.push_back(oip::NewService(*gate_));
-  if (options_.allow_faults) services_.push_back(NewFaultsService(*gate_));
-
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  grpc::ServerBuilder builder;
-  std::vector<int> ports(grpc_addresses_.size());
-  for (size_t i = 0; i < ports.size(); ++i) {
-    BERTH_ASSIGN_OR_RETURN(const auto transport,
-                           TransportOf(grpc_addresses_[i].is_socket() ? TlsFiles() : options_.tls));
-    builder.AddListeningPort(grpc_addresses_[i].ToGrpcTarget(), transport, &ports[i]);
-  }
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  // A client that has vanished without a word is found out, and its requests end.
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMilliseconds);
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsOnAConnection);
-  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxCalls));
-  for (const std::unique_ptr<grpc::Service>& service : services_)
-    builder.RegisterService(service.get());
+  AddServices(*gate_, options_.allow_faults, grpc_);
   // The socket must never be open to others, not even until a chmod.
   const mode_t mask = umask(S_IXUSR | S_IRWXG | S_IRWXO);
-  grpc_ = builder.BuildAndStart();
+  absl::Status status = grpc_.Start(grpc_addresses_, options_.tls);
   umask(mask);
-  if (grpc_ == nullptr) {
-    const auto name = [](std::string* out, const Address& address) { *out += address.ToString(); };
-    return Error(absl::StatusCode::kFailedPrecondition, "cannot listen on ",
-                 absl::StrJoin(grpc_addresses_, " or ", name),
-                 ": it is in use, or not yours to use");
-  }
-  for (size_t i = 0; i < ports.size(); ++i) grpc_addresses_[i].SetPort(ports[i]);
-  for (const char* name : {"berth.v1.Berth", "inference.GRPCInferenceService"})
-    grpc_->GetHealthCheckService()->SetServingStatus(name, true);
-  return absl::OkStatus();
+  return status;
 }
 
 void Server::Drain(std::chrono::milliseconds timeout) {
-  if (grpc_ != nullptr) grpc_->GetHealthCheckService()->Shutdown();
+  gate_->StopBeingReady();
+  grpc_.SetServing(false);
+  if (kubelet_ != nullptr) kubelet_->Withdraw();
   gate_->Drain(timeout);
-  if (grpc_ != nullptr) grpc_->Shutdown(std::chrono::system_clock::now() + kClosingTime);
+  grpc_.Close(kClosingTime);
   listeners_.clear();
+  kubelet_.reset();
 }
 
 }  // namespace berth

@@ -9,13 +9,10 @@
 #include "absl/status/statusor.h"
 #include "server/access/gate.h"
 #include "server/address.h"
+#include "server/grpc_listener.h"
 #include "server/http/listener.h"
+#include "server/kubelet/agent.h"
 #include "server/options.h"
-
-namespace grpc {
-class Server;
-class Service;
-}  // namespace grpc
 
 namespace berth {
 
@@ -57,8 +54,8 @@ class Server {
   std::optional<Credentials> credentials_;
 
   std::optional<Gate> gate_;
-  std::vector<std::unique_ptr<grpc::Service>> services_;
-  std::unique_ptr<grpc::Server> grpc_;
+  GrpcListener grpc_;
+  std::unique_ptr<kubelet::Agent> kubelet_;
   std::vector<std::unique_ptr<http::Listener>> listeners_;
 };
 

@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "proto/berth.grpc.pb.h"
 #include "server/grpc_call.h"
+#include "server/oip/service.h"
 #include "server/translation.h"
 
 namespace berth {
@@ -287,12 +288,10 @@ class FaultsService final : public v1::Faults::Service {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewBerthService(const Gate& gate) {
-  return std::make_unique<BerthService>(gate);
-}
-
-std::unique_ptr<grpc::Service> NewFaultsService(const Gate& gate) {
-  return std::make_unique<FaultsService>(gate);
+void AddServices(const Gate& gate, bool allows_faults, GrpcListener& listener) {
+  listener.Add(std::make_unique<BerthService>(gate));
+  listener.Add(oip::NewService(gate));
+  if (allows_faults) listener.Add(std::make_unique<FaultsService>(gate));
 }
 
 }  // namespace berth

@@ -3,19 +3,13 @@
 #ifndef BERTH_SERVER_SERVICE_H_
 #define BERTH_SERVER_SERVICE_H_
 
-#include <memory>
-
 #include "server/access/gate.h"
-
-namespace grpc {
-class Service;
-}  // namespace grpc
+#include "server/grpc_listener.h"
 
 namespace berth {
 
-// `gate` must outlive the services.
-std::unique_ptr<grpc::Service> NewBerthService(const Gate& gate);
-std::unique_ptr<grpc::Service> NewFaultsService(const Gate& gate);
+// Adds them and the Open Inference Protocol. `gate` must outlive `listener`.
+void AddServices(const Gate& gate, bool allows_faults, GrpcListener& listener);
 
 }  // namespace berth
 

@@ -175,6 +175,7 @@ v1::ChipHealth ToApi(const ChipReport& chip) {
   result.set_jobs_failed(chip.jobs_failed);
   result.set_resets(chip.resets);
   result.set_recoveries_left(chip.recoveries_left);
+  result.set_pod(chip.pod);
   return result;
 }
 
@@ -184,6 +185,7 @@ v1::VirtualDevice ToApi(const VirtualDevice& device) {
   Copy(device.chips, result.mutable_chips());
   result.set_memory_quota_bytes(device.memory_quota_bytes);
   result.set_owner(device.owner);
+  result.set_pod(device.pod);
   result.set_memory_used_bytes(device.memory_used_bytes);
   Copy(device.models, result.mutable_models());
   return result;

@@ -51,7 +51,11 @@ for file in examples/*/* simulator/profiles/*; do
   place "$file" "share/berth/${file#simulator/}" 644
 done
 place proto/berth.proto share/berth/berth.proto 644
-place deploy/prometheus-alerts.yaml share/berth/prometheus-alerts.yaml 644
+for file in deploy/*; do
+  place "$file" "share/berth/$file" 644
+done
+place <(bin/berth completion bash) share/bash-completion/completions/berth 644
+place <(bin/berth completion zsh) share/zsh/site-functions/_berth 644
 
 version=$("$prefix/bin/berth" version)
 describe() {

@@ -18,11 +18,18 @@ absl::Status Denied(const Parts&... parts) {
 
 }  // namespace
 
-Gate::Gate(Runtime& runtime, ModelRoots roots, std::unique_ptr<Uploads> uploads,
+Gate::Gate(Runtime& runtime, ModelRoots roots, std::shared_ptr<Uploads> uploads,
            std::optional<Credentials> credentials)
-    : runtime_(runtime), roots_(std::move(roots)), uploads_(std::move(uploads)) {
+    : node_(*this), runtime_(runtime), roots_(std::move(roots)), uploads_(std::move(uploads)) {
   if (credentials) SetCredentials(*std::move(credentials));
 }
+
+Gate::Gate(const Gate& node, Caller caller)
+    : node_(node),
+      runtime_(node.runtime_),
+      roots_(node.roots_),
+      uploads_(node.uploads_),
+      pod_(std::move(caller)) {}
 
 void Gate::SetCredentials(Credentials credentials) {
   credentials_ = std::make_shared<const Credentials>(std::move(credentials));
@@ -31,6 +38,10 @@ void Gate::SetCredentials(Credentials credentials) {
 absl::StatusOr<Session> Gate::Admit(const Evidence& evidence) const {
   if (evidence.is_from_web_page)
     return Denied("this server does not answer web pages, and the request looks like one's");
+  if (pod_) {
+    has_admitted_ = true;
+    return Session(*this, *pod_, "its pod's socket");
+  }
   const std::shared_ptr<const Credentials> credentials = credentials_;
   BERTH_ASSIGN_OR_RETURN(Caller caller, credentials != nullptr ? credentials->Identify(evidence)
                                                                : Caller{.role = Role::kAdmin});
@@ -38,8 +49,19 @@ absl::StatusOr<Session> Gate::Admit(const Evidence& evidence) const {
                  evidence.is_on_socket ? "the unix socket" : evidence.peer);
 }
 
+absl::Status Gate::Readiness() const {
+  if (node_.is_draining_) return absl::UnavailableError("the server is shutting down");
+  if (!pod_) return absl::OkStatus();
+  const std::vector<ModelReport> models = Session(*this, *pod_, "").Models();
+  for (const ModelReport& model : models) {
+    if (model.state == ModelState::kReady) continue;
+    return Error(absl::StatusCode::kUnavailable, "the model ", Quoted(model.name), " is ",
+                 NameOf(model.state));
+  }
+  return models.empty() ? absl::UnavailableError("the pod has no model") : absl::OkStatus();
+}
+
 void Gate::Drain(std::chrono::milliseconds timeout) {
-  is_draining_ = true;
   runtime_.Shutdown(timeout);
   has_drained_ = true;
 }
@@ -56,23 +78,39 @@ absl::StatusOr<const Runtime*> Session::WholeNode() const {
                 " is confined to the virtual devices of ", Quoted(*caller_.owner));
 }
 
+template <typename Result>
+Result Session::InOwnNames(Result result) const {
+  if (result.ok() || !caller_.is_pod) return result;
+  absl::Status status;
+  if constexpr (std::is_same_v<Result, absl::Status>) {
+    status = result;
+  } else {
+    status = result.status();
+  }
+  return absl::Status(status.code(), Unqualified(status.message()));
+}
+
+absl::StatusOr<ModelSignature> Session::Describe(const std::string& model) const {
+  return InOwnNames(runtime_.Describe(Qualified(model), caller_.owner));
+}
+
 Session::Started Session::Generate(const std::string& model, GenerateRequest request) const {
   BERTH_RETURN_IF_ERROR(Need(Role::kInference));
   // No caller can name another's prefixes. An owner that is too long stays, to be refused.
   if (request.owner.size() <= kMaxOwnerBytes)
     request.owner = Sha256Hex(Sha256Hex(caller_.name) + request.owner);
-  return runtime_.Generate(model, request, caller_.owner);
+  return InOwnNames(runtime_.Generate(Qualified(model), request, caller_.owner));
 }
 
 Session::Started Session::Infer(const std::string& model, std::span<const HostTensor> inputs,
                                 Urgency urgency) const {
   BERTH_RETURN_IF_ERROR(Need(Role::kInference));
-  return runtime_.Infer(model, inputs, urgency, caller_.owner);
+  return InOwnNames(runtime_.Infer(Qualified(model), inputs, urgency, caller_.owner));
 }
 
 Session::Started Session::Embed(const std::string& model, const EmbedRequest& request) const {
   BERTH_RETURN_IF_ERROR(Need(Role::kInference));
-  return runtime_.Embed(model, request, caller_.owner);
+  return InOwnNames(runtime_.Embed(Qualified(model), request, caller_.owner));
 }
 
 // The event comes first, so that it is saved with the change, and logged even if that kills the
@@ -89,7 +127,7 @@ absl::Status Session::Change(std::string_view subject, std::string_view action,
   if (!status.ok())
     runtime_.Note("request_failed", subject,
                   absl::StrCat(who, " was told: ", status.message().substr(0, kLongest)));
-  return status;
+  return InOwnNames(status);
 }
 
 absl::Status Session::ChangeNode(std::string_view subject, std::string_view action,
@@ -109,15 +147,18 @@ absl::Status Session::Load(LoadRequest request) const {
   const std::string action =
       absl::StrCat(request.replace ? "load or replace it from " : "load it from ",
                    Quoted(request.path.native()));
+  if (caller_.is_pod && request.virtual_device.empty()) request.virtual_device = *caller_.owner;
+  const std::string name = std::exchange(request.name, Qualified(request.name));
   return Change(request.name, action, [&] {
-    BERTH_RETURN_IF_ERROR(CheckName("model", request.name));
+    BERTH_RETURN_IF_ERROR(CheckName("model", name));
     BERTH_ASSIGN_OR_RETURN(request.path, Roots().Resolve(request.path));
     return runtime_.Load(request);
   });
 }
 
 absl::Status Session::Unload(const std::string& name) const {
-  return Change(name, "unload it", [&] { return runtime_.Unload(name, caller_.owner); });
+  return Change(Qualified(name), "unload it",
+                [&] { return runtime_.Unload(Qualified(name), caller_.owner); });
 }
 
 absl::StatusOr<Uploads*> Session::UploadStore() const {

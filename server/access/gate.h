@@ -28,28 +28,39 @@ class Session;
 class Gate {
  public:
   // Without `credentials`, every caller is an admin. `uploads` may be null.
-  Gate(Runtime& runtime, ModelRoots roots, std::unique_ptr<Uploads> uploads,
+  Gate(Runtime& runtime, ModelRoots roots, std::shared_ptr<Uploads> uploads,
        std::optional<Credentials> credentials);
+  // For a pod's own socket, where every call is `caller`'s. `node` must outlive it.
+  Gate(const Gate& node, Caller caller);
 
   absl::StatusOr<Session> Admit(const Evidence& evidence) const;
+  bool has_admitted() const { return has_admitted_; }
 
   bool needs_credentials() const { return credentials_.load() != nullptr; }
   // For calls from now on.
   void SetCredentials(Credentials credentials);
 
-  // Whether the server is shutting down, which anyone may know.
-  bool is_draining() const { return is_draining_; }
+  // What probes are told, which anyone may know. A node is ready until it shuts down, and a pod
+  // while it also has models, all of them ready.
+  absl::Status Readiness() const;
+  // For probes, from the first moment of a shutdown.
+  void StopBeingReady() { is_draining_ = true; }
   // Refuses new work, and lets requests finish for up to `timeout`.
   void Drain(std::chrono::milliseconds timeout);
-  bool has_drained() const { return has_drained_; }
+  bool has_drained() const { return node_.has_drained_; }
+
+  Uploads* uploads() const { return uploads_.get(); }
 
  private:
   friend class Session;
 
+  const Gate& node_;  // This one, or else the one that it was made from.
   Runtime& runtime_;
   const ModelRoots roots_;
-  const std::unique_ptr<Uploads> uploads_;
+  const std::shared_ptr<Uploads> uploads_;
+  const std::optional<Caller> pod_;
   std::atomic<std::shared_ptr<const Credentials>> credentials_;
+  mutable std::atomic<bool> has_admitted_ = false;
   std::atomic<bool> is_draining_ = false;
   std::atomic<bool> has_drained_ = false;
 };
@@ -105,13 +116,18 @@ class Session {
   struct Holdings {
     std::set<std::string> virtual_devices;
     std::set<std::string> chips;
-    std::set<std::string> models;
+    std::set<std::string> models;  // As the node calls them.
   };
 
   Session(const Gate& gate, Caller caller, std::string peer)
       : gate_(gate), runtime_(gate.runtime_), caller_(std::move(caller)), peer_(std::move(peer)) {}
 
   Holdings OwnHoldings() const;
+  // A model's name as the node has it, and a text with such names as the caller has them.
+  std::string Qualified(const std::string& model) const;
+  std::string Unqualified(std::string_view text) const;
+  template <typename Result>
+  Result InOwnNames(Result result) const;
   ModelRoots Roots() const;
   absl::StatusOr<Uploads*> UploadStore() const;
   absl::Status CheckOwnsAlone(const std::string& target) const;

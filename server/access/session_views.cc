@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "server/access/gate.h"
 
@@ -20,11 +21,22 @@ Session::Holdings Session::OwnHoldings() const {
   return own;
 }
 
+std::string Session::Qualified(const std::string& model) const {
+  return caller_.is_pod ? *caller_.owner + "/" + model : model;
+}
+
+std::string Session::Unqualified(std::string_view text) const {
+  return caller_.is_pod ? absl::StrReplaceAll(text, {{Qualified(""), ""}}) : std::string(text);
+}
+
 std::vector<VirtualDevice> Session::VirtualDevices() const {
   std::vector<VirtualDevice> devices = runtime_.VirtualDevices();
-  if (caller_.owner)
-    std::erase_if(devices,
-                  [&](const VirtualDevice& device) { return device.owner != caller_.owner; });
+  if (!caller_.owner) return devices;
+  std::erase_if(devices,
+                [&](const VirtualDevice& device) { return device.owner != caller_.owner; });
+  for (VirtualDevice& device : devices) {
+    for (std::string& model : device.models) model = Unqualified(model);
+  }
   return devices;
 }
 
@@ -35,11 +47,8 @@ std::vector<ModelReport> Session::Models() const {
   std::erase_if(models, [&](const ModelReport& model) {
     return !own.virtual_devices.contains(model.virtual_device);
   });
+  for (ModelReport& model : models) model.name = Unqualified(model.name);
   return models;
-}
-
-absl::StatusOr<ModelSignature> Session::Describe(const std::string& model) const {
-  return runtime_.Describe(model, caller_.owner);
 }
 
 std::vector<DeviceReport> Session::Devices() const {
@@ -64,6 +73,7 @@ std::vector<ChipReport> Session::Health() const {
   for (ChipReport& chip : chips) {
     std::erase_if(chip.models,
                   [&](const std::string& model) { return !own.models.contains(model); });
+    for (std::string& model : chip.models) model = Unqualified(model);
     chip.reason.clear();
   }
   return chips;
@@ -81,7 +91,10 @@ std::vector<Event> Session::EventsAfter(uint64_t& sequence,
     return !event.kind.starts_with("model_") || !own.models.contains(event.subject);
   });
   // A name may have been another owner's before.
-  for (Event& event : events) event.message.clear();
+  for (Event& event : events) {
+    event.message.clear();
+    event.subject = Unqualified(event.subject);
+  }
   return events;
 }
 

@@ -128,6 +128,12 @@ class HttplibListener final : public Listener {
   absl::Status Listen() {
     std::string host = address_.host();
     std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
+    if (address_.is_socket()) {
+      host = address_.socket();
+      server_->set_address_family(AF_UNIX).set_tcp_nodelay(false);
+      // The library takes port 0 to mean a search for a free one.
+      address_.SetPort(1);
+    }
     const int port = address_.port() == 0 ? server_->bind_to_any_port(host)
                      : server_->bind_to_port(host, address_.port()) ? address_.port()
                                                                     : -1;
@@ -149,8 +155,8 @@ class HttplibListener final : public Listener {
         request.get_header_value("Sec-Fetch-Site", "none") != "none")
       return true;
     const std::string host = absl::AsciiStrToLower(request.get_header_value("Host", "localhost"));
-    return address_.is_local() && !gate_.needs_credentials() && !IsLoopback(host) &&
-           !IsLoopback(host.substr(0, host.rfind(':')));
+    return !address_.is_socket() && address_.is_local() && !gate_.needs_credentials() &&
+           !IsLoopback(host) && !IsLoopback(host.substr(0, host.rfind(':')));
   }
 
   Evidence EvidenceOf(const httplib::Request& request) const {
@@ -168,9 +174,9 @@ class HttplibListener final : public Listener {
   // Before the body is read.
   Handled Screen(const httplib::Request& request, httplib::Response& response) const {
     if (request.path == kHealthPath && request.method != "POST") {
-      gate_.is_draining()
-          ? SendError(response, absl::UnavailableError("the server is shutting down"))
-          : response.set_content("{\"status\":\"ok\"}\n", "application/json");
+      const absl::Status readiness = gate_.Readiness();
+      readiness.ok() ? response.set_content("{\"status\":\"ok\"}\n", "application/json")
+                     : SendError(response, readiness);
     } else if (const absl::Status admitted = gate_.Admit(EvidenceOf(request)).status();
                !admitted.ok()) {
       SendError(response, admitted);

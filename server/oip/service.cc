@@ -101,7 +101,7 @@ class Service final : public inference::GRPCInferenceService::Service {
   }
   grpc::Status ServerReady(Context* /*context*/, const inference::ServerReadyRequest* /*request*/,
                            inference::ServerReadyResponse* response) override {
-    response->set_ready(!gate_.is_draining());
+    response->set_ready(gate_.Readiness().ok());
     return grpc::Status::OK;
   }
 

@@ -1,6 +1,13 @@
 """The demo, and the installed product."""
 
+import os
+import re
+import socket
+import subprocess
+import tempfile
 from pathlib import Path
+
+import pytest
 
 from tests.harness import Server, invoke
 
@@ -36,3 +43,39 @@ def test_an_installation_can_be_moved_and_needs_no_toolchain(root, tmp_path):
         "libpthread",
         "libresolv",
     }
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("unl", "unload"),
+        ("--json vdevice cr", "create"),
+        ("serve --allocate-by ''", "chip domain"),
+        ("run x --pro", "--prompt"),
+        ("load x --addr", "--address"),
+        ("compile x --output ''", ""),
+    ],
+)
+def test_bash_completes(line, expected):
+    script = f"""source <(berth completion bash); COMP_WORDS=(berth {line})
+        COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _berth; echo "${{COMPREPLY[*]}}" """
+    assert invoke("-c", script, program="bash").stdout.strip() == expected
+
+
+def test_the_systemd_unit_has_a_command_that_starts_and_says_so():
+    unit = Path("deploy/berth.service").read_text().replace("\\\n", "")
+    command = re.search("ExecStart=/opt/berth/bin/(.*) .BERTH_FLAGS", unit)[1]
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as folder,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd,
+    ):
+        systemd.bind(f"{folder}/notify")
+        systemd.settimeout(60)
+        words = re.sub("/run/berth|/var/lib/berth", folder, command).split()
+        with subprocess.Popen(words, env=os.environ | {"NOTIFY_SOCKET": f"{folder}/notify"}) as run:
+            try:
+                assert systemd.recv(100) == b"READY=1"
+                assert invoke("health", "--address", f"{folder}/berth.sock").returncode == 0
+            finally:
+                run.terminate()
+        assert run.returncode == 0

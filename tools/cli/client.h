@@ -3,6 +3,7 @@
 #ifndef BERTH_TOOLS_CLI_CLIENT_H_
 #define BERTH_TOOLS_CLI_CLIENT_H_
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -59,6 +60,10 @@ class Client {
   class Connection;
   std::unique_ptr<Connection> connection_;
 };
+
+// Checks a calbin, and uploads it as `name`.
+absl::StatusOr<v1::Upload> SendCalbin(Client& client, const std::string& name,
+                                      const std::filesystem::path& path);
 
 }  // namespace berth::cli
 

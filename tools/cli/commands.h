@@ -85,7 +85,7 @@ using CommandFunction = absl::Status(const Arguments&);
 
 // Without a server.
 CommandFunction CompileCommand, PackCommand, InspectCommand, VerifyCommand, TokenizeCommand;
-CommandFunction VersionCommand, RunCommand, BenchCommand, SoakCommand, ServeCommand;
+CommandFunction VersionCommand, RunCommand, BenchCommand, SoakCommand, ServeCommand, ProxyCommand;
 // On models.
 CommandFunction LoadCommand, UnloadCommand, ModelsCommand, UploadCommand, UploadsCommand;
 CommandFunction GenerateCommand, EmbedCommand, InferCommand;

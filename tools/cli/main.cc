@@ -9,12 +9,14 @@
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "base/byte_size.h"
 #include "base/host.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "base/version.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/completion.h"
 #include "tools/cli/terminal.h"
 
 namespace berth::cli {
@@ -58,6 +60,30 @@ absl::Status HandOverConformance(std::vector<char*> words) {
   return absl::ErrnoToStatus(errno, "cannot run " + Quoted(program));
 }
 
+Grammar GrammarOf(const CLI::App& app) {
+  Grammar grammar = {app.get_name()};
+  for (const CLI::Option* option : app.get_options()) {
+    // A set of choices shows as "TEXT:{a,b}".
+    const std::vector<std::string> type =
+        absl::StrSplit(option->get_type_name(), absl::ByAnyChar("{}"));
+    for (const std::string& name : option->get_lnames()) {
+      Grammar::Flag& flag = grammar.flags.emplace_back("--" + name, option->get_expected_max() > 0);
+      if (type.size() == 3) flag.choices = absl::StrSplit(type[1], ',');
+    }
+  }
+  for (const CLI::App* inner : app.get_subcommands({})) {
+    Grammar next = GrammarOf(*inner);
+    if (!next.name.empty()) {
+      grammar.commands.push_back(std::move(next));
+      continue;
+    }
+    // It is a group of options.
+    std::ranges::copy_if(next.flags, std::back_inserter(grammar.flags),
+                         [](const Grammar::Flag& flag) { return flag.name != "--help"; });
+  }
+  return grammar;
+}
+
 class Parser {
  public:
   Parser() {
@@ -69,6 +95,7 @@ class Parser {
     app_.footer("These flags may also follow a command.");
     AddFileCommands();
     AddServe();
+    AddProxy();
     AddModelCommands();
     AddNodeCommands();
   }
@@ -103,8 +130,8 @@ class Parser {
   }
 
  private:
-  CLI::App* Add(const std::string& name, const std::string& help, CommandFunction* command,
-                CLI::App* parent = nullptr) {
+  CLI::App* Add(const std::string& name, const std::string& help,
+                const std::function<CommandFunction>& command, CLI::App* parent = nullptr) {
     CLI::App* added = (parent != nullptr ? parent : &app_)->add_subcommand(name, help);
     added->group(parent != nullptr ? "Commands" : group_);
     return added->callback([this, command] { command_ = command; });
@@ -335,6 +362,14 @@ class Parser {
     app_.add_subcommand("conformance", "Check a driver against the rules of the driver guide")
         ->group(group_);
     Add("version", "Show the versions of Berth and its formats", VersionCommand);
+    const auto complete = [this](const Arguments& arguments) {
+      Print(CompletionScript(GrammarOf(app_), arguments.name));
+      return absl::OkStatus();
+    };
+    Add("completion", "Print a shell's completion script", complete)
+        ->add_option("SHELL", arguments_.name, "The shell")
+        ->required()
+        ->check(CLI::IsMember({"bash", "zsh"}));
   }
 
   void AddBench() {
@@ -411,6 +446,38 @@ class Parser {
                      "Recoveries of a reset domain within the window")
         ->capture_default_str();
     AddSeconds(serve, "--reset-window", runtime.reset_window, 0, "The window of the reset budget");
+
+    kubelet::Options& kubelet = arguments_.server.kubelet;
+    CLI::Option* plugin =
+        serve->add_flag("--kubelet", kubelet.enabled, "Offer the chips to Kubernetes pods");
+    serve
+        ->add_option_function<std::string>(
+            "--allocate-by",
+            [&kubelet](const std::string& unit) { kubelet.allocates_domains = unit == "domain"; },
+            "What a pod gets for each unit that it asks for")
+        ->check(CLI::IsMember({"chip", "domain"}))
+        ->default_str("chip")
+        ->needs(plugin);
+    serve->add_option("--kubelet-dir", kubelet.kubelet_folder, "Where kubelet has its sockets")
+        ->type_name("DIR")
+        ->capture_default_str()
+        ->needs(plugin);
+  }
+
+  void AddProxy() {
+    CLI::App* proxy =
+        Add("proxy", "In a pod: load models onto its chips, and give them a port", ProxyCommand);
+    AddRepeated(proxy, "--load", arguments_.loads, "A calbin, a folder or a hub id")
+        ->check(NamedValue())
+        ->type_name("NAME=SOURCE")
+        ->required();
+    AddRepeated(proxy, "--listen", arguments_.server.grpc_addresses,
+                "For both gRPC and HTTP. Beyond loopback, it needs --insecure")
+        ->type_name("HOST:PORT")
+        ->required();
+    AddCompileOptions(proxy);
+    AddPartitionOptions(proxy);
+    AddKvTokens(proxy);
   }
 
   void AddModelCommands() {
@@ -508,7 +575,7 @@ class Parser {
   std::string group_;
   Arguments arguments_;
   std::vector<std::string> drivers_;
-  CommandFunction* command_ = nullptr;
+  std::function<CommandFunction> command_;
 };
 
 }  // namespace

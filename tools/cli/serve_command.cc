@@ -1,8 +1,5 @@
 #include <malloc.h>
-#include <semaphore.h>
-#include <sys/resource.h>
 
-#include <csignal>
 #include <iostream>
 
 #include "absl/strings/str_join.h"
@@ -11,40 +8,13 @@
 #include "server/server.h"
 #include "server/translation.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/daemon.h"
 #include "tools/cli/output.pb.h"
 #include "tools/cli/tables.h"
 #include "tools/cli/terminal.h"
 
 namespace berth::cli {
 namespace {
-
-sem_t signalled;
-std::atomic<bool> must_stop = false;
-
-// The first SIGTERM or SIGINT drains. A second one of the same kind ends the process.
-// With an access file, SIGHUP reads it again.
-void CatchSignals(bool has_access_file) {
-  sem_init(&signalled, 0, 0);
-  struct sigaction action = {};
-  action.sa_handler = [](int signal) {
-    if (signal != SIGHUP) must_stop = true;
-    sem_post(&signalled);
-  };
-  action.sa_flags = SA_RESTART;
-  if (has_access_file) sigaction(SIGHUP, &action, nullptr);
-  action.sa_flags |= SA_RESETHAND;
-  sigaction(SIGTERM, &action, nullptr);
-  sigaction(SIGINT, &action, nullptr);
-  (void)std::signal(SIGPIPE, SIG_IGN);  // A log that nobody reads must not end the server.
-}
-
-// The usual soft limit is below the server's own on connections.
-void AllowManyConnections() {
-  rlimit files = {};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 65536));
-  setrlimit(RLIMIT_NOFILE, &files);
-}
 
 // Loads run on any of many threads. By default glibc keeps an arena for each, and keeps in
 // it the most that a load ever took, so the server would grow with every swap.
@@ -71,6 +41,15 @@ void Announce(const Server& server, const Arguments& arguments) {
   Report(arguments.json, serving, text + "\n").IgnoreError();
 }
 
+// Pods outlive the server, and bring their own models.
+void ProvideForPods(std::filesystem::path& state_folder, ServerOptions& options) {
+  std::error_code ignored;
+  state_folder =
+      std::filesystem::absolute(state_folder.empty() ? "/var/lib/berth" : state_folder, ignored);
+  options.kubelet.pods_folder = state_folder / "pods";
+  if (options.uploads.folder.empty()) options.uploads.folder = state_folder / "uploads";
+}
+
 // `argument` is NAME=SOURCE. The operator's own files need no model root.
 absl::Status Preload(const std::string& argument, const CompileOptions& options, Runtime& runtime) {
   const std::string name = argument.substr(0, argument.find('='));
@@ -94,9 +73,10 @@ absl::Status ServeCommand(const Arguments& arguments) {
   BoundTheHeap();
   ServerOptions options = arguments.server;
   if (options.grpc_addresses.empty()) options.grpc_addresses = {arguments.endpoint.address};
+  RuntimeOptions runtime_options = arguments.runtime;
+  if (options.kubelet.enabled) ProvideForPods(runtime_options.state_folder, options);
   BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Prepare(options));
 
-  RuntimeOptions runtime_options = arguments.runtime;
   runtime_options.on_event = [](const Event& event) { std::cerr << FormatEvent(ToApi(event)); };
   BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, Runtime::Create(runtime_options));
   for (const std::string& load : arguments.loads)
@@ -107,8 +87,10 @@ absl::Status ServeCommand(const Arguments& arguments) {
   BERTH_RETURN_IF_ERROR(server->Start(*runtime));
   Announce(*server, arguments);
 
-  while (!must_stop) {
-    if (sem_wait(&signalled) != 0 || must_stop) continue;
+  NotifyReady();
+
+  for (Signal signal{}; signal != Signal::kStop; signal = AwaitSignal(std::chrono::hours(1))) {
+    if (signal != Signal::kReload) continue;
     const absl::Status status = server->ReloadCredentials();
     runtime->Note(status.ok() ? "access_reloaded" : "access_not_reloaded", "server",
                   status.ok() ? "the access file was read again" : status.message());

@@ -1,5 +1,7 @@
 #include "tools/cli/tables.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -11,6 +13,14 @@ namespace {
 
 std::string List(const google::protobuf::RepeatedPtrField<std::string>& items) {
   return absl::StrJoin(items, ",");
+}
+
+// A last column, if any row has a pod.
+template <typename Rows>
+void AddPods(const Rows& rows, Table& table) {
+  if (std::ranges::all_of(rows, [](const auto& row) { return row.pod().empty(); })) return;
+  table[0].emplace_back("POD");
+  for (int i = 0; i < rows.size(); ++i) table[i + 1].push_back(rows[i].pod());
 }
 
 std::string WithNotes(const Table& table, const std::string& notes) {
@@ -41,6 +51,7 @@ Table HealthTable(const v1::Health& health) {
          absl::StrCat(chip.jobs_completed()), absl::StrCat(chip.jobs_failed()),
          absl::StrCat(chip.resets()), List(chip.models())});
   }
+  AddPods(health.chips(), table);
   return table;
 }
 
@@ -88,6 +99,7 @@ std::string FormatVirtualDevices(const v1::ListVirtualDevicesResponse& devices) 
          device.memory_quota_bytes() > 0 ? FormatBytes(device.memory_quota_bytes()) : "",
          device.owner(), List(device.models())});
   }
+  AddPods(devices.virtual_devices(), table);
   return FormatTable(table);
 }
 

@@ -11,20 +11,19 @@
 
 namespace berth::cli {
 
-namespace {
-
-absl::StatusOr<v1::Upload> SendCalbin(const Arguments& arguments) {
+absl::StatusOr<v1::Upload> SendCalbin(Client& client, const std::string& name,
+                                      const std::filesystem::path& path) {
   // The server checks only that it gets what was sent.
-  BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(arguments.source));
+  BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(path));
   BERTH_RETURN_IF_ERROR(calbin->VerifyContents());
-  BERTH_ASSIGN_OR_RETURN(const File file, File::OpenForReading(arguments.source));
+  BERTH_ASSIGN_OR_RETURN(const File file, File::OpenForReading(path));
   BERTH_ASSIGN_OR_RETURN(const uint64_t size, file.Size());
   const Progress progress = NewProgressBar();
   Sha hash;
   uint64_t sent = 0;
-  return Client(arguments.endpoint).UploadCalbin([&](v1::UploadPart& part) {
+  return client.UploadCalbin([&](v1::UploadPart& part) {
     if (sent == 0) {
-      part.set_name(arguments.name);
+      part.set_name(name);
       part.set_size(size);
     }
     part.mutable_data()->resize(std::min(size - sent, kMiB));
@@ -36,10 +35,10 @@ absl::StatusOr<v1::Upload> SendCalbin(const Arguments& arguments) {
   });
 }
 
-}  // namespace
-
 absl::Status UploadCommand(const Arguments& arguments) {
-  BERTH_ASSIGN_OR_RETURN(const v1::Upload upload, SendCalbin(arguments));
+  Client client(arguments.endpoint);
+  BERTH_ASSIGN_OR_RETURN(const v1::Upload upload,
+                         SendCalbin(client, arguments.name, arguments.source));
   return Report(arguments.json, upload,
                 absl::StrCat(arguments.name, " is uploaded. Load it with `berth load ",
                              arguments.name, "`.\n"));

@@ -1,0 +1,51 @@
+#ifndef BERTH_SERVER_KUBELET_PREMISES_H_
+#define BERTH_SERVER_KUBELET_PREMISES_H_
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "server/access/gate.h"
+#include "server/kubelet/leases.h"
+
+namespace berth::kubelet {
+
+// The folders, sockets and virtual devices of leases, and the file that records them. Only
+// PublishReadiness() may overlap other calls.
+class Premises final : public Landlord {
+ public:
+  static constexpr int kFormatVersion = 1;
+
+  Premises(Runtime& runtime, const Gate& gate, std::filesystem::path folder);
+  // Gives clients a moment to read the ends of their answers.
+  ~Premises() override;
+
+  // What an earlier server saved. A file that is damaged or newer is an error.
+  absl::StatusOr<std::vector<Lease>> Read() const;
+  // Brings grpc.health.v1 up to date on every socket.
+  void PublishReadiness();
+
+  std::string NewName() override;
+  absl::Status Open(const Lease& lease) override;
+  absl::Status Close(const Lease& lease) override;
+  void RemoveFolder(const Lease& lease) override;
+  bool HasBeenCalled(const Lease& lease) override;
+  void NamePod(const Lease& lease, const std::string& pod) override;
+  absl::Status Save(const std::vector<Lease>& leases) override;
+
+ private:
+  class Sockets;
+
+  std::optional<VirtualDevice> DeviceOf(const Lease& lease) const;
+
+  Runtime& runtime_;
+  const Gate& gate_;
+  const std::filesystem::path folder_;
+  std::mutex mutex_;  // For changing sockets_, and for PublishReadiness().
+  std::map<std::string, std::unique_ptr<Sockets>> sockets_;
+};
+
+}  // namespace berth::kubelet
+
+#endif  // BERTH_SERVER_KUBELET_PREMISES_H_

@@ -1,0 +1,26 @@
+// What the commands that run until they are stopped share.
+
+#ifndef BERTH_TOOLS_CLI_DAEMON_H_
+#define BERTH_TOOLS_CLI_DAEMON_H_
+
+#include <chrono>
+
+namespace berth::cli {
+
+enum class Signal { kNone, kReload, kStop };
+
+// The first SIGTERM or SIGINT is kStop, and a second one of the same kind ends the process.
+// If it `reloads`, SIGHUP is kReload.
+void CatchSignals(bool reloads);
+// kStop stays.
+Signal AwaitSignal(std::chrono::milliseconds patience);
+
+// The usual soft limit is below Berth's own on connections.
+void AllowManyConnections();
+
+// Tells systemd, if that is waiting to hear.
+void NotifyReady();
+
+}  // namespace berth::cli
+
+#endif  // BERTH_TOOLS_CLI_DAEMON_H_
