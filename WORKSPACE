@@ -46,6 +46,39 @@ environment_programs(
 )
 
 environment_programs(
+    name = "shaders",
+    header_patterns = [
+        "vk_video/*.h",
+        "vulkan/*.h",
+    ],
+    headers = "include",
+    programs = ["glslc"],
+    spec = "//tools:environments/shaders.yml",
+)
+
+environment_programs(
+    name = "cuda",
+    header_patterns = [
+        "cuda.h",
+        "cudaTypedefs.h",
+        "nvml.h",
+    ],
+    headers = "targets/x86_64-linux/include",
+    programs = ["nvcc"],
+    spec = "//tools:environments/cuda.yml",
+)
+
+environment_programs(
+    name = "lavapipe",
+    spec = "//tools:environments/lavapipe.yml",
+)
+
+environment_programs(
+    name = "llama",
+    spec = "//tools:environments/llama.yml",
+)
+
+environment_programs(
     name = "kubernetes",
     programs = [
         "etcd",

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/status.h"
+#include "base/text_file.h"
 #include "base/utf8.h"
 
 namespace berth {
@@ -20,6 +21,11 @@ bool NestsTooDeeply(std::string_view text) {
       in_string = !in_string;
     } else if (in_string) {
       i += c == '\\' ? 1 : 0;
+    } else if (c == '/' && i + 1 < text.size()) {
+      // A quote in a comment starts no string.
+      i = std::min(text[i + 1] == '*' ? text.find("*/", i + 2) : text.find_first_of("\r\n", i),
+                   text.size());
+      i += i < text.size() && text[i] == '*' ? 1 : 0;
     } else if (c == '[' || c == '{') {
       if (++depth > Json::kMaxDepth) return true;
     } else if (c == ']' || c == '}') {
@@ -41,12 +47,13 @@ absl::StatusOr<Json> Json::Parse(std::string_view text, std::string origin, Root
   if (text.empty()) return Invalid(origin, " is empty");
   if (IsGitLfsPointer(text)) return Invalid(origin, kGitLfsAdvice);
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    return Invalid(origin, " is saved as UTF-16. Save it as UTF-8.");
+    BERTH_ASSIGN_OR_RETURN(const std::string plain, Annotate(AsPlainUtf8(text), origin));
+    return Parse(plain, std::move(origin), root);
   }
   if (NestsTooDeeply(text)) return Invalid(origin, " nests more than ", kMaxDepth, " levels deep");
   auto document = std::make_shared<Document>();
   try {
-    document->root = nlohmann::json::parse(text);
+    document->root = nlohmann::json::parse(text, nullptr, true, /*ignore_comments=*/true);
   } catch (const nlohmann::json::exception& error) {
     std::string_view reason = error.what();
     reason.remove_prefix(reason.find(']') + 1);  // The library's error number.

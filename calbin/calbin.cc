@@ -21,9 +21,18 @@ MutableBytes BytesOf(CalbinHeader& header) { return std::as_writable_bytes(std::
 
 absl::StatusOr<std::shared_ptr<const Calbin>> Calbin::Open(const std::filesystem::path& path) {
   BERTH_ASSIGN_OR_RETURN(File file, File::OpenForReading(path));
-  std::shared_ptr<Calbin> calbin(new Calbin(std::move(file)));
+  std::shared_ptr<Calbin> calbin(new Calbin(std::make_shared<const File>(std::move(file))));
   BERTH_RETURN_IF_ERROR(calbin->ReadManifest());
   return calbin;
+}
+
+std::shared_ptr<const Calbin> Calbin::With(const manifest::Manifest& manifest) const {
+  std::shared_ptr<Calbin> other(new Calbin(file_));
+  *other->manifest_ = manifest;
+  other->format_version_ = format_version_;
+  other->file_bytes_ = file_bytes_;
+  other->digest_ = digest_;
+  return other;
 }
 
 bool Calbin::HasMagic(const std::filesystem::path& path) {
@@ -34,7 +43,7 @@ bool Calbin::HasMagic(const std::filesystem::path& path) {
 
 absl::Status Calbin::ReadManifest() {
   const std::string name = Quoted(path().native());
-  BERTH_ASSIGN_OR_RETURN(file_bytes_, file_.Size());
+  BERTH_ASSIGN_OR_RETURN(file_bytes_, file_->Size());
   if (file_bytes_ == 0) return Invalid(name, " is empty, not a calbin.", kRemedy);
   const auto truncated = [&](uint64_t expected) {
     return Error(absl::StatusCode::kDataLoss, name, " is truncated: it has ", file_bytes_,
@@ -43,7 +52,7 @@ absl::Status Calbin::ReadManifest() {
 
   CalbinHeader header;
   BERTH_RETURN_IF_ERROR(
-      file_.ReadAt(0, BytesOf(header).first(std::min<uint64_t>(file_bytes_, sizeof(header)))));
+      file_->ReadAt(0, BytesOf(header).first(std::min<uint64_t>(file_bytes_, sizeof(header)))));
   if (header.magic != kCalbinMagic) {
     return Invalid(name, " is not a calbin. Make one with `berth compile`.");
   }
@@ -66,7 +75,7 @@ absl::Status Calbin::ReadManifest() {
   }
 
   std::string bytes(header.manifest_size, '\0');
-  BERTH_RETURN_IF_ERROR(file_.ReadAt(header.manifest_offset, AsMutableBytes(bytes)));
+  BERTH_RETURN_IF_ERROR(file_->ReadAt(header.manifest_offset, AsMutableBytes(bytes)));
   if (Hash64(AsBytes(bytes)) != header.manifest_hash) {
     return Corrupt("its manifest does not match its hash");
   }
@@ -85,7 +94,7 @@ absl::Status Calbin::StreamSection(uint32_t index, uint64_t piece_bytes,
   for (uint64_t done = 0; done < section.size(); done += piece_bytes) {
     const MutableBytes piece =
         std::span(buffer).first(std::min(piece_bytes, section.size() - done));
-    BERTH_RETURN_IF_ERROR(file_.ReadAt(section.offset() + done, piece));
+    BERTH_RETURN_IF_ERROR(file_->ReadAt(section.offset() + done, piece));
     hasher.Add(piece);
     BERTH_RETURN_IF_ERROR(consume(piece));
   }
@@ -122,7 +131,7 @@ absl::Status Calbin::VerifyContents() const {
 
 absl::Status Calbin::CheckPadding(uint64_t offset) const {
   std::vector<std::byte> padding(NextSectionOffset(offset) - offset);
-  BERTH_RETURN_IF_ERROR(file_.ReadAt(offset, padding));
+  BERTH_RETURN_IF_ERROR(file_->ReadAt(offset, padding));
   if (padding == std::vector<std::byte>(padding.size())) return absl::OkStatus();
   return Corrupt(absl::StrCat("the padding after byte ", offset, " is not zeros"));
 }

@@ -26,7 +26,10 @@ class Calbin {
   // Whether the file starts as a calbin does.
   static bool HasMagic(const std::filesystem::path& path);
 
-  const std::filesystem::path& path() const { return file_.path(); }
+  // The same file, with the manifest as a load has rewritten it. That is not verified again.
+  std::shared_ptr<const Calbin> With(const manifest::Manifest& manifest) const;
+
+  const std::filesystem::path& path() const { return file_->path(); }
   const manifest::Manifest& manifest() const { return *manifest_; }
   uint32_t format_version() const { return format_version_; }
   uint64_t file_bytes() const { return file_bytes_; }
@@ -46,12 +49,12 @@ class Calbin {
   absl::Status VerifyContents() const;
 
  private:
-  explicit Calbin(File file) : file_(std::move(file)) {}
+  explicit Calbin(std::shared_ptr<const File> file) : file_(std::move(file)) {}
   absl::Status ReadManifest();
   absl::Status CheckPadding(uint64_t offset) const;
   absl::Status Corrupt(std::string_view what) const;
 
-  File file_;
+  std::shared_ptr<const File> file_;
   google::protobuf::Arena arena_;
   manifest::Manifest* manifest_ = google::protobuf::Arena::Create<manifest::Manifest>(&arena_);
   uint32_t format_version_ = 0;

@@ -1,8 +1,10 @@
 #include "calbin/conversions.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/status.h"
+#include "kernels/tensor.h"
 
 namespace berth {
 
@@ -47,6 +49,46 @@ manifest::Command ToManifest(const Command& command) {
   }
   result.mutable_attributes()->Add(command.attributes.begin(), command.attributes.end());
   return result;
+}
+
+std::vector<uint32_t> SectionsOf(const manifest::Parameter& parameter) {
+  if (parameter.matrix_sections().empty()) return {parameter.section()};
+  return {parameter.matrix_sections().begin(), parameter.matrix_sections().end()};
+}
+
+manifest::Handoff HandoffOf(const berth_operand& mailbox) {
+  manifest::Handoff handoff;
+  handoff.set_offset(mailbox.location);
+  handoff.set_size(TensorBytes(mailbox.tensor));
+  return handoff;
+}
+
+bool NeedsLinks(const manifest::Manifest& manifest) {
+  for (const manifest::Program& program : manifest.programs()) {
+    for (const manifest::Segment& segment : program.segments()) {
+      if (segment.streams_size() - std::ranges::count_if(segment.streams(), IsEmpty) > 1)
+        return true;
+    }
+  }
+  return false;
+}
+
+std::vector<Transfer> TransfersOf(const manifest::Program& program, int segment, int chip) {
+  const auto is_idle = [&](const manifest::Segment& other) { return IsEmpty(other.streams(chip)); };
+  const auto own = program.segments().begin() + segment;
+  std::vector<Transfer> transfers;
+  if (std::all_of(program.segments().begin(), own, is_idle))
+    transfers.push_back({true, true, 0, program.input_bytes()});
+  for (const manifest::Handoff& box : own->streams(chip).receives())
+    transfers.push_back({true, false, box.offset(), box.size()});
+  for (const manifest::Handoff& box : own->streams(chip).sends())
+    transfers.push_back({false, false, box.offset(), box.size()});
+  if (!std::all_of(own + 1, program.segments().end(), is_idle)) return transfers;
+  for (const manifest::Port& port : program.outputs()) {
+    if (std::cmp_equal(port.chip(), chip))
+      transfers.push_back({false, false, port.offset(), TensorBytes(FromManifest(port.tensor()))});
+  }
+  return transfers;
 }
 
 RegionSizes RegionSizesOf(const manifest::Program& program, const manifest::Chip& chip) {

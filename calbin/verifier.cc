@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "base/arithmetic.h"
@@ -33,6 +34,8 @@ class Verifier {
     for (int i = 0; i < manifest_.chips_size(); ++i) {
       BERTH_RETURN_IF_ERROR(Annotate(CheckChip(manifest_.chips(i)), absl::StrCat("chip ", i)));
     }
+    if (manifest_.has_helper())
+      BERTH_RETURN_IF_ERROR(Annotate(CheckChip(manifest_.helper()), "helper"));
     std::set<std::string_view> names;
     for (const manifest::Program& program : manifest_.programs()) {
       const std::string label = "program " + Quoted(program.name());
@@ -80,8 +83,13 @@ class Verifier {
     for (const manifest::Parameter& parameter : chip.parameters()) {
       const berth_tensor tensor = FromManifest(parameter.tensor());
       BERTH_RETURN_IF_ERROR(CheckTensor(tensor));
-      BERTH_RETURN_IF_ERROR(
-          UseSection(parameter.section(), TensorBytes(tensor), TensorBytes(tensor)));
+      const std::vector<uint32_t> sections = SectionsOf(parameter);
+      if (!parameter.matrix_sections().empty() &&
+          (tensor.rank != 3 || sections.size() != tensor.dimensions[0]))
+        return Invalid(Describe(tensor), " is not ", sections.size(), " matrices");
+      const uint64_t bytes = TensorBytes(tensor) / sections.size();
+      for (const uint32_t section : sections)
+        BERTH_RETURN_IF_ERROR(UseSection(section, bytes, bytes));
     }
     for (const manifest::Tensor& kv : chip.kv()) {
       const berth_tensor page = FromManifest(kv);
@@ -126,16 +134,60 @@ class Verifier {
       if (segment.streams_size() != manifest_.chips_size()) {
         return Invalid("a segment does not have one stream for each chip");
       }
+      if (std::ranges::all_of(segment.streams(), IsEmpty)) return Invalid("a segment is empty");
       for (int chip = 0; chip < segment.streams_size(); ++chip) {
-        BERTH_RETURN_IF_ERROR(
-            Annotate(CheckStream(segment.streams(chip), program, manifest_.chips(chip)),
-                     absl::StrCat("chip ", chip)));
+        BERTH_RETURN_IF_ERROR(Annotate(CheckStream(segment.streams(chip), manifest_.chips(chip),
+                                                   RegionSizesOf(program, manifest_.chips(chip))),
+                                       absl::StrCat("chip ", chip)));
         if (CollectivesOf(segment.streams(chip)) != CollectivesOf(segment.streams(0))) {
           return Invalid("the collectives of chip ", chip, " do not match those of chip 0");
         }
       }
     }
+    BERTH_RETURN_IF_ERROR(CheckCount("assists", program.assists_size(), 0, kMaxAssists));
+    for (const manifest::Assist& assist : program.assists())
+      BERTH_RETURN_IF_ERROR(Annotate(CheckAssist(assist, program), "assist"));
     return absl::OkStatus();
+  }
+
+  absl::Status CheckAssist(const manifest::Assist& assist, const manifest::Program& program) {
+    if (manifest_.chips_size() != 1 || !manifest_.has_helper() ||
+        !manifest_.helper().kv().empty() || !manifest_.has_decoder())
+      return Invalid("it needs a decoder on one chip, and a helper without KV");
+    if (assist.trial_input().size() != program.input_bytes() || assist.percent() < 1 ||
+        assist.percent() > 100)
+      return Invalid("its trial input or its share is wrong");
+    const auto ports_of = [](const manifest::Program& own) {
+      return own.outputs().empty() ? "" : own.outputs(0).SerializeAsString();
+    };
+    const uint32_t golden = manifest_.golden(0).program();
+    if (golden >= static_cast<uint32_t>(manifest_.programs_size()) ||
+        ports_of(manifest_.programs(static_cast<int>(golden))) != ports_of(program))
+      return Invalid("its trial cannot give the outputs of the first golden step");
+    for (const bool is_helper : {false, true}) {
+      const auto& segments = is_helper ? assist.helper() : assist.primary();
+      const manifest::Chip& chip = is_helper ? manifest_.helper() : manifest_.chips(0);
+      RegionSizes regions = RegionSizesOf(program, chip);
+      if (is_helper) regions.input = 0;
+      BERTH_RETURN_IF_ERROR(CheckCount("segments", segments.size(), 1, kMaxSegments));
+      for (const manifest::Segment& segment : segments) {
+        if (segment.streams_size() != 1 || segment.streams(0).commands().empty())
+          return Invalid("a segment does not have one stream of commands");
+        BERTH_RETURN_IF_ERROR(CheckStream(segment.streams(0), chip, regions));
+        if (!CollectivesOf(segment.streams(0)).empty()) return Invalid("it has a collective");
+      }
+    }
+    // The primary must get to its end, and by then have waited for all of the helper's.
+    int done = 0;
+    for (int ready = 0; ready < assist.primary_size(); ++ready) {
+      while (done < assist.helper_size() && std::cmp_less_equal(assist.helper(done).after(), ready))
+        ++done;
+      if (std::cmp_greater(assist.primary(ready).after(), done))
+        return Invalid("its two sides wait for each other");
+    }
+    if (std::cmp_equal(assist.primary().rbegin()->after(), assist.helper_size()))
+      return absl::OkStatus();
+    return Invalid("the primary ends before the helper");
   }
 
   absl::Status CheckBatch(const manifest::Program& program) const {
@@ -171,8 +223,15 @@ class Verifier {
     return collectives;
   }
 
-  absl::Status CheckStream(const manifest::Stream& stream, const manifest::Program& program,
-                           const manifest::Chip& chip) {
+  absl::Status CheckStream(const manifest::Stream& stream, const manifest::Chip& chip,
+                           const RegionSizes& regions) {
+    for (const auto* handoffs : {&stream.receives(), &stream.sends()}) {
+      for (const manifest::Handoff& handoff : *handoffs) {
+        if (handoff.size() == 0 || handoff.offset() % kPortAlignment != 0 ||
+            !FitsWithin(handoff.offset(), handoff.size(), regions.output))
+          return Invalid("a handoff is out of place");
+      }
+    }
     if (stream.has_native_section()) {
       if (manifest_.native_driver().empty() || stream.commands_size() > 0) {
         return Invalid("a native stream needs a named driver, and has no commands");
@@ -181,7 +240,7 @@ class Verifier {
     }
     for (int i = 0; i < stream.commands_size(); ++i) {
       const Command command = FromManifest(stream.commands(i));
-      absl::Status status = CheckCommand(command, RegionSizesOf(program, chip));
+      absl::Status status = CheckCommand(command, regions);
       for (const berth_operand& operand : command.operands) status.Update(CheckId(operand, chip));
       if (!status.ok()) return Annotate(status, absl::StrCat("command ", i));
     }

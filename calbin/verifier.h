@@ -15,6 +15,7 @@ inline constexpr uint64_t kMaxManifestBytes = 64 * kMiB;
 inline constexpr int kMaxChips = 64;
 inline constexpr int kMaxPrograms = 64;
 inline constexpr int kMaxSegments = 1024;
+inline constexpr int kMaxAssists = 8;
 inline constexpr int kMaxGoldenSteps = 8;
 // Transfers start at ports, so this is the most alignment that a driver can ask for.
 inline constexpr uint64_t kPortAlignment = 256;

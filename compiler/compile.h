@@ -1,6 +1,7 @@
 #ifndef BERTH_COMPILER_COMPILE_H_
 #define BERTH_COMPILER_COMPILE_H_
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -8,30 +9,40 @@
 
 #include "absl/status/statusor.h"
 #include "compiler/source/progress.h"
+#include "proto/manifest.pb.h"
 
 namespace berth {
 
 inline constexpr uint32_t kDefaultContextLimit = 8192;
 inline constexpr uint32_t kMaxDecodeBatch = 256;
 
+inline constexpr std::array<std::string_view, 3> kPartitionNames = {"tensor", "pipeline", "expert"};
+
 struct CompileOptions {
-  // f32, bf16, q8 or q4. Empty means q8 for a decoder. For an encoder it means f32:
-  // those are small, and their embeddings are compared with ones made elsewhere.
+  // f32, f16, bf16, q8 or q4. Empty keeps a GGUF file's types, and else means q8 for a decoder. For
+  // an encoder it means f32: those are small, and their embeddings are compared with ones made
+  // elsewhere.
   std::string weights;
   // 0 takes the model's own, up to kDefaultContextLimit.
   uint32_t context_length = 0;
   // How many sequences each decode program has, or each of an encoder's batches.
   std::vector<uint32_t> batches = {1, 4, 8, 16};
-  // How many linked chips the model is split over, and how.
+  // How many chips the model is split over, and how.
   uint32_t chips = 1;
   std::string parallel = "tensor";
+  bool assist = false;  // Adds ways to share prefill with a second device.
   Progress progress = IgnoreProgress;
 };
 
-// Compiles a folder or a hub id. Memory use does not grow with the weights, and the
+// Compiles a folder, a GGUF file or a hub id. Memory use does not grow with the weights, and the
 // same input gives the same file. On failure, whatever was at `output` stays.
 absl::Status Compile(const std::string& source, const CompileOptions& options,
                      const std::filesystem::path& output);
+
+// The programs, parameters and reservations that Compile() would give. It reads no weights, and so
+// takes a head that the settings tie to be equal to the embedding.
+absl::StatusOr<manifest::Manifest> Outline(const std::string& source,
+                                           const CompileOptions& options);
 
 // Compile(), into the user's cache, unless these files have been compiled there with
 // these options before. Returns the calbin's path.

@@ -26,7 +26,7 @@ struct Step {
 // compiler measures it, and leaves room for a few times as much.
 double ToleranceFor(uint32_t weight_type, double rounding_error) {
   if (weight_type == BERTH_TYPE_F32) return 1e-3;
-  const double least = weight_type == BERTH_TYPE_BF16 ? 0.03 : 0.1;
+  const double least = FindElementType(weight_type)->block_length == 1 ? 0.03 : 0.1;
   return std::clamp(3 * rounding_error, least, 0.9);
 }
 
@@ -40,8 +40,11 @@ class Runner {
         activations_(activations),
         interpreter_(
             [&calbin](uint64_t id, uint64_t offset, MutableBytes out) {
-              const auto& parameters = calbin.manifest().chips(0).parameters();
-              return calbin.ReadBack(parameters[static_cast<int>(id)].section(), offset, out);
+              const std::vector<uint32_t> sections =
+                  SectionsOf(calbin.manifest().chips(0).parameters(static_cast<int>(id)));
+              const uint64_t size =
+                  calbin.manifest().sections(static_cast<int>(sections[0])).size();
+              return calbin.ReadBack(sections[offset / size], offset % size, out);
             },
             /*kv_page_count=*/1) {}
 
@@ -55,7 +58,8 @@ class Runner {
     for (const manifest::Command& stored : program.segments(0).streams(0).commands()) {
       const Command command = FromManifest(stored);
       BERTH_RETURN_IF_ERROR(CheckCommand(command, sizes));
-      const bool multiplies = command.op == BERTH_OP_MATMUL || command.op == BERTH_OP_GATED_MATMUL;
+      const bool multiplies = command.op == BERTH_OP_MATMUL ||
+                              command.op == BERTH_OP_GATED_MATMUL || IsExpertOp(command.op);
       BERTH_RETURN_IF_ERROR(multiplies && activations_ == Activations::kRounded
                                 ? RunRounded(command, regions)
                                 : interpreter_.Run(command, regions));
@@ -70,10 +74,13 @@ class Runner {
     // A later command may read them too.
     const std::vector<float> exact(x.begin(), x.end());
     const uint32_t length = RowLength(operand.tensor);
-    const uint32_t type =
-        KernelType(command) == BERTH_TYPE_Q4_0 ? uint32_t{BERTH_TYPE_Q8_0} : KernelType(command);
+    const uint32_t type = FindElementType(KernelType(command))->block_length > 1
+                              ? uint32_t{BERTH_TYPE_Q8_0}
+                              : KernelType(command);
     std::vector<std::byte> stored(RowBytes(MakeTensor(type, {length})));
-    for (size_t row = 0; row < regions.LiveRows(command); ++row) {
+    for (size_t row = 0;
+         row < regions.LiveRows(command) * RowCount(operand.tensor) / operand.tensor.dimensions[0];
+         ++row) {
       EncodeRow(type, x.subspan(row * length, length), stored.data());
       DecodeRow(type, stored.data(), x.subspan(row * length, length));
     }

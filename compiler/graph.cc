@@ -1,7 +1,9 @@
 #include "compiler/graph.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "base/arithmetic.h"
 #include "calbin/conversions.h"
 #include "calbin/verifier.h"
@@ -43,6 +45,15 @@ class FirstFit {
 
 }  // namespace
 
+std::string NameOf(const Slice& slice) {
+  std::string name = slice.tensor;
+  if (slice.rows != slice.tensor_rows)
+    absl::StrAppend(&name, "[", slice.first_row, ":", slice.first_row + slice.rows, "]");
+  if (slice.columns != slice.tensor_columns)
+    absl::StrAppend(&name, "[:,", slice.first_column, ":", slice.first_column + slice.columns, "]");
+  return name;
+}
+
 berth_operand ParameterTable::Add(Recipe recipe) {
   const auto [entry, is_new] = ids_.try_emplace(recipe.name, recipes_.size());
   if (is_new) recipes_.push_back(std::move(recipe));
@@ -65,6 +76,14 @@ berth_operand PortBuilder::AddOutput(std::string_view name, const berth_tensor& 
   return operand;
 }
 
+berth_operand PortBuilder::AddMailbox(std::initializer_list<uint32_t> dimensions) {
+  const berth_operand operand = {.space = BERTH_SPACE_OUTPUT,
+                                 .location = RoundUp(program_.output_bytes(), kOperandAlignment),
+                                 .tensor = MakeTensor(BERTH_TYPE_F32, dimensions)};
+  program_.set_output_bytes(operand.location + TensorBytes(operand.tensor));
+  return operand;
+}
+
 berth_operand StreamBuilder::Temporary(std::initializer_list<uint32_t> dimensions) {
   const berth_tensor tensor = MakeTensor(BERTH_TYPE_F32, dimensions);
   temporary_bytes_.push_back(RoundUp(TensorBytes(tensor), kOperandAlignment));
@@ -78,29 +97,47 @@ berth_operand StreamBuilder::Emit(uint32_t op, std::vector<berth_operand> operan
   return commands_.back().operands.back();
 }
 
-uint64_t StreamBuilder::Finish(manifest::Stream& stream) && {
+uint64_t StreamBuilder::Finish() && {
   std::vector<size_t> last_use(temporary_bytes_.size());
   for (size_t i = 0; i < commands_.size(); ++i) {
     for (const berth_operand& operand : commands_[i].operands) {
       if (operand.space == BERTH_SPACE_WORKSPACE) last_use[operand.location] = i;
     }
   }
+  for (const auto& [temporary, command] : kept_)
+    last_use[temporary] = std::max(last_use[temporary], command);
   FirstFit workspace;
+  auto stream = streams_.begin();
   std::vector<std::optional<uint64_t>> offsets(temporary_bytes_.size());
+  std::vector<std::vector<size_t>> dying(commands_.size());
+  for (size_t temporary = 0; temporary < last_use.size(); ++temporary)
+    dying[last_use[temporary]].push_back(temporary);
   for (size_t i = 0; i < commands_.size(); ++i) {
-    std::vector<uint64_t> dying;
     for (berth_operand& operand : commands_[i].operands) {
       if (operand.space != BERTH_SPACE_WORKSPACE) continue;
       const size_t temporary = operand.location;
       std::optional<uint64_t>& offset = offsets[temporary];
       if (!offset) offset = workspace.Take(temporary_bytes_[temporary]);
-      operand.location = *offset;
-      if (last_use[temporary] == i) dying.push_back(*offset);
+      operand.location = *offset + std::exchange(operand.reserved, 0);
     }
-    for (const uint64_t offset : dying) workspace.Release(offset);
-    *stream.add_commands() = ToManifest(commands_[i]);
+    for (const size_t temporary : dying[i]) {
+      if (offsets[temporary]) workspace.Release(*offsets[temporary]);
+    }
+    while (stream + 1 != streams_.end() && stream[1].first <= i) ++stream;
+    *stream->second->add_commands() = ToManifest(commands_[i]);
   }
   return workspace.peak();
+}
+
+berth_operand RowsOf(berth_operand operand, uint32_t first, uint32_t count) {
+  const uint64_t skipped = TensorBytes(operand.tensor) / operand.tensor.dimensions[0] * first;
+  if (operand.space == BERTH_SPACE_WORKSPACE) {
+    operand.reserved += skipped;
+  } else {
+    operand.location += skipped;
+  }
+  operand.tensor.dimensions[0] = count;
+  return operand;
 }
 
 berth_operand Reshaped(berth_operand operand, std::initializer_list<uint32_t> dimensions) {

@@ -6,13 +6,19 @@
 
 #include "absl/status/statusor.h"
 #include "compiler/families/transformer.h"
+#include "compiler/target.h"
 
 namespace berth {
 
-// Tensor parallelism: gives each chip a narrower model, with some of the heads and
-// some of the feed-forward channels of every layer. The outputs of their attention,
-// and of their feed-forward networks, add up to the whole model's.
-absl::StatusOr<std::vector<Transformer>> SplitTensors(const Transformer& model, uint32_t chips);
+// Gives each of the target's chips a shard, or says why that cannot be done.
+//   tensor    some of the heads, and some of the channels of every feed-forward network and expert
+//   expert    likewise, but some of the experts whole
+//   pipeline  consecutive layers
+// With the first two, the outputs of the shards' sublayers add up to the whole model's.
+absl::StatusOr<std::vector<Transformer>> Partition(const Transformer& model, const Target& target);
+
+// Narrows the layer's feed-forward network, or each of its experts, to one of `parts`.
+void KeepChannels(uint32_t parts, uint32_t part, TransformerLayer& layer);
 
 }  // namespace berth
 

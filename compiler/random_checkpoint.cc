@@ -13,33 +13,13 @@
 namespace berth {
 namespace {
 
-// Each with the mean of its values. Slices may repeat a tensor, or be empty.
-std::vector<std::pair<Slice, float>> TensorsOf(const Transformer& model) {
+// Each with the mean of its values. Slices may repeat a tensor.
+std::vector<std::pair<Slice, float>> TensorsOf(Transformer model) {
+  if (model.ties_head) model.head = {};
   std::vector<std::pair<Slice, float>> tensors;
-  const auto add = [&](const std::optional<Slice>& slice, float mean = 0) {
-    if (slice) tensors.emplace_back(*slice, mean);
-  };
-  const auto add_affine = [&](const std::optional<Affine>& part) {
-    if (!part) return;
-    add(part->weight, part->weight.storage == Slice::Storage::kVector ? 1 : 0);
-    add(part->bias);
-  };
-  add(model.embedding);
-  add(model.position_embedding);
-  if (!model.ties_head) add(model.head);
-  add_affine(model.encoder ? model.encoder->embedding_norm : model.final_norm);
-  if (model.encoder) add(model.encoder->type_embedding);
-  for (const TransformerLayer& layer : model.layers) {
-    for (const Affine& part : {layer.attention_norm, layer.query, layer.key, layer.value,
-                               layer.output, layer.ffn_norm}) {
-      add_affine(part);
-    }
-    add_affine(layer.gate);
-    add_affine(layer.up);
-    add_affine(layer.down);
-    add(layer.query_norm, 1);
-    add(layer.key_norm, 1);
-  }
+  ForEachSlice(model, [&](const Slice& slice, bool is_gain) {
+    tensors.emplace_back(slice, is_gain ? 1 : 0);
+  });
   return tensors;
 }
 
@@ -57,7 +37,7 @@ absl::Status WriteRandomCheckpoint(const std::filesystem::path& folder, std::str
   BERTH_ASSIGN_OR_RETURN(const Json json, Json::Parse(config, "the config"));
   BERTH_ASSIGN_OR_RETURN(const Transformer model, DescribeModel(json));
   std::mt19937 random(seed);
-  std::set<std::string> names = {""};
+  std::set<std::string> names;
   std::vector<std::string> entries;
   std::vector<float> values;
   for (const auto& [slice, mean] : TensorsOf(model)) {

@@ -4,10 +4,11 @@
 #include <set>
 
 #include "base/byte_size.h"
-#include "base/file.h"
 #include "base/status.h"
+#include "base/text_file.h"
 #include "base/utf8.h"
 #include "text/chat.h"
+#include "text/tokenizer_gguf.h"
 #include "text/tokenizer_json.h"
 
 namespace berth {
@@ -43,11 +44,7 @@ absl::StatusOr<std::set<int32_t>> ReadStopTokens(ModelSource& source) {
 absl::StatusOr<std::string> ReadChatTemplate(ModelSource& source, const Json& tokenizer_config) {
   BERTH_ASSIGN_OR_RETURN(const auto path, source.Find("chat_template.jinja"));
   if (path) {
-    BERTH_ASSIGN_OR_RETURN(std::string jinja, ReadFile(*path, kMiB));
-    if (!IsValidUtf8(jinja)) return Invalid(Quoted(path->native()), " is not valid UTF-8");
-    // Jinja reads every kind of line ending as a newline.
-    std::erase(jinja, '\r');
-    return jinja;
+    return ReadTextFile(*path, kMiB);
   }
   BERTH_ASSIGN_OR_RETURN(const Json own, source.OptionalJson("chat_template.json"));
   const Json templates = (own["chat_template"].present() ? own : tokenizer_config)["chat_template"];
@@ -58,30 +55,69 @@ absl::StatusOr<std::string> ReadChatTemplate(ModelSource& source, const Json& to
   return "";
 }
 
+void AddChat(std::string_view jinja, std::string_view opening, text_model::TextModel& model,
+             std::set<int32_t>& stop_tokens) {
+  const auto chat = RecognizeChatFormat(jinja, opening);
+  if (!chat) return;
+  *model.mutable_chat() = *chat;
+  if (const auto id = FindAddedToken(model.tokenizer(), EndOfTurnMarker(*chat)))
+    stop_tokens.insert(*id);
+}
+
+absl::Status ReadFolder(ModelSource& source, text_model::TextModel& model,
+                        std::set<int32_t>& stop_tokens) {
+  BERTH_ASSIGN_OR_RETURN(stop_tokens, ReadStopTokens(source));
+  BERTH_ASSIGN_OR_RETURN(const auto path, source.Find("tokenizer.json"));
+  if (!path) return absl::OkStatus();
+  BERTH_ASSIGN_OR_RETURN(const Json json, Json::Read(*path));
+  BERTH_ASSIGN_OR_RETURN(*model.mutable_tokenizer(), ImportTokenizer(json));
+  BERTH_ASSIGN_OR_RETURN(const Json config, source.OptionalJson("tokenizer_config.json"));
+  BERTH_ASSIGN_OR_RETURN(const std::string jinja, ReadChatTemplate(source, config));
+  if (const auto id = FindAddedToken(model.tokenizer(), TokenText(config["eos_token"])))
+    stop_tokens.insert(*id);
+  AddChat(jinja, TokenText(config["bos_token"]), model, stop_tokens);
+  return config.status();
+}
+
+template <typename T>
+std::span<const T> ListOf(const std::map<std::string, std::vector<T>>& lists,
+                          const std::string& name) {
+  const auto found = lists.find("tokenizer.ggml." + name);
+  return found != lists.end() ? std::span(found->second) : std::span<const T>();
+}
+
+absl::Status ReadGguf(ModelSource& source, text_model::TextModel& model,
+                      std::set<int32_t>& stop_tokens) {
+  BERTH_ASSIGN_OR_RETURN(const Gguf* gguf, source.ReadGguf());
+  const Json& settings = gguf->settings;
+  const auto id = [&](const std::string& role) {
+    // Some writers have -1, and others its unsigned form.
+    return static_cast<int32_t>(
+        settings["tokenizer.ggml." + role + "_token_id"].Integer(-1, UINT32_MAX, -1));
+  };
+  stop_tokens = {id("eos"), id("eot"), id("eom")};
+  const std::string kind = settings["tokenizer.ggml.model"].String("none");
+  if (kind == "none" || kind == "no_vocab") return settings.status();
+  const GgufVocabulary vocabulary = {ListOf(gguf->texts, "tokens"), ListOf(gguf->texts, "merges"),
+                                     ListOf(gguf->numbers, "scores"),
+                                     ListOf(gguf->numbers, "token_type")};
+  BERTH_ASSIGN_OR_RETURN(*model.mutable_tokenizer(), ImportTokenizer(settings, vocabulary));
+  const auto opening = static_cast<size_t>(id("bos"));
+  AddChat(settings["tokenizer.chat_template"].String(""),
+          opening < vocabulary.tokens.size() && IsValidUtf8(vocabulary.tokens[opening])
+              ? vocabulary.tokens[opening]
+              : "",
+          model, stop_tokens);
+  return settings.status();
+}
+
 }  // namespace
 
 absl::StatusOr<text_model::TextModel> ImportTextModel(ModelSource& source) {
   text_model::TextModel model;
-  BERTH_ASSIGN_OR_RETURN(std::set<int32_t> stop_tokens, ReadStopTokens(source));
-  BERTH_ASSIGN_OR_RETURN(const auto path, source.Find("tokenizer.json"));
-  if (path) {
-    BERTH_ASSIGN_OR_RETURN(const Json json, Json::Read(*path));
-    BERTH_ASSIGN_OR_RETURN(*model.mutable_tokenizer(), ImportTokenizer(json));
-    BERTH_ASSIGN_OR_RETURN(const Json config, source.OptionalJson("tokenizer_config.json"));
-    BERTH_ASSIGN_OR_RETURN(const std::string jinja, ReadChatTemplate(source, config));
-    if (const auto id = FindAddedToken(model.tokenizer(), TokenText(config["eos_token"]))) {
-      stop_tokens.insert(*id);
-    }
-    if (const auto chat = RecognizeChatFormat(jinja, TokenText(config["bos_token"]))) {
-      *model.mutable_chat() = *chat;
-      if (const auto id = FindAddedToken(model.tokenizer(), EndOfTurnMarker(*chat))) {
-        stop_tokens.insert(*id);
-      }
-    }
-    BERTH_RETURN_IF_ERROR(config.status());
-  }
-  stop_tokens.erase(-1);
-  model.mutable_stop_tokens()->Add(stop_tokens.begin(), stop_tokens.end());
+  std::set<int32_t> stop_tokens;
+  BERTH_RETURN_IF_ERROR((source.is_gguf() ? ReadGguf : ReadFolder)(source, model, stop_tokens));
+  model.mutable_stop_tokens()->Add(stop_tokens.lower_bound(0), stop_tokens.end());
   return model;
 }
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <map>
+#include <ranges>
 #include <set>
 
 #include "absl/strings/match.h"
@@ -34,6 +37,21 @@ std::vector<uint64_t> StoredShape(const Slice& slice) {
   return {slice.tensor_rows, slice.tensor_columns};
 }
 
+// Whether the slice's stored bytes are those of the parameter.
+bool IsCopied(const Slice& slice, const StoredTensor& tensor, uint32_t type) {
+  const uint32_t block = FindElementType(tensor.type)->block_length;
+  return tensor.type == type && slice.storage != Slice::Storage::kTransposed &&
+         slice.first_column % block == 0 && slice.columns % block == 0;
+}
+
+void EncodeRows(uint32_t type, uint32_t columns, std::span<const float> values,
+                std::vector<std::byte>& stored) {
+  const size_t row_bytes = RowBytes(MakeTensor(type, {columns}));
+  stored.resize(values.size() / columns * row_bytes);
+  for (size_t row = 0; row < values.size() / columns; ++row)
+    EncodeRow(type, values.subspan(row * columns, columns), &stored[row * row_bytes]);
+}
+
 void FillRotation(const Rope& rope, uint32_t position, std::span<float> row) {
   const size_t half = rope.frequencies.size();
   for (size_t i = 0; i < half; ++i) {
@@ -61,19 +79,43 @@ absl::Status Weights::TieHead(Transformer& model) {
   return absl::OkStatus();
 }
 
-absl::Status Weights::Check(std::span<const Recipe> recipes) const {
+absl::StatusOr<uint32_t> Weights::KeepTypes(Transformer& model) const {
+  absl::Status status;
+  std::map<uint32_t, uint64_t> elements;
+  ForEachSlice(model, [&](Slice& slice, bool /*is_gain*/) {
+    const absl::StatusOr<const StoredTensor*> tensor = FindWithShape(slice);
+    status.Update(tensor.status());
+    if (!tensor.ok() || slice.storage == Slice::Storage::kVector) return;
+    elements[slice.kept_type = (*tensor)->type] += uint64_t{slice.rows} * slice.columns;
+  });
+  BERTH_RETURN_IF_ERROR(status);
+  // F32 stands for exact arithmetic throughout.
+  if (elements.size() > 1) elements.erase(BERTH_TYPE_F32);
+  return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })
+      ->first;
+}
+
+absl::Status Weights::Check(std::span<const std::vector<Recipe>> chips) const {
   std::set<const StoredTensor*> used;
-  for (const Recipe& recipe : recipes) {
+  for (const Recipe& recipe : chips | std::views::join) {
     for (const Slice& slice : recipe.slices) {
       BERTH_ASSIGN_OR_RETURN(const StoredTensor* tensor, FindWithShape(slice));
       used.insert(tensor);
+      if (slice.kept_type == 0 || recipe.tensor.type == BERTH_TYPE_F32 ||
+          IsCopied(slice, *tensor, recipe.tensor.type))
+        continue;
+      return Invalid("tensor ", Quoted(tensor->name), " cannot stay ", tensor->type_name, ": ",
+                     tensor->type != recipe.tensor.type ? "it is used with a tensor of another type"
+                                                        : "the split would cut through its blocks",
+                     ". Give --weights, which converts every tensor.");
     }
   }
   for (const auto& [name, tensor] : checkpoint_) {
     const auto is_in_name = [&](const std::string& part) { return absl::StrContains(name, part); };
     if (!used.contains(&tensor) && std::ranges::none_of(ignored_tensors_, is_in_name)) {
-      return Unimplemented(Quoted(tensor.file->path().native()), " has the tensor ", Quoted(name),
-                           ", which is no part of the model that config.json describes");
+      return Unimplemented(Quoted(tensor.file->path().native()), " has the tensor ",
+                           Quoted(tensor.name),
+                           ", which is no part of the model that its settings describe");
     }
   }
   return absl::OkStatus();
@@ -82,35 +124,46 @@ absl::Status Weights::Check(std::span<const Recipe> recipes) const {
 absl::Status Weights::Encode(const Recipe& recipe,
                              absl::FunctionRef<absl::Status(Bytes)> consume) const {
   const uint32_t columns = recipe.tensor.rank == 1 ? 1 : RowLength(recipe.tensor);
-  const size_t row_bytes = RowBytes(MakeTensor(recipe.tensor.type, {columns}));
-  std::vector<float> values;
   std::vector<std::byte> stored;
-  const auto encode = [&](std::string_view name) {
-    if (!AllFinite(values)) return Invalid("tensor ", Quoted(name), " holds a NaN or an infinity");
-    stored.resize(values.size() / columns * row_bytes);
-    for (size_t row = 0; row < values.size() / columns; ++row) {
-      EncodeRow(recipe.tensor.type, std::span(values).subspan(row * columns, columns),
-                &stored[row * row_bytes]);
-    }
-    return consume(stored);
-  };
-
   if (const std::optional<Rope>& rope = recipe.rope) {
     return ForEachRun(recipe.tensor.dimensions[0], columns, [&](uint32_t first, size_t count) {
-      values.resize(count * columns);
-      for (size_t i = 0; i < count; ++i) {
+      std::vector<float> values(count * columns);
+      for (size_t i = 0; i < count; ++i)
         FillRotation(*rope, first + i, std::span(values).subspan(i * columns));
-      }
-      return encode(recipe.name);
+      if (!AllFinite(values))
+        return Invalid("the model's rotary settings give a NaN or an infinity");
+      return consume(AsBytes(values));
     });
   }
   for (const Slice& slice : recipe.slices) {
-    BERTH_RETURN_IF_ERROR(ForEachRun(slice.rows, columns, [&](uint32_t first, size_t count) {
-      values.resize(count * columns);
-      const absl::Status status = Read(slice.Rows(first, count), values);
-      return status.ok() ? encode(slice.tensor) : status;
-    }));
+    BERTH_RETURN_IF_ERROR(
+        ForEachRun(slice.rows, slice.tensor_columns, [&](uint32_t first, size_t count) {
+          const absl::Status status = Convert(slice.Rows(first, count), recipe.tensor.type, stored);
+          return status.ok() ? consume(stored) : status;
+        }));
   }
+  return absl::OkStatus();
+}
+
+absl::Status Weights::Convert(const Slice& slice, uint32_t type,
+                              std::vector<std::byte>& stored) const {
+  BERTH_ASSIGN_OR_RETURN(const StoredTensor* tensor, FindWithShape(slice));
+  std::vector<float> values(size_t{slice.rows} * slice.columns);
+  BERTH_RETURN_IF_ERROR(Read(slice, values));
+  if (!AllFinite(values))
+    return Invalid("tensor ", Quoted(tensor->name), " holds a NaN or an infinity");
+  if (!IsCopied(slice, *tensor, type)) {
+    EncodeRows(type, slice.columns, values, stored);
+    return absl::OkStatus();
+  }
+  stored.resize(slice.rows * tensor->row_bytes());
+  BERTH_RETURN_IF_ERROR(tensor->ReadRows(slice.first_row, stored));
+  const size_t skipped =
+      slice.first_column > 0 ? RowBytes(MakeTensor(type, {slice.first_column})) : 0;
+  const size_t kept = RowBytes(MakeTensor(type, {slice.columns}));
+  for (size_t row = 0; row < slice.rows; ++row)
+    std::memmove(&stored[row * kept], &stored[row * tensor->row_bytes() + skipped], kept);
+  stored.resize(slice.rows * kept);
   return absl::OkStatus();
 }
 
@@ -128,32 +181,40 @@ absl::StatusOr<const StoredTensor*> Weights::FindWithShape(const Slice& slice) c
   const StoredTensor* tensor = Find(slice.tensor);
   if (tensor == nullptr) {
     return Invalid("the weights have no tensor ", Quoted(slice.tensor),
-                   ", which config.json calls for");
+                   ", which the model's settings call for");
   }
   if (tensor->shape != StoredShape(slice)) {
     return Invalid("tensor ", Quoted(tensor->name), " has the shape [",
-                   absl::StrJoin(tensor->shape, ", "), "], and config.json calls for [",
+                   absl::StrJoin(tensor->shape, ", "), "], and the model's settings call for [",
                    absl::StrJoin(StoredShape(slice), ", "), "]");
   }
-  return tensor;
+  if (tensor->type != 0) return tensor;
+  return Unimplemented(Quoted(tensor->file->path().native()), ": tensor ", Quoted(tensor->name),
+                       " has the type ", Quoted(tensor->type_name),
+                       ", which Berth does not read. It reads F32, F16 and BF16, and from GGUF "
+                       "also Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K and Q6_K.");
 }
 
 absl::Status Weights::Read(const Slice& slice, std::span<float> out) const {
   BERTH_ASSIGN_OR_RETURN(const StoredTensor* tensor, FindWithShape(slice));
   if (slice.storage != Slice::Storage::kTransposed) {
-    // Whole rows lie together, and are one read.
-    const size_t run = slice.columns == slice.tensor_columns ? out.size() : slice.columns;
-    for (uint64_t i = 0; i < out.size() / run; ++i) {
-      BERTH_RETURN_IF_ERROR(
-          tensor->Read((slice.first_row + i) * slice.tensor_columns + slice.first_column,
-                       out.subspan(i * run, run)));
+    std::vector<std::byte> stored(slice.rows * tensor->row_bytes());
+    std::vector<float> whole(slice.tensor_columns);
+    BERTH_RETURN_IF_ERROR(tensor->ReadRows(slice.first_row, stored));
+    for (size_t row = 0; row < slice.rows; ++row) {
+      DecodeRow(tensor->type, &stored[row * tensor->row_bytes()], whole);
+      std::copy_n(&whole[slice.first_column], slice.columns, &out[row * slice.columns]);
     }
     return absl::OkStatus();
   }
+  // Only safetensors has these, and so they have no blocks.
+  const size_t element_bytes = FindElementType(tensor->type)->block_bytes;
+  std::vector<std::byte> stored(slice.rows * element_bytes);
   std::vector<float> column(slice.rows);
   for (uint64_t i = 0; i < slice.columns; ++i) {
-    BERTH_RETURN_IF_ERROR(
-        tensor->Read((slice.first_column + i) * slice.tensor_rows + slice.first_row, column));
+    const uint64_t first = (slice.first_column + i) * slice.tensor_rows + slice.first_row;
+    BERTH_RETURN_IF_ERROR(tensor->file->ReadAt(tensor->offset + first * element_bytes, stored));
+    DecodeRow(tensor->type, stored.data(), column);
     for (size_t row = 0; row < slice.rows; ++row) out[row * slice.columns + i] = column[row];
   }
   return absl::OkStatus();

@@ -10,7 +10,7 @@
 #include "base/bytes.h"
 #include "compiler/families/transformer.h"
 #include "compiler/graph.h"
-#include "compiler/source/safetensors.h"
+#include "compiler/source/checkpoint.h"
 
 namespace berth {
 
@@ -27,9 +27,12 @@ class Weights {
   // are and they differ, they stay apart, as they do in transformers.
   absl::Status TieHead(Transformer& model);
 
+  // Sets each matrix's kept_type, and returns the type that most of the weights have.
+  absl::StatusOr<uint32_t> KeepTypes(Transformer& model) const;
+
   // Whether the recipes' tensors exist in the right shapes, and nothing else does:
   // a tensor that goes unused would be a part of the model that is left out.
-  absl::Status Check(std::span<const Recipe> recipes) const;
+  absl::Status Check(std::span<const std::vector<Recipe>> chips) const;
 
   // Passes the parameter's stored bytes to `consume`, in order. The recipe must have
   // passed Check(). Refuses values that are not finite.
@@ -39,6 +42,7 @@ class Weights {
   const StoredTensor* Find(const std::string& name) const;
   absl::StatusOr<const StoredTensor*> FindWithShape(const Slice& slice) const;
   absl::Status Read(const Slice& slice, std::span<float> out) const;
+  absl::Status Convert(const Slice& slice, uint32_t type, std::vector<std::byte>& stored) const;
   absl::StatusOr<bool> AreEqual(const Slice& left, const Slice& right) const;
 
   Checkpoint checkpoint_;

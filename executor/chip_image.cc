@@ -1,11 +1,11 @@
 #include "executor/chip_image.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/byte_size.h"
 #include "base/status.h"
 #include "calbin/conversions.h"
+#include "calbin/expert_pools.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -14,36 +14,43 @@ namespace {
 // Small enough to stay in a core's cache from the read to the driver's copy.
 constexpr uint64_t kPieceBytes = 256 * kKiB;
 
-// One allocation, cut into spans of these sizes.
+// As few allocations as the chip allows, cut into spans of these sizes.
 absl::StatusOr<std::vector<berth_span>> AllocateSpans(ChipImage& image,
                                                       const std::vector<uint64_t>& sizes) {
-  BERTH_ASSIGN_OR_RETURN(
-      DriverObject<berth_memory> memory,
-      image.chip.driver->Allocate(image.chip.index, std::reduce(sizes.begin(), sizes.end())));
+  const uint64_t most = image.chip.info().max_allocation_bytes;
   std::vector<berth_span> spans;
-  uint64_t offset = 0;
-  for (const uint64_t size : sizes) {
-    spans.push_back({.memory = memory.get(), .offset = offset, .size = size});
-    offset += size;
+  while (spans.size() < sizes.size()) {
+    const size_t first = spans.size();
+    uint64_t total = 0;
+    do {
+      spans.push_back({.offset = total, .size = sizes[spans.size()]});
+      total += spans.back().size;
+    } while (spans.size() < sizes.size() && (most == 0 || total + sizes[spans.size()] <= most));
+    BERTH_ASSIGN_OR_RETURN(image.memory.emplace_back(),
+                           image.chip.driver->Allocate(image.chip.index, total));
+    for (berth_span& span : std::span(spans).subspan(first))
+      span.memory = image.memory.back().get();
   }
-  image.memory.push_back(std::move(memory));
   return spans;
 }
 
-absl::Status WriteParameter(const Calbin& calbin, const manifest::Parameter& parameter,
-                            Driver& driver, const berth_span& to) {
-  auto rows = Sized<berth_tensor_rows>({.tensor = FromManifest(parameter.tensor())});
+}  // namespace
+
+absl::Status WriteSections(const Calbin& calbin, std::span<const uint32_t> sections,
+                           const berth_tensor& tensor, Driver& driver, const berth_span& to) {
+  auto rows = Sized<berth_tensor_rows>({.tensor = tensor});
   const uint64_t row_bytes = RowBytes(rows.tensor);
   const uint64_t piece_bytes = std::max<uint64_t>(kPieceBytes / row_bytes, 1) * row_bytes;
-  return calbin.StreamSection(parameter.section(), piece_bytes, [&](Bytes piece) {
-    rows.first_row += rows.row_count;
-    rows.row_count = piece.size() / row_bytes;
-    rows.data = piece.data();
-    return driver.WriteTensor(to, rows);
-  });
+  for (const uint32_t section : sections) {
+    BERTH_RETURN_IF_ERROR(calbin.StreamSection(section, piece_bytes, [&](Bytes piece) {
+      rows.first_row += rows.row_count;
+      rows.row_count = piece.size() / row_bytes;
+      rows.data = piece.data();
+      return driver.WriteTensor(to, rows);
+    }));
+  }
+  return absl::OkStatus();
 }
-
-}  // namespace
 
 absl::StatusOr<ChipImage> ChipImage::Load(const Calbin& calbin, int logical_chip, const Chip& chip,
                                           const Footprint& footprint, uint32_t kv_pages) {
@@ -57,15 +64,18 @@ absl::StatusOr<ChipImage> ChipImage::Load(const Calbin& calbin, int logical_chip
 
   const auto& parameters = calbin.manifest().chips(logical_chip).parameters();
   for (int id = 0; id < parameters.size(); ++id) {
-    BERTH_RETURN_IF_ERROR(
-        WriteParameter(calbin, parameters[id], *chip.driver, bindings.parameters[id]));
+    const std::vector<uint32_t> sections = SectionsOf(parameters[id]);
+    if (sections[0] == kNoSection) continue;
+    BERTH_RETURN_IF_ERROR(WriteSections(calbin, sections, FromManifest(parameters[id].tensor()),
+                                        *chip.driver, bindings.parameters[id]));
   }
   for (const manifest::Program& program : calbin.manifest().programs()) {
-    auto& segments = image.programs.emplace_back();
     for (const manifest::Segment& segment : program.segments()) {
+      const manifest::Stream& stream = segment.streams(logical_chip);
+      if (IsEmpty(stream)) continue;
       BERTH_ASSIGN_OR_RETURN(const ProgramImage code,
                              ImageOf(calbin, program, segment, logical_chip));
-      BERTH_ASSIGN_OR_RETURN(segments.emplace_back(), chip.driver->LoadProgram(chip.index, code));
+      BERTH_ASSIGN_OR_RETURN(image.programs[&stream], chip.driver->LoadProgram(chip.index, code));
     }
   }
   return image;

@@ -2,6 +2,8 @@
 #define BERTH_EXECUTOR_CHIP_IMAGE_H_
 
 #include <cstdint>
+#include <map>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -21,9 +23,13 @@ struct ChipImage {
   Chip chip;
   Footprint footprint;
   std::vector<DriverObject<berth_memory>> memory;
-  std::vector<std::vector<DriverObject<berth_program>>> programs;  // By program and segment.
+  std::map<const manifest::Stream*, DriverObject<berth_program>> programs;
   PlanPart bindings;  // All but the program and the job's own buffers.
 };
+
+// Writes a tensor whose rows are those of `sections`, one after the other.
+absl::Status WriteSections(const Calbin& calbin, std::span<const uint32_t> sections,
+                           const berth_tensor& tensor, Driver& driver, const berth_span& to);
 
 }  // namespace berth
 

@@ -37,11 +37,13 @@ absl::StatusOr<Footprint> Footprint::Measure(const Calbin& calbin, int logical_c
   };
   Footprint result = {.slots = std::clamp(chip.info().max_jobs_in_flight, 1U, most_slots)};
   for (const manifest::Program& program : manifest.programs()) {
-    // Another job between two segments would overwrite the workspace.
-    if (program.segments_size() > 1) result.slots = 1;
+    int own_segments = 0;
     result.input_bytes = std::max(result.input_bytes, aligned(program.input_bytes()));
     result.output_bytes = std::max(result.output_bytes, aligned(program.output_bytes()));
     for (const manifest::Segment& segment : program.segments()) {
+      if (IsEmpty(segment.streams(logical_chip))) continue;
+      // Another job between two segments would overwrite the workspace.
+      if (++own_segments > 1) result.slots = 1;
       BERTH_ASSIGN_OR_RETURN(const ProgramImage image,
                              ImageOf(calbin, program, segment, logical_chip));
       BERTH_RETURN_IF_ERROR(CheckSupport(image, chip));
@@ -52,9 +54,13 @@ absl::StatusOr<Footprint> Footprint::Measure(const Calbin& calbin, int logical_c
     }
   }
   for (const manifest::Parameter& parameter : manifest.chips(logical_chip).parameters()) {
-    BERTH_ASSIGN_OR_RETURN(
-        const uint64_t bytes,
-        driver.MeasureTensor(chip.index, BERTH_SPACE_PARAMETER, FromManifest(parameter.tensor())));
+    const berth_tensor tensor = FromManifest(parameter.tensor());
+    // No command uses one that is empty, and a span must not be.
+    uint64_t bytes = 1;
+    if (ElementCount(tensor) > 0) {
+      BERTH_ASSIGN_OR_RETURN(bytes,
+                             driver.MeasureTensor(chip.index, BERTH_SPACE_PARAMETER, tensor));
+    }
     result.parameter_bytes.push_back(aligned(bytes));
   }
   for (const manifest::Tensor& page : manifest.chips(logical_chip).kv()) {

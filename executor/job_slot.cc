@@ -15,99 +15,129 @@ using enum JobFailure::Kind;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kLongestWait = std::chrono::milliseconds(100);
+constexpr size_t kMostSpans = 256;
+
+uint64_t SizeOf(const manifest::Port& port) { return TensorBytes(FromManifest(port.tensor())); }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<JobSlot>> JobSlot::Create(const manifest::Manifest& manifest,
-                                                         std::span<const ChipImage> chips) {
+                                                         std::span<const ChipImage> chips,
+                                                         Course* course,
+                                                         std::shared_ptr<Doorbell> bell) {
   const Footprint& sizes = chips[0].footprint;
   BERTH_ASSIGN_OR_RETURN(Mapping host, Mapping::Shareable(sizes.input_bytes + sizes.output_bytes));
-  std::unique_ptr<JobSlot> slot(new JobSlot(manifest, chips, std::move(host)));
+  std::unique_ptr<JobSlot> slot(
+      new JobSlot(manifest, chips, course, std::move(bell), std::move(host)));
   BERTH_RETURN_IF_ERROR(slot->CreatePlans());
   return slot;
 }
 
+JobSlot::~JobSlot() {
+  for (const ChipImage& image : chips_) image.chip.driver->Forget(*this);
+}
+
 absl::Status JobSlot::CreatePlans() {
   for (const ChipImage& image : chips_) {
-    const uint32_t chip = image.chip.index;
-    BERTH_ASSIGN_OR_RETURN(registrations_.emplace_back(), driver().Register(chip, host_));
-    BERTH_ASSIGN_OR_RETURN(
-        buffers_.emplace_back(),
-        driver().Allocate(chip, image.footprint.input_bytes + image.footprint.output_bytes));
+    const Chip& chip = image.chip;
+    BERTH_ASSIGN_OR_RETURN(registrations_.emplace_back(), chip.driver->Register(chip.index, host_));
+    BERTH_ASSIGN_OR_RETURN(buffers_.emplace_back(),
+                           chip.driver->Allocate(chip.index, image.footprint.input_bytes +
+                                                                 image.footprint.output_bytes));
   }
-  for (int program = 0; program < manifest_.programs_size(); ++program) {
-    auto& segments = plans_.emplace_back();
-    for (int segment = 0; segment < manifest_.programs(program).segments_size(); ++segment) {
+  for (const manifest::Program& program : manifest_.programs()) {
+    std::vector<Plan>& plans = plans_.emplace_back();
+    for (int segment = 0; segment < program.segments_size(); ++segment) {
+      Plan& added = plans.emplace_back();
       std::vector<PlanPart> parts;
-      parts.reserve(chips_.size());
-      for (size_t chip = 0; chip < chips_.size(); ++chip)
+      for (int chip = 0; chip < manifest_.chips_size(); ++chip) {
+        if (IsEmpty(program.segments(segment).streams(chip))) continue;
+        added.chips.push_back(chip);
         parts.push_back(PartFor(program, segment, chip));
-      BERTH_ASSIGN_OR_RETURN(segments.emplace_back(), driver().CreatePlan(parts));
+      }
+      BERTH_ASSIGN_OR_RETURN(added.handle, driver(added.chips[0]).CreatePlan(parts));
     }
   }
   return absl::OkStatus();
 }
 
-PlanPart JobSlot::PartFor(int program, int segment, size_t chip) const {
-  const manifest::Program& source = manifest_.programs(program);
+PlanPart JobSlot::PartFor(const manifest::Program& program, int segment, int chip) const {
   const ChipImage& image = chips_[chip];
+  const manifest::Stream& stream = program.segments(segment).streams(chip);
   berth_host_memory* host = registrations_[chip].get();
   PlanPart part = image.bindings;
-  part.program = image.programs[program][segment].get();
-  part.input = {buffers_[chip].get(), 0, source.input_bytes()};
-  part.output = {buffers_[chip].get(), image.footprint.input_bytes, source.output_bytes()};
-  if (segment == 0) part.uploads.push_back({host, 0, part.input});
-  for (const manifest::Port& port : source.outputs()) {
-    if (port.chip() != chip || segment != source.segments_size() - 1) continue;
-    part.downloads.push_back({host,
-                              chips_[0].footprint.input_bytes + port.offset(),
-                              {part.output.memory, part.output.offset + port.offset(),
-                               TensorBytes(FromManifest(port.tensor()))}});
+  part.program = image.programs.at(&stream).get();
+  part.input = {buffers_[chip].get(), 0, program.input_bytes()};
+  part.output = {buffers_[chip].get(), image.footprint.input_bytes, program.output_bytes()};
+  for (const Transfer& transfer : TransfersOf(program, segment, chip)) {
+    const berth_span& region = transfer.is_input ? part.input : part.output;
+    (transfer.is_upload ? part.uploads : part.downloads)
+        .push_back({host,
+                    (transfer.is_input ? 0 : chips_[0].footprint.input_bytes) + transfer.offset,
+                    {region.memory, region.offset + transfer.offset, transfer.size}});
   }
   return part;
 }
 
 MutableBytes JobSlot::Prepare(int program) {
   {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(bell_->mutex);
     CHECK(state_ == State::kFree || state_ == State::kPreparing);
     state_ = State::kPreparing;
   }
-  program_ = program;
+  position_ = {program, 0};
   const MutableBytes input = host_.bytes().first(manifest_.programs(program).input_bytes());
   std::ranges::fill(input, std::byte{0});
-  std::ranges::fill(host_.bytes().subspan(chips_[0].footprint.input_bytes, output().size()),
-                    std::byte{0xFF});
+  for (const manifest::Port& port : manifest_.programs(program).outputs())
+    std::ranges::fill(output().subspan(port.offset(), SizeOf(port)), std::byte{0xFF});
   return input;
 }
 
-Bytes JobSlot::output() const {
+MutableBytes JobSlot::output() const {
   return host_.bytes().subspan(chips_[0].footprint.input_bytes,
-                               manifest_.programs(program_).output_bytes());
+                               manifest_.programs(position_.program).output_bytes());
 }
 
 void JobSlot::Submit() {
-  segment_ = 0;
   times_ = {};
+  spans_.clear();
   failure_.reset();
-  SubmitSegment();
+  GoTo({position_.program, 0}, kRefused);
 }
 
-void JobSlot::SubmitSegment() {
+bool JobSlot::GoTo(Course::Position next, JobFailure::Kind if_refused) {
+  if (course_ != nullptr) {
+    const absl::StatusOr<Course::Position> steered =
+        course_->Steer(next, {host_.bytes(), output(), spans_});
+    if (!steered.ok()) return Fail({kFailed, steered.status()});
+    next = *steered;
+  }
+  const int segments = manifest_.programs(next.program).segments_size();
+  if (next.segment == segments) return true;
+  position_ = next;
   watchdogs_.assign(chips_.size(), {});
   next_look_.reset();
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock(bell_->mutex);
   CHECK(state_ == State::kPreparing || state_ == State::kFree);
   state_ = State::kSubmitted;
   completion_.reset();
+  has_more_segments_ = next.segment + 1 < segments;
   lock.unlock();
-  const absl::Status submitted = driver().Submit(plans_[program_][segment_].get(), *this);
-  if (submitted.ok()) return;
-  lock.lock();
-  state_ = State::kFree;
-  // Part of the job has run, unless this is its first segment.
-  failure_ = {segment_ == 0 ? kRefused : kFailed, submitted};
-  ended_ = Clock::now();
+  if (segments > 1 || !spans_.empty()) segment_submitted_ = Clock::now();
+  if (const absl::Status status = driver(plan().chips[0]).Submit(plan().handle.get(), *this);
+      !status.ok()) {
+    lock.lock();
+    state_ = State::kFree;
+    lock.unlock();
+    return Fail({if_refused, status});
+  }
+  if (course_ != nullptr) course_->WhileRunning();
+  return false;
+}
+
+void JobSlot::Poll() {
+  std::unique_lock lock(bell_->mutex);
+  if (state_ == State::kSubmitted && completion_ && has_more_segments_) Complete(lock);
 }
 
 bool JobSlot::Await(std::chrono::milliseconds timeout) {
@@ -115,19 +145,13 @@ bool JobSlot::Await(std::chrono::milliseconds timeout) {
   const Duration look_interval = Duration(timeout) / Watchdog::kLooksPerTimeout;
   const Time start = Clock::now();
   if (!next_look_) next_look_ = start + look_interval;
-  std::unique_lock lock(mutex_);
-  changed_.wait_until(lock, std::min(*next_look_, start + kLongestWait),
-                      [&] { return completion_ || interrupted_ || woken_; });
-  woken_ = false;
-  if (completion_) {
-    state_ = State::kFree;
-    ended_ = completed_;
-    const Completion completion = *completion_;
-    lock.unlock();
-    return Complete(completion);
-  }
+  std::unique_lock lock(bell_->mutex);
+  bell_->changed.wait_until(lock, std::min(*next_look_, start + kLongestWait),
+                            [&] { return completion_ || interrupted_ || bell_->rung; });
+  bell_->rung = false;
+  if (completion_) return Complete(lock);
   if (interrupted_) {
-    return Quarantine({kInterrupted, absl::AbortedError("the job was given up for a reset")});
+    return Quarantine({kInterrupted, absl::AbortedError("the job was given up for a reset")}, lock);
   }
   if (Clock::now() < *next_look_) return false;
 
@@ -139,36 +163,47 @@ bool JobSlot::Await(std::chrono::milliseconds timeout) {
   return Quarantine({kTimedOut,
                      Error(absl::StatusCode::kDeadlineExceeded, "a job made no progress for ",
                            timeout.count(), " ms"),
-                     stuck});
+                     stuck},
+                    lock);
 }
 
-bool JobSlot::Complete(const Completion& completion) {
-  if (!completion.status.ok()) {
-    failure_ = {kFailed, completion.status};
-    return true;
-  }
+bool JobSlot::Complete(std::unique_lock<std::mutex>& lock) {
+  state_ = State::kFree;
+  ended_ = completed_;
+  const Completion completion = completion_.value();
+  const bool is_one_of_several = has_more_segments_ || !spans_.empty();
+  lock.unlock();
+  if (!completion.status.ok()) return Fail({kFailed, completion.status});
   times_.upload += completion.upload;
   times_.compute += completion.compute;
   times_.download += completion.download;
   times_.modelled += completion.modelled;
-  if (++segment_ == plans_[program_].size()) return true;
-  SubmitSegment();
-  return failure_.has_value();
+  if (is_one_of_several && spans_.size() < kMostSpans)
+    spans_.push_back({plan().chips[0], segment_submitted_, ended_});
+  // Part of the job has run, so it can no longer count as refused.
+  return GoTo({position_.program, position_.segment + 1}, kFailed);
 }
 
-bool JobSlot::Quarantine(JobFailure failure) {
+bool JobSlot::Quarantine(JobFailure failure, std::unique_lock<std::mutex>& lock) {
   state_ = State::kQuarantined;
+  lock.unlock();
+  return Fail(std::move(failure));
+}
+
+bool JobSlot::Fail(JobFailure failure) {
   failure_ = std::move(failure);
   ended_ = Clock::now();
+  if (course_ != nullptr) course_->Abandon();
   return true;
 }
 
 std::vector<std::string> JobSlot::StuckChips() {
   std::vector<std::string> stuck;
-  for (size_t i = 0; i < chips_.size(); ++i) {
-    const Chip& chip = chips_[i].chip;
+  for (const int index : plan().chips) {
+    const Chip& chip = chips_[index].chip;
     // A chip that cannot even say how it is shows no progress.
-    if (watchdogs_[i].Look(driver().QueryHealth(chip.index).value_or(berth_chip_health{}))) {
+    if (watchdogs_[index].Look(
+            chip.driver->QueryHealth(chip.index).value_or(berth_chip_health{}))) {
       stuck.push_back(chip.id);
     }
   }
@@ -177,28 +212,29 @@ std::vector<std::string> JobSlot::StuckChips() {
 
 void JobSlot::OnCompletion(Completion completion) {
   {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(bell_->mutex);
     completion_ = std::move(completion);
     completed_ = Clock::now();
+    if (has_more_segments_) bell_->rung = true;
   }
   // The slot cannot be destroyed meanwhile: its destructor waits in Forget().
-  changed_.notify_all();
+  bell_->changed.notify_all();
 }
 
 void JobSlot::Wake() {
-  const std::lock_guard lock(mutex_);
-  woken_ = true;
-  changed_.notify_all();
+  const std::lock_guard lock(bell_->mutex);
+  bell_->rung = true;
+  bell_->changed.notify_all();
 }
 
 void JobSlot::Interrupt() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(bell_->mutex);
   interrupted_ = true;
-  changed_.notify_all();
+  bell_->changed.notify_all();
 }
 
 bool JobSlot::in_use_by_device() const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(bell_->mutex);
   return (state_ == State::kSubmitted || state_ == State::kQuarantined) && !completion_;
 }
 

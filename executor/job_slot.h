@@ -15,25 +15,17 @@
 #include "base/bytes.h"
 #include "base/mapping.h"
 #include "executor/chip_image.h"
+#include "executor/course.h"
 #include "executor/urgency.h"
 #include "executor/watchdog.h"
 
 namespace berth {
 
-// Why a job gave no valid output.
-struct JobFailure {
-  enum class Kind {
-    kRefused,       // It was never started.
-    kFailed,        // Its completion carried an error.
-    kTimedOut,      // The device may still be running it.
-    kInterrupted,   // So it may here, but it was the host that stopped waiting.
-    kWrongNumbers,  // It completed, and its output cannot be right.
-    kNotFinite,     // Likewise, and the output holds NaNs or infinities.
-  };
-
-  Kind kind;
-  absl::Status cause;
-  std::vector<std::string> stuck_chips;  // Of a timeout.
+// Shared by a model's slots, so that a thread that awaits one hears of the others too.
+struct Doorbell {
+  std::mutex mutex;
+  std::condition_variable changed;
+  bool rung = false;
 };
 
 // The buffers of one job, on the host and on each chip, and the plans that are bound
@@ -42,14 +34,16 @@ struct JobFailure {
 // One thread uses it. Wake(), Interrupt() and in_use_by_device() may come from any.
 class JobSlot final : private CompletionListener {
  public:
-  // The arguments must outlive the slot.
+  // The arguments must outlive the slot. `course` may be null.
   static absl::StatusOr<std::unique_ptr<JobSlot>> Create(const manifest::Manifest& manifest,
-                                                         std::span<const ChipImage> chips);
+                                                         std::span<const ChipImage> chips,
+                                                         Course* course,
+                                                         std::shared_ptr<Doorbell> bell);
   // The device must not be using it: it has been reset, or its driver closed.
-  ~JobSlot() { driver().Forget(*this); }
+  ~JobSlot();
 
-  // Starts a job of this program and returns its input region, as zeros. The output
-  // region is filled with NaNs: nothing of the last job stays, and an output that
+  // Starts a job of this program and returns its input region, as zeros. Its outputs
+  // are filled with NaNs: nothing of the last job stays, and an output that
   // never arrives shows. The slot must not be quarantined.
   MutableBytes Prepare(int program);
 
@@ -61,12 +55,16 @@ class JobSlot final : private CompletionListener {
   // A timeout or an interruption quarantines the slot for good.
   bool Await(std::chrono::milliseconds timeout);
 
+  // Submits the next segment if it is due. It neither waits nor ends the job.
+  void Poll();
+
   // Once the job has ended, these two say how and when.
   const std::optional<JobFailure>& failure() const { return failure_; }
   Time ended() const { return ended_; }
 
-  // These two are valid from a job's success until the next Prepare().
-  Bytes output() const;
+  // These three are valid from a job's success until the next Prepare().
+  MutableBytes output() const;
+  const std::vector<SegmentSpan>& spans() const { return spans_; }  // Empty if it had one segment.
   const Completion& times() const { return times_; }
 
   // These two act on the present Await(), or else on the next.
@@ -86,30 +84,45 @@ class JobSlot final : private CompletionListener {
     kQuarantined,  // It may own them still, and nobody waits for it.
   };
 
-  JobSlot(const manifest::Manifest& manifest, std::span<const ChipImage> chips, Mapping host)
-      : manifest_(manifest), chips_(chips), host_(std::move(host)) {}
+  struct Plan {
+    std::vector<int> chips;  // The logical ones that have a part in it. They share a driver.
+    DriverObject<berth_plan> handle;
+  };
 
-  Driver& driver() const { return *chips_[0].chip.driver; }
+  JobSlot(const manifest::Manifest& manifest, std::span<const ChipImage> chips, Course* course,
+          std::shared_ptr<Doorbell> bell, Mapping host)
+      : manifest_(manifest),
+        chips_(chips),
+        course_(course),
+        bell_(std::move(bell)),
+        host_(std::move(host)) {}
+
+  const Plan& plan() const { return plans_[position_.program][position_.segment]; }
+  Driver& driver(int chip) const { return *chips_[chip].chip.driver; }
   absl::Status CreatePlans();
-  PlanPart PartFor(int program, int segment, size_t chip) const;
-  void SubmitSegment();
-  // These two return whether the job has ended.
-  bool Complete(const Completion& completion);
-  bool Quarantine(JobFailure failure);  // Needs mutex_.
+  PlanPart PartFor(const manifest::Program& program, int segment, int chip) const;
+  // These four return whether the job has ended.
+  bool GoTo(Course::Position next, JobFailure::Kind if_refused);
+  bool Complete(std::unique_lock<std::mutex>& lock);
+  bool Quarantine(JobFailure failure, std::unique_lock<std::mutex>& lock);
+  bool Fail(JobFailure failure);
   std::vector<std::string> StuckChips();
   void OnCompletion(Completion completion) override;
   void OnRepeatedCompletion() override { repeated_completion_ = true; }
 
   const manifest::Manifest& manifest_;
   std::span<const ChipImage> chips_;
+  Course* const course_;
+  const std::shared_ptr<Doorbell> bell_;
   // In the order of creation, so that they are released in the right one.
   Mapping host_;  // The input region, and then the output region.
   std::vector<DriverObject<berth_host_memory>> registrations_;  // By chip.
   std::vector<DriverObject<berth_memory>> buffers_;             // By chip.
-  std::vector<std::vector<DriverObject<berth_plan>>> plans_;    // By program and segment.
+  std::vector<std::vector<Plan>> plans_;                        // By program and segment.
 
-  int program_ = 0;
-  size_t segment_ = 0;
+  Course::Position position_;
+  Time segment_submitted_;
+  std::vector<SegmentSpan> spans_;
   Completion times_;
   std::optional<JobFailure> failure_;
   Time ended_;
@@ -117,13 +130,11 @@ class JobSlot final : private CompletionListener {
   std::optional<Time> next_look_;
   std::atomic<bool> repeated_completion_ = false;
 
-  mutable std::mutex mutex_;
-  std::condition_variable changed_;
-  // The rest is guarded by mutex_.
+  // The rest is guarded by the bell's mutex.
   State state_ = State::kFree;
   std::optional<Completion> completion_;
   Time completed_;
-  bool woken_ = false;
+  bool has_more_segments_ = false;
   bool interrupted_ = false;
 };
 

@@ -35,6 +35,7 @@ std::optional<JobFailure> Pipeline::Advance(ResidentModel& model, ChipTurns::Sea
       return fault;
     }
   }
+  if (count_ > 1) model.slot(jobs_[1].slot).Poll();
   if (count_ == 0 || !model.slot(jobs_[0].slot).Await(options_.watchdog)) return std::nullopt;
   return FinishOldest(model, seat);
 }
@@ -96,6 +97,7 @@ std::optional<JobFailure> Pipeline::FinishOldest(ResidentModel& model, ChipTurns
   }
   refusals_in_a_row_ = 0;
   record.times = slot.times();
+  record.segments = slot.spans();
   scheduler_.Commit(record.slot, slot.output(), record.completed);
   record.delivered = Clock::now();
   options_.on_job(record);

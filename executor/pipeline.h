@@ -21,9 +21,10 @@ struct JobRecord {
   size_t slot = 0;
   Time submitted;
   Time completed;
-  Time delivered;      // After sampling.
-  Duration overlap{};  // For how long the job before it was in flight too.
-  Completion times;    // With the job's status.
+  Time delivered;                     // After sampling.
+  Duration overlap{};                 // For how long the job before it was in flight too.
+  Completion times;                   // With the job's status.
+  std::vector<SegmentSpan> segments;  // If it had several.
 };
 
 // Keeps a scheduler's jobs in flight on a model's ping and pong slots, so that one job's

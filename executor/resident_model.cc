@@ -12,9 +12,9 @@ absl::StatusOr<std::unique_ptr<ResidentModel>> ResidentModel::Load(
     std::span<const Footprint> footprints, uint32_t kv_pages) {
   std::unique_ptr<ResidentModel> model(new ResidentModel);
   for (const manifest::GoldenStep& step : calbin->manifest().golden()) {
+    std::vector<std::string>& expected = model->expectations_.emplace_back();
     for (const manifest::Expectation& expectation : step.expectations()) {
-      BERTH_ASSIGN_OR_RETURN(model->expectations_.emplace_back(),
-                             calbin->ReadSection(expectation.section()));
+      BERTH_ASSIGN_OR_RETURN(expected.emplace_back(), calbin->ReadSection(expectation.section()));
     }
   }
   for (size_t i = 0; i < chips.size(); ++i) {
@@ -30,11 +30,12 @@ absl::Status ResidentModel::StartGeneration(uint64_t generation) {
   generation_ = generation;
   slots_.clear();
   const auto has_room = [&](const ChipImage& image) {
-    return slots_.size() < image.footprint.slots;
+    return slots_.size() < (course_ != nullptr ? 1 : image.footprint.slots);
   };
+  const auto bell = std::make_shared<Doorbell>();
   while (std::ranges::all_of(chips_, has_room)) {
     BERTH_ASSIGN_OR_RETURN(std::unique_ptr<JobSlot> slot,
-                           JobSlot::Create(calbin_->manifest(), chips_));
+                           JobSlot::Create(calbin_->manifest(), chips_, course_.get(), bell));
     slots_.push_back(std::move(slot));
   }
   return absl::OkStatus();
@@ -53,23 +54,30 @@ bool ResidentModel::in_use_by_device() const {
 }
 
 std::optional<JobFailure> ResidentModel::RunGolden(std::chrono::milliseconds timeout) {
+  for (int index = 0; const manifest::GoldenStep& step : calbin_->manifest().golden()) {
+    if (auto failure = RunAgainstGolden(index++, static_cast<int>(step.program()),
+                                        AsBytes(step.input()), timeout))
+      return failure;
+  }
+  return course_ != nullptr ? course_->Probe(*this) : std::nullopt;
+}
+
+std::optional<JobFailure> ResidentModel::RunAgainstGolden(int step, int program, Bytes input,
+                                                          std::chrono::milliseconds timeout) {
   const manifest::Manifest& manifest = calbin_->manifest();
-  auto expected = expectations_.begin();
-  for (size_t turn = 0; const manifest::GoldenStep& step : manifest.golden()) {
-    const auto program = static_cast<int>(step.program());
-    JobSlot& slot = *slots_[turn++ % slots_.size()];
-    std::ranges::copy(AsBytes(step.input()), slot.Prepare(program).begin());
-    slot.Submit();
-    while (!slot.Await(timeout)) {
-    }
-    if (slot.failure()) return slot.failure();
-    for (const manifest::Expectation& expectation : step.expectations()) {
-      if (const std::optional<GoldenMiss> miss = Compare(manifest.programs(program), expectation,
-                                                         slot.output(), AsBytes(*expected++))) {
-        using enum JobFailure::Kind;
-        return JobFailure{miss->is_finite ? kWrongNumbers : kNotFinite,
-                          absl::InternalError(miss->message)};
-      }
+  JobSlot& slot = *slots_[step % slots_.size()];
+  std::ranges::copy(input, slot.Prepare(program).begin());
+  slot.Submit();
+  while (!slot.Await(timeout)) {
+  }
+  if (slot.failure()) return slot.failure();
+  auto expected = expectations_[step].begin();
+  for (const manifest::Expectation& expectation : manifest.golden(step).expectations()) {
+    if (const std::optional<GoldenMiss> miss =
+            Compare(manifest.programs(program), expectation, slot.output(), AsBytes(*expected++))) {
+      using enum JobFailure::Kind;
+      return JobFailure{miss->is_finite ? kWrongNumbers : kNotFinite,
+                        absl::InternalError(miss->message)};
     }
   }
   return std::nullopt;

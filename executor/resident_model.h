@@ -20,11 +20,14 @@ namespace berth {
 // which must wait until no job of its is on the device. Not thread-safe.
 class ResidentModel {
  public:
-  // `chips` and `footprints` go by logical chip, and the chips share a driver.
+  // `chips` and `footprints` go by logical chip. Those that run a segment together share a driver.
   static absl::StatusOr<std::unique_ptr<ResidentModel>> Load(std::shared_ptr<const Calbin> calbin,
                                                              std::span<const Chip> chips,
                                                              std::span<const Footprint> footprints,
                                                              uint32_t kv_pages);
+
+  // Before the first generation.
+  void SetCourse(std::unique_ptr<Course> course) { course_ = std::move(course); }
 
   // Builds the job buffers afresh for a new generation, and keeps the parameters. It
   // must succeed before any job, and again after a reset.
@@ -47,13 +50,17 @@ class ResidentModel {
   // Runs the calbin's golden, on the slots in turn. None may have a job. It disturbs no
   // sequence's KV.
   std::optional<JobFailure> RunGolden(std::chrono::milliseconds timeout);
+  // Runs a program on an input that must give what one step of the golden does.
+  std::optional<JobFailure> RunAgainstGolden(int step, int program, Bytes input,
+                                             std::chrono::milliseconds timeout);
 
  private:
   ResidentModel() = default;
 
   std::shared_ptr<const Calbin> calbin_;
   std::vector<ChipImage> chips_;
-  std::vector<std::string> expectations_;  // Of all golden steps, in order.
+  std::vector<std::vector<std::string>> expectations_;  // By golden step.
+  std::unique_ptr<Course> course_;
   uint64_t generation_ = 0;
   std::vector<std::unique_ptr<JobSlot>> slots_;
 };

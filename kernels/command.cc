@@ -109,7 +109,9 @@ absl::Status CheckRelations(const Command& command, const berth_op_signature& op
 }
 
 absl::Status CheckAttribute(double value, const berth_attribute_signature& signature) {
-  const size_t choices = signature.kind == BERTH_ATTRIBUTE_FLAG ? 2 : kActivationNames.size();
+  const size_t choices = signature.kind == BERTH_ATTRIBUTE_FLAG    ? 2
+                         : signature.kind == BERTH_ATTRIBUTE_INDEX ? kMaxDimension
+                                                                   : kActivationNames.size();
   const bool valid =
       value >= 0 && (signature.kind == BERTH_ATTRIBUTE_REAL
                          ? value <= std::numeric_limits<float>::max()

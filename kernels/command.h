@@ -66,6 +66,10 @@ absl::Status CheckCommand(const Command& command, const RegionSizes& regions);
 // The type that decides which kernel runs: see berth_driver_api::supports.
 uint32_t KernelType(const Command& command);
 
+inline bool IsExpertOp(uint32_t op) {
+  return op == BERTH_OP_EXPERT_GATED_MATMUL || op == BERTH_OP_EXPERT_MATMUL;
+}
+
 // "matmul x=workspace+0:f32[1,576] weight=parameter#3:q8[960,576] ..."
 std::string Disassemble(const Command& command);
 

@@ -6,9 +6,12 @@
 #include <cstring>
 #include <type_traits>
 
+#include "absl/log/check.h"
 #include "absl/log/log.h"
 #include "driver_shim/api/berth_driver.h"
 #include "hwy/base.h"
+#include "kernels/levels.h"
+#include "kernels/tensor.h"
 
 namespace berth {
 namespace {
@@ -40,13 +43,6 @@ Q8Block ToQ8(const Block& block) {
   return result;
 }
 
-Block FromQ8(const Q8Block& stored) {
-  const float scale = FromHalf(stored.scale);
-  Block block;
-  for (size_t i = 0; i < kBlockLength; ++i) block[i] = scale * static_cast<float>(stored.values[i]);
-  return block;
-}
-
 // The levels run from -8 to 7, so the scale takes the sign that puts the extreme at -8.
 Q4Block ToQ4(const Block& block) {
   const float scale = Extreme(block) / -8;
@@ -57,16 +53,6 @@ Q4Block ToQ4(const Block& block) {
   Q4Block result = {.scale = ToHalf(scale)};
   for (size_t i = 0; i < kHalfBlock; ++i) result.pairs[i] = level(i) | level(i + kHalfBlock) << 4;
   return result;
-}
-
-Block FromQ4(const Q4Block& stored) {
-  const float scale = FromHalf(stored.scale);
-  Block block;
-  for (size_t i = 0; i < kHalfBlock; ++i) {
-    block[i] = scale * static_cast<float>((stored.pairs[i] & 15) - 8);
-    block[i + kHalfBlock] = scale * static_cast<float>((stored.pairs[i] >> 4) - 8);
-  }
-  return block;
 }
 
 // A row is converted in units of one float or one Block.
@@ -84,18 +70,31 @@ void EncodeUnits(std::span<const float> values, std::byte* stored) {
   }
 }
 
-template <typename Stored, auto kDecode>
-void DecodeUnits(const std::byte* stored, std::span<float> values) {
-  constexpr size_t kLength = kLengthOf<decltype(kDecode(Stored{}))>;
-  for (size_t i = 0; i < values.size(); i += kLength) {
-    Stored encoded;
-    std::memcpy(&encoded, stored + i / kLength * sizeof(encoded), sizeof(encoded));
-    const auto unit = kDecode(encoded);
-    std::memcpy(&values[i], &unit, std::min(kLength, values.size() - i) * sizeof(float));
+template <auto kDecode>
+void DecodeHalves(const std::byte* stored, std::span<float> values) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    uint16_t bits = 0;
+    std::memcpy(&bits, stored + i * sizeof(bits), sizeof(bits));
+    values[i] = kDecode(bits);
+  }
+}
+
+void DecodeBlocks(uint32_t type, const std::byte* stored, std::span<float> values) {
+  const LevelFormat format = LevelFormatOf(type);
+  CHECK_NE(format.bits, 0U) << "type " << type << " does not hold real numbers";
+  const size_t block_bytes = FindElementType(type)->block_bytes;
+  Levels block;
+  for (size_t i = 0; i < values.size(); i += format.length, stored += block_bytes) {
+    block.Read(type, stored);
+    block.Decode(format, values.subspan(i, std::min(format.length, values.size() - i)));
   }
 }
 
 }  // namespace
+
+bool CanEncode(uint32_t type) {
+  return type <= BERTH_TYPE_Q4_0 && FindElementType(type)->holds_weights;
+}
 
 void EncodeRow(uint32_t type, std::span<const float> values, std::byte* stored) {
   switch (type) {
@@ -111,7 +110,7 @@ void EncodeRow(uint32_t type, std::span<const float> values, std::byte* stored) 
     case BERTH_TYPE_Q4_0:
       return EncodeUnits<Block, ToQ4>(values, stored);
     default:
-      LOG(FATAL) << "type " << type << " does not hold real numbers";
+      LOG(FATAL) << "type " << type << " cannot be encoded";
   }
 }
 
@@ -121,15 +120,11 @@ void DecodeRow(uint32_t type, const std::byte* stored, std::span<float> values) 
       std::memcpy(values.data(), stored, values.size_bytes());
       return;
     case BERTH_TYPE_F16:
-      return DecodeUnits<uint16_t, FromHalf>(stored, values);
+      return DecodeHalves<FromHalf>(stored, values);
     case BERTH_TYPE_BF16:
-      return DecodeUnits<uint16_t, FromBrain>(stored, values);
-    case BERTH_TYPE_Q8_0:
-      return DecodeUnits<Q8Block, FromQ8>(stored, values);
-    case BERTH_TYPE_Q4_0:
-      return DecodeUnits<Q4Block, FromQ4>(stored, values);
+      return DecodeHalves<FromBrain>(stored, values);
     default:
-      LOG(FATAL) << "type " << type << " does not hold real numbers";
+      return DecodeBlocks(type, stored, values);
   }
 }
 

@@ -25,8 +25,10 @@ struct Q4Block {
 };
 static_assert(sizeof(Q4Block) == 18);
 
-// `type` is f32, f16, bf16, q8 or q4. The stored side has RowBytes() bytes, at
-// any alignment. Values to be quantized must be finite.
+// Whether a known type is f32, f16, bf16, q8 or q4. The other weight types come only from GGUF.
+bool CanEncode(uint32_t type);
+
+// The stored side has RowBytes() bytes, at any alignment. Values to be quantized must be finite.
 void EncodeRow(uint32_t type, std::span<const float> values, std::byte* stored);
 void DecodeRow(uint32_t type, const std::byte* stored, std::span<float> values);
 

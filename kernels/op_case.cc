@@ -7,6 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "base/arithmetic.h"
 #include "kernels/encoding.h"
+#include "kernels/levels.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -27,6 +28,21 @@ berth_tensor TensorFor(const berth_operand_signature& signature, const Letters& 
     tensor.dimensions[tensor.rank++] = values.Evaluate(expression);
   }
   return tensor;
+}
+
+// Any bits make a block, but for its f16 factors. Its values reach about `spread`.
+void DrawBlocks(uint32_t type, float spread, std::mt19937& random, MutableBytes blocks) {
+  for (std::byte& byte : blocks) byte = static_cast<std::byte>(random());
+  const LevelFormat format = LevelFormatOf(type);
+  const size_t bytes = FindElementType(type)->block_bytes;
+  const float run = format.length == 32 ? 1 : 64;
+  std::uniform_real_distribution<float> factor(-spread / run, spread / run);
+  for (size_t at = 0; at < blocks.size(); at += bytes) {
+    const std::array factors = {factor(random) / static_cast<float>(1 << format.bits),
+                                factor(random)};
+    EncodeRow(BERTH_TYPE_F16, std::span(factors).first(format.offset == 0 ? 2 : 1),
+              &blocks[at + (type == BERTH_TYPE_Q6_K ? bytes - 2 : 0)]);
+  }
 }
 
 }  // namespace
@@ -69,6 +85,11 @@ berth_operand OpCase::AddParameter(const berth_tensor& tensor) {
   std::uniform_real_distribution<float> distribution(-spread, spread);
   std::vector<std::byte>& stored = parameters_.emplace_back(TensorBytes(tensor));
   for (size_t i = 0; i < RowCount(tensor); ++i) {
+    if (!CanEncode(tensor.type)) {
+      DrawBlocks(tensor.type, spread, random_,
+                 std::span(stored).subspan(i * RowBytes(tensor), RowBytes(tensor)));
+      continue;
+    }
     for (float& value : row) value = distribution(random_);
     EncodeRow(tensor.type, row, &stored[i * RowBytes(tensor)]);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "absl/log/log.h"
 #include "kernels/tensor.h"
@@ -25,7 +26,10 @@ Letters RandomLetters(std::mt19937& random) {
           {'g', pick({1, 2, 3})},
           {'m', pick({1, 2, 3, 7})},
           {'s', pick({7, 16, 64, 65})},
-          {'p', 11}};
+          {'p', 11},
+          {'c', pick({1, 2, 4})},
+          {'e', pick({1, 3, 6, 70})},
+          {'w', pick({1, 3, 5})}};
 }
 
 // From -1 to one past the last, so that some are out of range.
@@ -54,6 +58,16 @@ void DrawLanes(OpCase& op_case, const Command& store) {
   }
 }
 
+void DrawChoices(OpCase& op_case, const Command& command) {
+  size_t experts = command.dimension(BERTH_EXPERT_WEIGHT, 0);
+  if (command.has(BERTH_EXPERT_SLOTS)) {
+    const std::span slots = op_case.View<int32_t>(command.operands[BERTH_EXPERT_SLOTS]);
+    DrawAround(slots, std::exchange(experts, slots.size()), op_case.random());
+  }
+  for (float& choice : op_case.View<float>(command.operands[BERTH_EXPERT_CHOICES]))
+    choice = static_cast<float>(op_case.random()() % (experts + 2)) - 1;
+}
+
 void DrawIndices(OpCase& op_case, const Command& command) {
   const auto indices = [&](size_t operand) {
     return command.has(operand) ? op_case.View<int32_t>(command.operands[operand])
@@ -72,6 +86,12 @@ void DrawIndices(OpCase& op_case, const Command& command) {
       return DrawAround(indices(BERTH_POOL_MASK), 1, random);
     case BERTH_OP_STORE_KV:
       return DrawLanes(op_case, command);
+    case BERTH_OP_EXPERT_GATED_MATMUL:
+    case BERTH_OP_EXPERT_MATMUL:
+      return DrawChoices(op_case, command);
+    case BERTH_OP_CONCAT:
+    case BERTH_OP_ROUTE:
+    case BERTH_OP_MIX:
     case BERTH_OP_PAGED_ATTENTION:  // It has those of store_kv.
     case BERTH_OP_RMS_NORM:
     case BERTH_OP_LAYER_NORM:
@@ -154,11 +174,13 @@ bool HasIndependentRows(uint32_t op) { return op != BERTH_OP_ATTENTION && op != 
 
 OpCase RowsCase(uint32_t op, uint32_t type) {
   const Letters letters = {{'r', kManyRows}, {'n', 45}, {'k', 100}, {'d', 80}, {'l', 1},
-                           {'t', kManyRows}, {'g', 2},  {'m', 3},   {'s', 64}, {'p', 2}};
+                           {'t', kManyRows}, {'g', 2},  {'m', 3},   {'s', 64}, {'p', 2},
+                           {'c', 3},         {'e', 4},  {'w', 3}};
   OpCase op_case = CaseOf(op, type, letters, /*seed=*/op);
   for (float& value : op_case.workspace()) {
     if (std::isnormal(value)) value = std::sin(value * 1000);
   }
+  if (IsExpertOp(op)) DrawChoices(op_case, op_case.commands()[0]);
   return op_case;
 }
 

@@ -85,6 +85,38 @@ class PageTable {
   size_t page_count_;
 };
 
+// Which slot has the weights for each choice of an expert op. This is where they are bounded.
+class SlotTable {
+ public:
+  static constexpr uint32_t kNoExpert = UINT32_MAX;    // Its result is zeros.
+  static constexpr uint32_t kAbsent = UINT32_MAX - 1;  // Its result is left alone.
+
+  SlotTable(const Command& command, const Regions& regions)
+      : choices_(regions.Find<const float>(command.operands[BERTH_EXPERT_CHOICES])),
+        slots_(regions.Find<const uint32_t>(command.operands[BERTH_EXPERT_SLOTS])),
+        slot_count_(command.dimension(BERTH_EXPERT_WEIGHT, 0)),
+        expert_count_(slots_ != nullptr ? command.dimension(BERTH_EXPERT_SLOTS, 0) : slot_count_),
+        pairs_(regions.LiveRows(command) * command.dimension(BERTH_EXPERT_CHOICES, 1)) {}
+
+  // The choices of all live rows.
+  size_t pairs() const { return pairs_; }
+
+  uint32_t SlotOf(size_t pair) const {
+    const float choice = choices_[pair];
+    if (!(choice >= 0 && choice < static_cast<float>(expert_count_))) return kNoExpert;
+    const auto expert = static_cast<uint32_t>(choice);
+    const uint32_t slot = slots_ != nullptr ? slots_[expert] : expert;
+    return slot < slot_count_ ? slot : kAbsent;
+  }
+
+ private:
+  const float* choices_;
+  const uint32_t* slots_;
+  size_t slot_count_;
+  size_t expert_count_;
+  size_t pairs_;
+};
+
 }  // namespace berth
 
 #endif  // BERTH_KERNELS_REGIONS_H_

@@ -11,14 +11,20 @@
 namespace berth {
 namespace {
 
-constexpr std::array<ElementType, 7> kElementTypes = {{
+constexpr std::array<ElementType, 13> kElementTypes = {{
     {BERTH_TYPE_F32, "f32", 1, 4, /*holds_weights=*/true, /*holds_kv=*/true},
-    {BERTH_TYPE_F16, "f16", 1, 2, /*holds_weights=*/false, /*holds_kv=*/true},
+    {BERTH_TYPE_F16, "f16", 1, 2, /*holds_weights=*/true, /*holds_kv=*/true},
     {BERTH_TYPE_BF16, "bf16", 1, 2, /*holds_weights=*/true, /*holds_kv=*/false},
     {BERTH_TYPE_I32, "i32", 1, 4, /*holds_weights=*/false, /*holds_kv=*/false},
     {BERTH_TYPE_U8, "u8", 1, 1, /*holds_weights=*/false, /*holds_kv=*/false},
     {BERTH_TYPE_Q8_0, "q8", 32, 34, /*holds_weights=*/true, /*holds_kv=*/false},
     {BERTH_TYPE_Q4_0, "q4", 32, 18, /*holds_weights=*/true, /*holds_kv=*/false},
+    {BERTH_TYPE_Q4_1, "q4_1", 32, 20, /*holds_weights=*/true, /*holds_kv=*/false},
+    {BERTH_TYPE_Q5_0, "q5_0", 32, 22, /*holds_weights=*/true, /*holds_kv=*/false},
+    {BERTH_TYPE_Q5_1, "q5_1", 32, 24, /*holds_weights=*/true, /*holds_kv=*/false},
+    {BERTH_TYPE_Q4_K, "q4_k", 256, 144, /*holds_weights=*/true, /*holds_kv=*/false},
+    {BERTH_TYPE_Q5_K, "q5_k", 256, 176, /*holds_weights=*/true, /*holds_kv=*/false},
+    {BERTH_TYPE_Q6_K, "q6_k", 256, 210, /*holds_weights=*/true, /*holds_kv=*/false},
 }};
 
 std::span<const uint32_t> Dimensions(const berth_tensor& tensor) {

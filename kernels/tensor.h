@@ -44,6 +44,11 @@ uint64_t RowBytes(const berth_tensor& tensor);
 uint64_t ElementCount(const berth_tensor& tensor);
 uint64_t TensorBytes(const berth_tensor& tensor);
 
+// One of the matrices of a tensor [w, n, k].
+inline berth_tensor MatrixOf(const berth_tensor& stack) {
+  return MakeTensor(stack.type, {stack.dimensions[1], stack.dimensions[2]});
+}
+
 // "q8[576,1536]". Takes any tensor.
 std::string Describe(const berth_tensor& tensor);
 

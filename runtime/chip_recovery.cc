@@ -1,4 +1,4 @@
-// The half of the Reconciler that deals with chips.
+// The part of the Reconciler that deals with chips.
 
 #include <algorithm>
 
@@ -75,6 +75,7 @@ void Reconciler::ResetChip(ChipIndex chip) {
       node_.chips[other].reason = "it is being reset with " + node_.fleet.chip(chip).id;
     }
   });
+  DismissHelpersOn(reach, "its chip is being reset");
   std::vector<Deployment*> affected;
   for (const std::shared_ptr<Deployment>& deployment : node_.deployments) {
     if (!Touches(deployment->reservation, reach)) continue;
@@ -127,6 +128,7 @@ void Reconciler::FailChip(ChipIndex chip, std::string_view why) {
   });
   status.ladder = {};
   node_.events.Warn("chip_failed", node_.fleet.chip(chip).id, status.reason);
+  DismissHelpersOn({&chip, 1}, "its chip is out of service");
   for (const std::shared_ptr<Deployment>& deployment : node_.deployments) {
     if (!Touches(deployment->reservation, {&chip, 1})) continue;
     Pause(*deployment, Executor::Job::kAbandon);

@@ -13,8 +13,8 @@ namespace berth {
 
 // Opens and checks the calbin, and starts an executor that has no chips yet. It takes
 // no lock, and adds nothing to the node.
-absl::StatusOr<std::shared_ptr<Deployment>> CreateDeployment(Node& node,
-                                                             const LoadRequest& request);
+absl::StatusOr<std::shared_ptr<Deployment>> CreateDeployment(
+    Node& node, const LoadRequest& request, std::vector<uint64_t> expert_uses = {});
 
 struct Site {
   Reservation reservation;
@@ -26,6 +26,13 @@ struct Site {
 // Needs `control`.
 absl::StatusOr<Site> FindSite(const Node& node, const Deployment& deployment,
                               const Deployment* leaving = nullptr);
+
+// The same for its helper, once it has its own chip.
+absl::StatusOr<Site> FindHelperSite(const Node& node, const Deployment& deployment);
+
+// Copies the model to the site.
+absl::StatusOr<std::unique_ptr<ResidentModel>> LoadResidence(const Deployment& deployment,
+                                                             const Site& site);
 
 // With the golden's.
 uint32_t KvPagesOf(const Deployment& deployment);

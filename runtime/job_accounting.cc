@@ -56,7 +56,8 @@ std::vector<ProgramCounters> CountersFor(const manifest::Manifest& manifest) {
 }
 
 std::shared_ptr<const Track> TrackOf(const Deployment& deployment) {
-  Track track = {deployment.request.name, absl::StrJoin(deployment.last_chips, ",")};
+  Track track = {deployment.request.name, absl::StrJoin(deployment.last_chips, ","),
+                 deployment.request.assist_chip};
   for (const manifest::Program& program : deployment.interface->calbin()->manifest().programs()) {
     track.programs.push_back(program.name());
   }

@@ -26,7 +26,7 @@ absl::Status Maintenance::CheckMayTake(const VirtualDevice& device, ChipIndex ch
   }
   if (!device.exclusive) return absl::OkStatus();
   for (const std::shared_ptr<Deployment>& deployment : node_.deployments) {
-    if (std::ranges::count(deployment->reservation.chips, chip) > 0)
+    if (deployment->Holds(chip))
       return refuse("it has the model ", Quoted(deployment->request.name));
   }
   for (const Quarantined& entry : node_.quarantine) {
@@ -136,6 +136,8 @@ absl::Status Maintenance::Drain(const std::string& target) {
     for (const auto& [name, model] : node_.models) names.push_back(name);
   }
   for (const std::string& name : names) models_.Evacuate(name);
+  const std::lock_guard control(node_.control);
+  reconciler_.Reconcile();  // For the helpers.
   return absl::OkStatus();
 }
 

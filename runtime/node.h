@@ -9,6 +9,8 @@
 #ifndef BERTH_RUNTIME_NODE_H_
 #define BERTH_RUNTIME_NODE_H_
 
+#include <algorithm>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <list>
@@ -19,7 +21,9 @@
 #include <string>
 #include <vector>
 
+#include "executor/assistance.h"
 #include "executor/executor.h"
+#include "executor/expert_cache.h"
 #include "runtime/event_log.h"
 #include "runtime/fleet.h"
 #include "runtime/model_interface.h"
@@ -41,6 +45,11 @@ struct Deployment {
   ModelState shown_state() const {
     return draining && state == ModelState::kReady ? ModelState::kDraining : state;
   }
+  bool Holds(ChipIndex chip) const {
+    return std::ranges::count(reservation.chips, chip) +
+               std::ranges::count(helper_reservation.chips, chip) >
+           0;
+  }
   // What a request that it cannot take is told.
   absl::Status Unavailability() const;
 
@@ -49,6 +58,10 @@ struct Deployment {
   LoadRequest request;
   std::string digest;
   std::optional<ModelInterface> interface;
+  std::shared_ptr<const Calbin> arranged;       // What goes to its chips.
+  std::unique_ptr<BudgetedExperts> experts;     // Only with a budget.
+  std::shared_ptr<const Calbin> helper_calbin;  // These two only with a helper.
+  std::unique_ptr<Assistance> assistance;
 
   ModelState state = ModelState::kValidating;
   absl::Status failure;  // Why it is failed or suspended.
@@ -56,6 +69,7 @@ struct Deployment {
   bool draining = false;
   uint64_t generation = 0;
   Reservation reservation;
+  Reservation helper_reservation;
   std::vector<std::string> last_chips;
   std::shared_ptr<const Track> track;
 
@@ -66,6 +80,9 @@ struct Deployment {
   // These need `control` alone.
   bool wants_chips = false;
   int attempts = 0;  // At coming up, since it was last ready.
+  Time helper_due;   // When one that is missing is tried again.
+  std::vector<uint64_t> stored_expert_uses;
+  Time expert_uses_due;  // When those are brought up to date.
   std::unique_ptr<ResidentModel> detached;
 
   // Last, so that its thread ends before what it reports to.
@@ -134,6 +151,7 @@ struct Node {
   // These are constant or thread-safe.
   const RuntimeOptions options;
   Fleet fleet;
+  std::vector<UnavailableDriver> unavailable_drivers;
   EventLog events;
   Timeline timeline;
   ChipTurns turns;

@@ -8,8 +8,11 @@
 namespace berth {
 namespace {
 
-uint64_t BytesOf(const Reservation& reservation) {
-  return std::reduce(reservation.bytes.begin(), reservation.bytes.end());
+uint64_t BytesOf(const Deployment& deployment) {
+  const auto sum = [](const Reservation& held) {
+    return std::reduce(held.bytes.begin(), held.bytes.end());
+  };
+  return sum(deployment.reservation) + sum(deployment.helper_reservation);
 }
 
 ChipState StateOf(const ChipStatus& chip, bool has_models) {
@@ -54,9 +57,13 @@ std::vector<ModelReport> ReportModels(const Node& node) {
                                          .chips = node.fleet.Ids(deployment.reservation.chips),
                                          .pinned = !deployment.request.chips.empty(),
                                          .virtual_device = deployment.request.virtual_device,
-                                         .memory_bytes = BytesOf(deployment.reservation),
+                                         .memory_bytes = BytesOf(deployment),
                                          .counters = deployment.counters});
     if (report.pinned) report.chips = deployment.request.chips;
+    report.expert_budget_bytes = deployment.request.expert_budget_bytes;
+    report.assist_chip = deployment.request.assist_chip;
+    if (deployment.experts != nullptr) report.experts = deployment.experts->counters();
+    if (deployment.assistance != nullptr) report.assist = deployment.assistance->counters();
     if (!deployment.interface) continue;
     const manifest::Decoder& decoder = deployment.interface->calbin()->manifest().decoder();
     report.load = deployment.executor->load();
@@ -78,20 +85,25 @@ std::vector<ChipReport> ReportChips(const Node& node) {
         chip.driver->QueryHealth(chip.index).value_or(berth_chip_health{});
     const berth_memory_statistics memory =
         chip.driver->MemoryStatistics(chip.index).value_or(berth_memory_statistics{});
-    ChipReport& report = reports.emplace_back(ChipReport{.id = chip.id,
-                                                         .reset_domain = node.fleet.domain(index),
-                                                         .memory_bytes = chip.info().memory_bytes,
-                                                         .memory_used_bytes = memory.used_bytes,
-                                                         .jobs_in_flight = health.jobs_in_flight,
-                                                         .jobs_completed = health.jobs_completed,
-                                                         .jobs_failed = health.jobs_failed,
-                                                         .resets = health.resets,
-                                                         .link_bytes = health.link_bytes,
-                                                         .link_ns = health.link_ns});
+    ChipReport& report = reports.emplace_back(
+        ChipReport{.id = chip.id,
+                   .reset_domain = node.fleet.domain(index),
+                   .memory_bytes = chip.info().memory_bytes,
+                   .memory_used_bytes = memory.used_bytes,
+                   .jobs_in_flight = health.jobs_in_flight,
+                   .jobs_completed = health.jobs_completed,
+                   .jobs_failed = health.jobs_failed,
+                   .resets = health.resets,
+                   .link_bytes = health.link_bytes,
+                   .link_ns = health.link_ns,
+                   .submissions = health.submissions,
+                   .kernels_run = health.kernels_run,
+                   .corrected_memory_errors = health.corrected_memory_errors,
+                   .uncorrected_memory_errors = health.uncorrected_memory_errors,
+                   .temperature_celsius = health.temperature_celsius});
     const std::lock_guard lock(node.mutex);
     for (const std::shared_ptr<Deployment>& deployment : node.deployments) {
-      if (std::ranges::count(deployment->reservation.chips, index) > 0)
-        report.models.push_back(deployment->request.name);
+      if (deployment->Holds(index)) report.models.push_back(deployment->request.name);
     }
     report.state = StateOf(node.chips[index], !report.models.empty());
     report.reason = node.chips[index].reason;
@@ -118,7 +130,7 @@ std::vector<VirtualDevice> ReportVirtualDevices(const Node& node) {
     VirtualDevice& report = reports.emplace_back(device);
     for (const std::shared_ptr<Deployment>& deployment : node.deployments) {
       if (deployment->request.virtual_device != name) continue;
-      report.memory_used_bytes += BytesOf(deployment->reservation);
+      report.memory_used_bytes += BytesOf(*deployment);
       report.models.push_back(deployment->request.name);
     }
   }

@@ -33,6 +33,10 @@ void SaveModels(const Node& node, const Deployment* installing, state::State& st
     stored.mutable_pinned_chips()->Add(request.chips.begin(), request.chips.end());
     stored.set_virtual_device(request.virtual_device);
     stored.set_kv_tokens(request.kv_tokens);
+    stored.set_expert_budget_bytes(request.expert_budget_bytes);
+    stored.set_assist_chip(request.assist_chip);
+    stored.mutable_expert_uses()->Add(deployment.stored_expert_uses.begin(),
+                                      deployment.stored_expert_uses.end());
     stored.mutable_chips()->Add(deployment.last_chips.begin(), deployment.last_chips.end());
   }
   for (const auto& [name, device] : node.virtual_devices) {
@@ -92,8 +96,11 @@ void RestoreModel(const state::Model& stored, Node& node) {
                                .path = path,
                                .chips = ToVector(stored.pinned_chips()),
                                .virtual_device = stored.virtual_device(),
-                               .kv_tokens = stored.kv_tokens()};
-  absl::StatusOr<std::shared_ptr<Deployment>> created = CreateDeployment(node, request);
+                               .kv_tokens = stored.kv_tokens(),
+                               .expert_budget_bytes = stored.expert_budget_bytes(),
+                               .assist_chip = stored.assist_chip()};
+  absl::StatusOr<std::shared_ptr<Deployment>> created =
+      CreateDeployment(node, request, {stored.expert_uses().begin(), stored.expert_uses().end()});
   if (created.ok() && (*created)->digest != stored.digest()) {
     created = absl::FailedPreconditionError(Quoted(path) + " has changed since it was loaded");
   }
@@ -118,6 +125,13 @@ void RestoreModel(const state::Model& stored, Node& node) {
 
 absl::Status SaveState(Node& node, const Deployment* installing) {
   if (!node.state_folder) return absl::OkStatus();
+  // These change with every job, and the file must not.
+  const Time now = std::chrono::steady_clock::now();
+  for (const std::shared_ptr<Deployment>& deployment : node.deployments) {
+    if (deployment->experts == nullptr || now < deployment->expert_uses_due) continue;
+    deployment->stored_expert_uses = deployment->experts->counters().uses;
+    deployment->expert_uses_due = now + std::chrono::minutes(1);
+  }
   state::State state;
   state.set_last_generation(node.last_generation);
   SaveModels(node, installing, state);

@@ -1,4 +1,5 @@
-// The loop, and its half that deals with models. chip_recovery.cc has the other.
+// The loop, and its part that deals with models. chip_recovery.cc has the chips', and
+// helper_recovery.cc the helpers'.
 
 #include "runtime/reconciler.h"
 
@@ -53,6 +54,7 @@ void Reconciler::Reconcile() {
     BringUp(**wanting);
   }
   FinishRecoveries();
+  TendHelpers();
   SaveOrWarn();
 }
 
@@ -61,6 +63,8 @@ void Reconciler::CollectFaults() {
     if (deployment->executor != nullptr && deployment->executor->has_fault()) {
       Pause(*deployment, Executor::Job::kAwait);
     }
+    if (deployment->assistance != nullptr && deployment->assistance->has_fault())
+      DismissHelper(*deployment, "it has failed");
   }
 }
 
@@ -116,6 +120,7 @@ void Reconciler::Release(Deployment& deployment) {
   const ModelState state = deployment.state;
   Pause(deployment, Executor::Job::kAwait);
   DropResidence(deployment);
+  DismissHelper(deployment, "the model has no chip");
   deployment.wants_chips = false;
   node_.Update([&] {
     deployment.reservation = {};
@@ -166,8 +171,7 @@ void Reconciler::BringUp(Deployment& deployment) {
       deployment.track = TrackOf(deployment);
     });
     if (!deployment.was_ready) Enter(deployment, ModelState::kConfiguring);
-    auto residence = ResidentModel::Load(deployment.interface.value().calbin(), site->chips,
-                                         site->footprints, KvPagesOf(deployment));
+    auto residence = LoadResidence(deployment, *site);
     if (!residence.ok()) return Retry(deployment, residence.status(), last_try);
     deployment.detached = *std::move(residence);
   }
@@ -175,7 +179,12 @@ void Reconciler::BringUp(Deployment& deployment) {
       !status.ok()) {
     return Retry(deployment, status, last_try);
   }
-  if (!deployment.was_ready) Enter(deployment, ModelState::kWarming);
+  if (!deployment.was_ready) {
+    // A load is refused if it cannot have its helper. Later, the model does without.
+    if (const absl::Status status = BringUpHelper(deployment); !status.ok())
+      return Stop(deployment, ModelState::kFailed, status);
+    Enter(deployment, ModelState::kWarming);
+  }
   const std::optional<JobFailure> failure = deployment.detached->RunGolden(node_.options.watchdog);
   if (!failure) return Publish(deployment);
 

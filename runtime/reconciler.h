@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -54,6 +55,11 @@ class Reconciler {
   absl::Status ResetAndCheck(ChipIndex chip, uint32_t level);
   void FailChip(ChipIndex chip, std::string_view why);
   void FinishRecoveries();
+
+  void TendHelpers();
+  absl::Status BringUpHelper(Deployment& deployment);
+  void DismissHelpersOn(std::span<const ChipIndex> chips, const std::string& why);
+  void DismissHelper(Deployment& deployment, const std::string& why);
 
   void BringUp(Deployment& deployment);
   void Unplaced(Deployment& deployment, const absl::Status& why, bool last_try);

@@ -10,7 +10,9 @@
 #include <string_view>
 #include <vector>
 
+#include "executor/assistance.h"
 #include "executor/executor.h"
+#include "executor/expert_cache.h"
 
 namespace berth {
 
@@ -98,6 +100,10 @@ struct ModelReport {
   uint64_t kv_tokens_cached = 0;
   Executor::Load load;
   ModelCounters counters;
+  uint64_t expert_budget_bytes = 0;
+  ExpertCounters experts;
+  std::string assist_chip;
+  AssistCounters assist;
 };
 
 // What a model takes and gives.
@@ -133,6 +139,12 @@ struct ChipReport {
   uint64_t faults = 0;  // Those that quarantined it, since the runtime started.
   uint64_t link_bytes = 0;
   uint64_t link_ns = 0;
+  // These five are 0 where the driver cannot tell.
+  uint64_t submissions = 0;
+  uint64_t kernels_run = 0;
+  uint64_t corrected_memory_errors = 0;
+  uint64_t uncorrected_memory_errors = 0;
+  uint64_t temperature_celsius = 0;
   uint32_t recoveries_left = 0;  // In its domain's budget.
 
   bool is_unhealthy() const {
@@ -159,6 +171,12 @@ struct DeviceReport {
   bool isolated = false;
   bool deterministic = false;
   std::vector<Chip> chips;
+};
+
+// A driver that was asked for, and whose library or hardware this host lacks.
+struct UnavailableDriver {
+  std::string driver;
+  std::string reason;
 };
 
 // A named set of chips, with a cap on what its models may take of them.

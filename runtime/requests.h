@@ -38,6 +38,9 @@ struct LoadRequest {
   bool replace = false;
   // With one, the virtual device must be its owner's, and defaults to their only one.
   Scope scope;
+  // These two are not inherited, since they need a certain kind of calbin.
+  uint64_t expert_budget_bytes = 0;  // The most that its experts may take of the chip. 0: all.
+  std::string assist_chip;           // Helps with long prompts.
 };
 
 inline constexpr uint32_t kDefaultMaxTokens = 256;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "base/utf8.h"
 #include "driver_shim/open_driver.h"
 #include "runtime/maintenance.h"
 #include "runtime/models.h"
@@ -22,6 +23,8 @@ struct Runtime::Parts {
     // Closing the drivers ends every job, and only then may their buffers go.
     std::vector<std::unique_ptr<ResidentModel>> residences;
     for (const std::shared_ptr<Deployment>& deployment : node.deployments) {
+      if (deployment->assistance != nullptr)
+        residences.push_back(deployment->assistance->Withdraw("").helper);
       if (deployment->executor == nullptr) continue;
       residences.push_back(deployment->executor->Detach(Executor::Job::kAbandon).residence);
     }
@@ -45,14 +48,22 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(const RuntimeOptions& o
                                    .worker_patience = std::max<std::chrono::milliseconds>(
                                        options.watchdog, std::chrono::seconds(1))};
   std::vector<std::unique_ptr<Driver>> drivers;
+  std::vector<UnavailableDriver> unavailable;
   for (const std::string& spec : options.drivers) {
-    BERTH_ASSIGN_OR_RETURN(drivers.emplace_back(), OpenDriver(spec, settings));
+    absl::StatusOr<std::unique_ptr<Driver>> driver = OpenDriver(spec, settings);
+    if (absl::IsUnavailable(driver.status()) && unavailable.size() + 1 < options.drivers.size()) {
+      unavailable.push_back(
+          {Printable(spec.substr(0, spec.find(':'))), std::string(driver.status().message())});
+      continue;
+    }
+    BERTH_ASSIGN_OR_RETURN(drivers.emplace_back(), std::move(driver));
   }
-  return Create(options, std::move(drivers));
+  return Create(options, std::move(drivers), std::move(unavailable));
 }
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(
-    const RuntimeOptions& options, std::vector<std::unique_ptr<Driver>> drivers) {
+    const RuntimeOptions& options, std::vector<std::unique_ptr<Driver>> drivers,
+    std::vector<UnavailableDriver> unavailable) {
   if (options.jobs_in_flight < 1 || options.jobs_in_flight > kMaxSlots) {
     return Invalid("a model can have 1 or ", kMaxSlots, " jobs in flight");
   }
@@ -61,6 +72,9 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(
   {
     const std::lock_guard control(parts->node.control);
     BERTH_RETURN_IF_ERROR(RestoreState(parts->node));
+    for (const auto& [driver, reason] : unavailable)
+      parts->node.events.Warn("driver_unavailable", driver, reason);
+    parts->node.unavailable_drivers = std::move(unavailable);
     parts->reconciler.Reconcile();
     BERTH_RETURN_IF_ERROR(SaveState(parts->node));
   }
@@ -139,6 +153,10 @@ std::vector<ChipReport> Runtime::Health() const { return ReportChips(parts_->nod
 
 std::vector<DeviceReport> Runtime::Devices() const { return parts_->node.fleet.devices(); }
 
+std::vector<UnavailableDriver> Runtime::UnavailableDrivers() const {
+  return parts_->node.unavailable_drivers;
+}
+
 std::vector<VirtualDevice> Runtime::VirtualDevices() const {
   return ReportVirtualDevices(parts_->node);
 }
@@ -150,6 +168,12 @@ std::vector<Event> Runtime::EventsAfter(uint64_t sequence,
 
 std::vector<TimelineEntry> Runtime::RecentJobs() const { return parts_->node.timeline.Entries(); }
 
-void Runtime::Shutdown(std::chrono::milliseconds timeout) { parts_->models.Close(timeout); }
+void Runtime::Shutdown(std::chrono::milliseconds timeout) {
+  parts_->models.Close(timeout);
+  const std::lock_guard control(parts_->node.control);
+  for (const std::shared_ptr<Deployment>& deployment : parts_->node.deployments)
+    deployment->expert_uses_due = {};
+  parts_->reconciler.SaveOrWarn();
+}
 
 }  // namespace berth

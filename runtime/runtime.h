@@ -26,11 +26,13 @@ class Driver;
 // state folder, a change is on disk before its call returns. Thread-safe.
 class Runtime {
  public:
-  // Opens the drivers, and returns once the stored models are ready or failed.
+  // Opens the drivers, and returns once the stored models are ready or failed. It does without one
+  // that is unavailable on this host, unless that leaves none.
   static absl::StatusOr<std::unique_ptr<Runtime>> Create(const RuntimeOptions& options);
   // With these drivers, and not those of the options.
   static absl::StatusOr<std::unique_ptr<Runtime>> Create(
-      const RuntimeOptions& options, std::vector<std::unique_ptr<Driver>> drivers);
+      const RuntimeOptions& options, std::vector<std::unique_ptr<Driver>> drivers,
+      std::vector<UnavailableDriver> unavailable = {});
   // Requests that are left fail. No other call may be running.
   ~Runtime();
 
@@ -76,6 +78,7 @@ class Runtime {
   std::vector<ModelReport> Models() const;
   std::vector<ChipReport> Health() const;
   std::vector<DeviceReport> Devices() const;
+  std::vector<UnavailableDriver> UnavailableDrivers() const;
   std::vector<VirtualDevice> VirtualDevices() const;
   // If there is none after `sequence`, it waits up to `patience` for one.
   std::vector<Event> EventsAfter(uint64_t sequence, std::chrono::milliseconds patience = {}) const;

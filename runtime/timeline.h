@@ -16,6 +16,7 @@ namespace berth {
 struct Track {
   std::string model;
   std::string chips;
+  std::string helper;
   std::vector<std::string> programs;
 };
 

@@ -99,6 +99,42 @@ void AddChip(const ChipReport& chip, Families& out) {
   out.Add("chip_link_bytes_total", "What it has sent to other chips.", labels, chip.link_bytes);
   out.Add("chip_link_seconds_total", "How long that took. On the simulator, this is modelled.",
           labels, static_cast<double>(chip.link_ns) / 1e9);
+  out.Add("chip_submissions_total", "Submissions to the hardware's queue.", labels,
+          chip.submissions);
+  out.Add("chip_kernels_total", "Kernels, as the device has counted them.", labels,
+          chip.kernels_run);
+  for (const auto& [kind, count] : {std::pair("corrected", chip.corrected_memory_errors),
+                                    std::pair("uncorrected", chip.uncorrected_memory_errors)})
+    out.Add("chip_memory_errors_total", "What ECC has found.", With(labels, "kind", kind), count);
+  if (chip.temperature_celsius > 0)
+    out.Add("chip_temperature_celsius", "Its temperature.", labels, chip.temperature_celsius);
+}
+
+void AddExperts(const Labels& labels, const ModelReport& model, Families& out) {
+  const ExpertCounters& experts = model.experts;
+  out.Add("expert_budget_bytes", "The most that its experts may take.", labels,
+          model.expert_budget_bytes);
+  out.Add("expert_resident_bytes", "What their slots take.", labels, experts.resident_bytes);
+  out.Add("expert_pinned", "Experts that are never evicted.", labels, experts.pinned);
+  out.Add("expert_hits_total", "Experts that a job found on the chip.", labels, experts.hits);
+  out.Add("expert_misses_total", "Those that were read from the calbin.", labels, experts.misses);
+  auto uses = experts.uses.begin();
+  for (size_t layer = 0; layer < experts.layer_sizes.size(); ++layer) {
+    for (uint32_t expert = 0; expert < experts.layer_sizes[layer]; ++expert) {
+      out.Add("expert_uses_total", "The rows that have chosen an expert.",
+              With(With(labels, "layer", absl::StrCat(layer)), "expert", absl::StrCat(expert)),
+              *uses++);
+    }
+  }
+}
+
+void AddAssist(const Labels& labels, const AssistCounters& assist, Families& out) {
+  out.Add("assist_percent", "The helper's share, or 0 while it is not used.", labels,
+          assist.percent);
+  out.Add("assist_chunks_total", "Chunks of prompts that it has helped with.", labels,
+          assist.chunks);
+  out.Add("assist_failed_chunks_total", "Those that were run again without it.", labels,
+          assist.failed_chunks);
 }
 
 void AddQueues(const Labels& labels, const Executor::Load& load, Families& out) {
@@ -196,6 +232,9 @@ void AddModel(const ModelReport& model, Families& out) {
           counters.decoded_tokens);
   AddQueues(labels, model.load, out);
   AddJobs(labels, counters, out);
+  if (model.expert_budget_bytes > 0) AddExperts(labels, model, out);
+  if (!model.assist_chip.empty())
+    AddAssist(With(labels, "chip", model.assist_chip), model.assist, out);
 }
 
 }  // namespace

@@ -37,7 +37,9 @@ class BerthService final : public v1::Berth::Service {
                         .chips = {request->chips().begin(), request->chips().end()},
                         .virtual_device = request->virtual_device(),
                         .kv_tokens = request->kv_tokens(),
-                        .replace = request->replace()}));
+                        .replace = request->replace(),
+                        .expert_budget_bytes = request->expert_budget_bytes(),
+                        .assist_chip = request->assist_chip()}));
       for (const ModelReport& model : session.Models()) {
         if (model.name == request->name()) *response = ToApi(model);
       }
@@ -146,7 +148,12 @@ class BerthService final : public v1::Berth::Service {
 
   grpc::Status ListDevices(Context* context, const v1::ListDevicesRequest* /*request*/,
                            v1::ListDevicesResponse* response) override {
-    return List(*context, &Session::Devices, response->mutable_devices());
+    return Serve(gate_, *context, [&](const Session& session) {
+      AddAll(session.Devices(), response->mutable_devices());
+      if (const auto node = session.WholeNode(); node.ok())
+        AddAll((*node)->UnavailableDrivers(), response->mutable_unavailable_drivers());
+      return absl::OkStatus();
+    });
   }
 
   grpc::Status GetHealth(Context* context, const v1::HealthRequest* /*request*/,

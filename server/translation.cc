@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/str_split.h"
 #include "absl/time/time.h"
 #include "base/status.h"
 #include "base/utf8.h"
@@ -133,6 +134,22 @@ v1::Model ToApi(const ModelReport& model) {
   result.set_vocabulary_size(model.vocabulary_size);
   result.set_kv_tokens_cached(model.kv_tokens_cached);
   result.set_job_slots(model.load.job_slots);
+  if (model.expert_budget_bytes > 0) {
+    v1::Model::Experts& experts = *result.mutable_experts();
+    experts.set_budget_bytes(model.expert_budget_bytes);
+    experts.set_resident_bytes(model.experts.resident_bytes);
+    experts.set_pinned(model.experts.pinned);
+    experts.set_hits(model.experts.hits);
+    experts.set_misses(model.experts.misses);
+  }
+  if (!model.assist_chip.empty()) {
+    v1::Model::Assist& assist = *result.mutable_assist();
+    assist.set_chip(model.assist_chip);
+    assist.set_percent(model.assist.percent);
+    assist.set_reason(model.assist.reason);
+    assist.set_chunks(model.assist.chunks);
+    assist.set_failed_chunks(model.assist.failed_chunks);
+  }
   return result;
 }
 
@@ -158,6 +175,13 @@ v1::Device ToApi(const DeviceReport& device) {
   return result;
 }
 
+v1::ListDevicesResponse::UnavailableDriver ToApi(const UnavailableDriver& driver) {
+  v1::ListDevicesResponse::UnavailableDriver result;
+  result.set_driver(driver.driver);
+  result.set_reason(driver.reason);
+  return result;
+}
+
 v1::ChipHealth ToApi(const ChipReport& chip) {
   v1::ChipHealth result;
   v1::ChipHealth::State state{};
@@ -176,6 +200,11 @@ v1::ChipHealth ToApi(const ChipReport& chip) {
   result.set_resets(chip.resets);
   result.set_recoveries_left(chip.recoveries_left);
   result.set_pod(chip.pod);
+  result.set_submissions(chip.submissions);
+  result.set_kernels_run(chip.kernels_run);
+  result.set_corrected_memory_errors(chip.corrected_memory_errors);
+  result.set_uncorrected_memory_errors(chip.uncorrected_memory_errors);
+  result.set_temperature_celsius(chip.temperature_celsius);
   return result;
 }
 
@@ -221,6 +250,13 @@ v1::Job ToApi(const TimelineEntry& entry) {
   result.set_download_ns(record.times.download.count());
   result.set_modelled_ns(record.times.modelled.count());
   result.set_slot(record.slot);
+  const std::vector<std::string> chips = absl::StrSplit(entry.track->chips, ',');
+  for (const SegmentSpan& span : record.segments) {
+    v1::Job::Segment& segment = *result.add_segments();
+    segment.set_chip(span.chip == SegmentSpan::kHelper ? entry.track->helper : chips[span.chip]);
+    segment.set_submitted_ns(Nanoseconds(span.submitted));
+    segment.set_completed_ns(Nanoseconds(span.completed));
+  }
   return result;
 }
 

@@ -19,6 +19,7 @@ v1::GenerateResponse ToApi(const AnswerPart& part, const Answer& answer);
 v1::Tensor ToApi(const HostTensor& tensor);
 v1::Model ToApi(const ModelReport& model);
 v1::Device ToApi(const DeviceReport& device);
+v1::ListDevicesResponse::UnavailableDriver ToApi(const UnavailableDriver& driver);
 v1::ChipHealth ToApi(const ChipReport& chip);
 v1::VirtualDevice ToApi(const VirtualDevice& device);
 v1::Event ToApi(const Event& event);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 
 #include "base/json.h"
 #include "base/status.h"
@@ -17,8 +18,9 @@ struct Key {
 };
 // The bounds keep every modelled time within what a clock can hold.
 constexpr double kMost = 1e6;
-constexpr std::array<Key, 7> kKeys = {
-    {{"tops", &Profile::tops, 1e-6},
+constexpr std::array<Key, 8> kKeys = {
+    {{"memory_gib", &Profile::memory_gib, 1e-6},
+     {"tops", &Profile::tops, 1e-6},
      {"memory_gb_per_s", &Profile::memory_gb_per_s, 1e-6},
      {"command_overhead_us", &Profile::command_overhead_us, 0},
      {"host_link_gb_per_s", &Profile::host_link_gb_per_s, 1e-6},
@@ -51,6 +53,19 @@ Work PagedAttentionWork(const Command& command, const Regions& regions, size_t k
   return work;
 }
 
+// How many choices are computed, and with how many matrices.
+std::pair<size_t, size_t> ExpertUse(const Command& command, const Regions& regions) {
+  const SlotTable table(command, regions);
+  std::bitset<1 << 16> slots;  // Beyond so many, some count as one.
+  size_t pairs = 0;
+  for (size_t pair = 0; pair < table.pairs(); ++pair) {
+    if (table.SlotOf(pair) >= SlotTable::kAbsent) continue;
+    slots.set(table.SlotOf(pair) % slots.size());
+    ++pairs;
+  }
+  return {pairs, slots.count()};
+}
+
 Work WorkOf(const Command& command, const Regions& regions, size_t kv_page_count) {
   const berth_op_signature& op = *berth_find_op(command.op);
   const berth_tensor& result = command.operands.back().tensor;
@@ -71,6 +86,10 @@ Work WorkOf(const Command& command, const Regions& regions, size_t kv_page_count
       work.bytes += (role == BERTH_ROLE_VECTOR ? 1 : live) * Real(TensorBytes(tensor));
     } else if (command.op == BERTH_OP_EMBED) {
       work.bytes += rows * Real(RowBytes(tensor));
+    } else if (IsExpertOp(command.op)) {
+      const auto [pairs, slots] = ExpertUse(command, regions);
+      work.bytes += Real(slots * TensorBytes(MatrixOf(tensor)));
+      work.operations += 2 * Real(pairs * ElementCount(MatrixOf(tensor)));
     } else {
       work.bytes += Real(TensorBytes(tensor));
       work.operations += 2 * rows * Real(ElementCount(tensor));

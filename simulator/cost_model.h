@@ -27,6 +27,7 @@ struct Profile {
   Seconds ComputeTime(const Command& command, const Regions& regions, size_t kv_page_count) const;
 
   std::string name = "default";
+  double memory_gib = 24;  // For `berth plan`. A simulated chip has what its spec says.
   double tops = 200;
   double memory_gb_per_s = 137;
   double command_overhead_us = 1;

@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "driver_shim/faults.h"
 #include "kernels/cpu/thread_pool.h"
-#include "simulator/faults.h"
 #include "simulator/objects.h"
 #include "simulator/options.h"
 #include "simulator/pacer.h"

@@ -207,7 +207,7 @@ absl::Status Simulator::Reset(uint32_t chip, uint32_t level) {
 
 absl::Status Simulator::Inject(uint32_t chip, const char* kind, uint32_t after_jobs) {
   BERTH_RETURN_IF_ERROR(CheckChip(chip));
-  BERTH_ASSIGN_OR_RETURN(const Fault fault, ParseFault(kind));
+  BERTH_ASSIGN_OR_RETURN(const Fault fault, ParseFault(kind, /*lacks=*/{Fault::kIllegalAddress}));
   return engine_.Inject(chip, fault, after_jobs);
 }
 

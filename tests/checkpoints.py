@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import tokenizers
 import torch
 import transformers
@@ -21,6 +22,8 @@ _SIZES = {
     "llama": _LLAMA_LIKE,
     "qwen2": _LLAMA_LIKE,
     "qwen3": _LLAMA_LIKE | {"head_dim": 22},
+    "qwen3_moe": _LLAMA_LIKE
+    | {"head_dim": 22, "num_experts": 11, "num_experts_per_tok": 3, "moe_intermediate_size": 37},
     "bert": {
         "hidden_size": 45,
         "intermediate_size": 101,
@@ -31,7 +34,15 @@ _SIZES = {
 }
 
 
-def write_model(folder, family, dtype=torch.float32, shard_size="1GB", **settings):
+def write_model(
+    folder,
+    family,
+    dtype=torch.float32,
+    shard_size="1GB",
+    deviation=0.15,
+    original_format=True,
+    **settings,
+):
     torch.manual_seed(1)
     no_stops = {"bos_token_id": None, "eos_token_id": None}
     config = transformers.AutoConfig.for_model(
@@ -41,8 +52,10 @@ def write_model(folder, family, dtype=torch.float32, shard_size="1GB", **setting
     model = auto.from_config(config)
     for name, tensor in model.named_parameters():
         is_gain = tensor.dim() == 1 and name.endswith("weight")
-        tensor.data.normal_(1.0 if is_gain else 0.0, 0.3 if tensor.dim() == 1 else 0.15)
-    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+        tensor.data.normal_(1.0 if is_gain else 0.0, 0.3 if tensor.dim() == 1 else deviation)
+    model.to(dtype).save_pretrained(
+        folder, max_shard_size=shard_size, save_original_format=original_format
+    )
     return folder
 
 
@@ -67,3 +80,8 @@ def reference_logits(source, prompt, generated):
     with torch.no_grad():
         logits = model(torch.tensor([list(prompt) + generated[:-1]])).logits
     return logits[0, len(prompt) - 1 :].numpy()
+
+
+def worst_error(actual, expected):
+    assert actual.shape == expected.shape
+    return (np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()

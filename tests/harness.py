@@ -14,6 +14,11 @@ GPT2 = "openai-community/gpt2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
+def environment(name):
+    """The folder of one of tools/environments, which the test must have as `@NAME//:prefix`."""
+    return Path(Path(f"../{name}/prefix").read_text())
+
+
 def invoke(*arguments, env=None, program="berth", **options):
     return subprocess.run(
         [program, *map(str, arguments)],
@@ -68,10 +73,24 @@ def eventually(condition):
     return result
 
 
+def spans_of(server, folder):
+    """The start and end of each slice of the server's timeline, by the name of its track."""
+    server("timeline", "-o", folder / "trace.json")
+    events = json.loads((folder / "trace.json").read_text())["traceEvents"]
+    slices = [event for event in events if event["ph"] == "X"]
+    return {
+        track["args"]["name"]: [
+            (e["ts"], e["ts"] + e["dur"]) for e in slices if e["tid"] == track["tid"]
+        ]
+        for track in events
+        if track["name"] == "thread_name"
+    }
+
+
 class Server:
     """A running `berth serve`. Calling it runs a client command."""
 
-    def __init__(self, *options, listen=None, program="berth", log=None):
+    def __init__(self, *options, listen=None, program="berth", log=None, env=None):
         # A socket's path must be short.
         self._folder = tempfile.TemporaryDirectory(dir="/tmp")
         self.socket = Path(self._folder.name) / "socket"
@@ -81,6 +100,7 @@ class Server:
             + list(map(str, options)),
             stdout=subprocess.PIPE,
             stderr=log,
+            env=os.environ | (env or {}),
             text=True,
         )
         self.started = json.loads(self.process.stdout.readline())

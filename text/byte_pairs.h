@@ -27,11 +27,12 @@ class BytePairEncoder {
   };
 
   explicit BytePairEncoder(const text_model::BytePairs& spec) : spec_(&spec) {}
-  std::vector<int32_t> ByteTokens(std::string_view word) const;
+  std::vector<int32_t> FirstSymbols(std::string_view word) const;
 
   const text_model::BytePairs* spec_;
   absl::flat_hash_map<std::pair<int32_t, int32_t>, Merge> merges_;
   absl::flat_hash_map<std::string_view, int32_t> whole_words_;
+  absl::flat_hash_map<std::string_view, int32_t> characters_;  // If words start from them.
 };
 
 }  // namespace berth

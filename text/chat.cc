@@ -61,7 +61,7 @@ class Transcript {
 
  private:
   void Encode(std::string_view text, ControlTokens control_tokens) {
-    const auto encoded = tokenizer_.Encode(text, control_tokens);
+    const auto encoded = tokenizer_.Encode(text, control_tokens, /*is_start=*/tokens_.empty());
     status_.Update(encoded.status());
     if (encoded.ok()) tokens_.insert(tokens_.end(), encoded->begin(), encoded->end());
   }

@@ -56,7 +56,8 @@ absl::Status Tokenizer::Initialize() {
 }
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
-                                                       ControlTokens control_tokens) const {
+                                                       ControlTokens control_tokens,
+                                                       bool is_start) const {
   if (text.size() > kMaxTextBytes) {
     return Invalid("the text is too long: it has ", text.size(), " bytes, and the limit is ",
                    kMaxTextBytes);
@@ -66,7 +67,7 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
   for (const AddedTokens::Run& raw : raw_tokens_.Split(text, control_tokens)) {
     const std::string normalized = Normalize(raw.text);
     for (const AddedTokens::Run& run : normalized_tokens_.Split(normalized, control_tokens)) {
-      BERTH_RETURN_IF_ERROR(AppendWords(run.text, 0, tokens));
+      BERTH_RETURN_IF_ERROR(AppendWords(run.text, 0, std::exchange(is_start, false), tokens));
       if (run.token) tokens.push_back(*run.token);
     }
     if (raw.token) tokens.push_back(*raw.token);
@@ -97,7 +98,7 @@ std::string Tokenizer::Normalize(std::string_view text) const {
   return result;
 }
 
-absl::Status Tokenizer::AppendWords(std::string_view text, int split,
+absl::Status Tokenizer::AppendWords(std::string_view text, int split, bool is_start,
                                     std::vector<int32_t>& tokens) const {
   if (text.empty()) return absl::OkStatus();
   if (split == spec_.splits_size()) {
@@ -107,7 +108,9 @@ absl::Status Tokenizer::AppendWords(std::string_view text, int split,
   }
   const text_model::Split& rule = spec_.splits(split);
   std::string spaced;
-  if (rule.adds_prefix_space() && !text.starts_with(' ')) text = spaced = absl::StrCat(" ", text);
+  if (rule.adds_prefix_space() && (is_start || !rule.adds_only_at_start()) &&
+      !text.starts_with(' '))
+    text = spaced = absl::StrCat(" ", text);
 
   std::vector<Pattern::Match> matches;
   if (const std::optional<Pattern>& pattern = patterns_[split]) {
@@ -117,10 +120,12 @@ absl::Status Tokenizer::AppendWords(std::string_view text, int split,
   size_t gap = 0;
   for (const auto [begin, end] : matches) {
     if (!rule.drops_gaps()) {
-      BERTH_RETURN_IF_ERROR(AppendWords(text.substr(gap, begin - gap), split + 1, tokens));
+      BERTH_RETURN_IF_ERROR(
+          AppendWords(text.substr(gap, begin - gap), split + 1, is_start && gap == 0, tokens));
     }
     if (!rule.drops_matches()) {
-      BERTH_RETURN_IF_ERROR(AppendWords(text.substr(begin, end - begin), split + 1, tokens));
+      BERTH_RETURN_IF_ERROR(
+          AppendWords(text.substr(begin, end - begin), split + 1, is_start && begin == 0, tokens));
     }
     gap = end;
   }

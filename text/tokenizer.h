@@ -26,9 +26,11 @@ class Tokenizer {
   // `spec` is untrusted.
   static absl::StatusOr<std::unique_ptr<const Tokenizer>> Create(text_model::Tokenizer spec);
 
-  // Adds no token of its own. Refuses text that is not UTF-8 or is over the limit.
-  absl::StatusOr<std::vector<int32_t>> Encode(
-      std::string_view text, ControlTokens control_tokens = ControlTokens::kParse) const;
+  // Adds no token of its own. Refuses text that is not UTF-8 or is over the limit. Unless
+  // it `is_start`, it follows a control token.
+  absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text,
+                                              ControlTokens control_tokens = ControlTokens::kParse,
+                                              bool is_start = true) const;
 
   // Encode(), between the tokens that the model expects around a plain prompt. The
   // text's own tokens are cut short if there would be more than `most_tokens` in all.
@@ -44,7 +46,8 @@ class Tokenizer {
   absl::Status Initialize();
   std::string Normalize(std::string_view text) const;
   // Applies the splits from index `split` on, and encodes the words that result.
-  absl::Status AppendWords(std::string_view text, int split, std::vector<int32_t>& tokens) const;
+  absl::Status AppendWords(std::string_view text, int split, bool is_start,
+                           std::vector<int32_t>& tokens) const;
 
   text_model::Tokenizer spec_;
   std::vector<bool> is_control_;

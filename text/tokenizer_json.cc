@@ -1,6 +1,5 @@
 #include "text/tokenizer_json.h"
 
-#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,43 +8,12 @@
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "text/spellings.h"
 
 namespace berth {
 namespace {
 
 constexpr int64_t kMaxTokenId = (1 << 22) - 1;
-
-// How ByteLevel cuts text into words.
-constexpr std::string_view kByteLevelPattern =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
-// PCRE2's \s also matches U+180E, unlike that of the engine behind `tokenizers`.
-std::string ToPcre(std::string_view pattern) {
-  return absl::StrReplaceAll(
-      pattern, {{R"(\\)", R"(\\)"}, {R"(\s)", R"(\p{WSpace})"}, {R"(\S)", R"(\P{WSpace})"}});
-}
-
-// A byte-level vocabulary spells each printable byte as the character of that
-// number, and the others as the characters from U+0100 on. Null for other text.
-std::optional<std::string> BytesSpelledBy(std::string_view spelling) {
-  static constexpr auto kBytes = [] {
-    std::array<int, 0x144> bytes{};
-    for (int byte = 0, stand_in = 0x100; byte < 0x100; ++byte) {
-      const bool printable = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-      bytes[byte] = printable ? byte : -1;
-      if (!printable) bytes[stand_in++] = byte;
-    }
-    return bytes;
-  }();
-  std::string bytes;
-  while (!spelling.empty()) {
-    const Utf8Character character = FirstCharacter(spelling);
-    if (character.code_point >= kBytes.size() || kBytes[character.code_point] < 0) return {};
-    bytes.push_back(static_cast<char>(kBytes[character.code_point]));
-    spelling.remove_prefix(character.length);
-  }
-  return bytes;
-}
 
 // The steps of a stage, which is absent, one step, or a Sequence with a list under `key`.
 std::vector<Json> StepsOf(const Json& stage, std::string_view key) {
@@ -69,9 +37,12 @@ class Importer {
     } else if (type == "WordPiece") {
       ReadWordPieces(json);
     } else {
-      model["type"].RejectAsUnsupported("byte-level BPE and WordPiece");
+      model["type"].RejectAsUnsupported("BPE and WordPiece");
     }
     for (const Json& step : StepsOf(json["normalizer"], "normalizers")) ReadNormalizer(step);
+    if (needs_plain_spaces_) spec_.add_normalizations(text_model::NORMALIZATION_PLAIN_SPACES);
+    if (type == "BPE" && !marks_spaces_)
+      json["pre_tokenizer"].RejectAsUnsupported("byte-level BPE, and SentencePiece's");
     for (const Json& step : StepsOf(json["post_processor"], "processors")) ReadPostProcessor(step);
     for (const Json& token : json["added_tokens"].Elements()) ReadAddedToken(token);
     BERTH_RETURN_IF_ERROR(json.status());
@@ -81,21 +52,35 @@ class Importer {
  private:
   void ReadBytePairs(const Json& json) {
     const Json model = json["model"];
+    const std::vector<Json> splitters = StepsOf(json["pre_tokenizer"], "pretokenizers");
+    const bool is_byte_level =
+        !splitters.empty() && splitters.back()["type"].String() == "ByteLevel";
     ReadSettings(model);
-    ReadPreTokenizers(json["pre_tokenizer"]);
-    for (const Json& step : StepsOf(json["decoder"], "decoders")) {
-      if (step["type"].String() != "ByteLevel") step["type"].RejectAsUnsupported("ByteLevel");
-    }
-    text_model::BytePairs& pairs = *spec_.mutable_byte_pairs();
-    pairs.mutable_byte_tokens()->Resize(256, -1);
     if (const std::optional<int32_t> unknown = ReadVocabulary(model))
-      pairs.set_unknown_token(*unknown);
-    for (int32_t id = 0; id < spec_.tokens_size(); ++id) {
-      const std::optional<std::string> bytes = BytesSpelledBy(spec_.tokens(id));
-      if (bytes) SetToken(id, *bytes);
-      if (bytes && bytes->size() == 1) pairs.set_byte_tokens(static_cast<uint8_t>((*bytes)[0]), id);
-    }
+      spec_.mutable_byte_pairs()->set_unknown_token(*unknown);
+    for (const Json& step : splitters) ReadPreTokenizer(step, &step == &splitters.back());
+    for (const Json& step : StepsOf(json["decoder"], "decoders")) CheckDecoder(step, is_byte_level);
+    is_byte_level ? ReadAsByteLevel(spec_)
+                  : ReadAsSentencePiece(model["byte_fallback"].Bool(false), spec_);
     for (const Json& merge : model["merges"].Elements()) ReadMerge(merge);
+    // Spaces that are neither marked nor split off would be characters like any other.
+    marks_spaces_ = marks_spaces_ || is_byte_level;
+  }
+
+  // Those that undo what the rest does. Strip takes the space off a whole text, which an answer
+  // that continues a prompt is not.
+  static void CheckDecoder(const Json& step, bool is_byte_level) {
+    const std::string type = step["type"].String();
+    if (is_byte_level ? type == "ByteLevel"
+                      : type == "Metaspace" || type == "ByteFallback" || type == "Fuse" ||
+                            type == "Strip" || Replaces(step, kSpaceMark, " "))
+      return;
+    step["type"].RejectAsUnsupported("ByteLevel, or those of SentencePiece");
+  }
+
+  static bool Replaces(const Json& step, std::string_view from, std::string_view to) {
+    return step["type"].String() == "Replace" && step["pattern"]["String"].String("") == from &&
+           step["content"].String() == to;
   }
 
   void ReadWordPieces(const Json& json) {
@@ -119,9 +104,6 @@ class Importer {
   void ReadSettings(const Json& model) {
     if (!model["merges"].is_array()) model["merges"].Reject("and must be a list");
     if (model["dropout"].Number(0) != 0) model["dropout"].RejectAsUnsupported();
-    if (model["byte_fallback"].Bool(false)) {
-      model["byte_fallback"].RejectAsUnsupported("byte-level BPE");
-    }
     for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
       if (!model[affix].String("").empty()) model[affix].RejectAsUnsupported();
     }
@@ -143,33 +125,41 @@ class Importer {
         spec_.add_normalizations(NORMALIZATION_DROP_MARKS);
       }
       if (lowercase) spec_.add_normalizations(NORMALIZATION_LOWERCASE);
+    } else if (type == "Prepend" && step["prepend"].String() == kSpaceMark) {
+      spec_.add_normalizations(NORMALIZATION_PREPEND_SPACE);
+    } else if (Replaces(step, " ", kSpaceMark)) {
+      marks_spaces_ = needs_plain_spaces_ = true;
     } else if (type == "Lowercase") {
       spec_.add_normalizations(NORMALIZATION_LOWERCASE);
     } else if (type.starts_with("NF") &&
                text_model::Normalization_Parse("NORMALIZATION_" + type, &form)) {
       spec_.add_normalizations(form);
     } else {
-      step["type"].RejectAsUnsupported("NFC, NFD, NFKC, NFKD, Lowercase and BertNormalizer");
+      step["type"].RejectAsUnsupported(
+          "NFC, NFD, NFKC, NFKD, Lowercase, BertNormalizer, and Prepend and Replace for "
+          "SentencePiece's space");
     }
   }
 
-  void ReadPreTokenizers(const Json& stage) {
-    const std::vector<Json> steps = StepsOf(stage, "pretokenizers");
-    if (steps.empty()) stage.RejectAsUnsupported("byte-level BPE");
-    for (const Json& step : steps) {
-      const std::string type = step["type"].String();
-      text_model::Split& split = *spec_.add_splits();
-      const bool last = &step == &steps.back();
-      if (last && type == "ByteLevel") {
-        split.set_adds_prefix_space(step["add_prefix_space"].Bool(true));
-        if (step["use_regex"].Bool(true)) split.set_pattern(ToPcre(kByteLevelPattern));
-      } else if (!last && type == "Digits") {
-        split.set_pattern(step["individual_digits"].Bool(false) ? R"(\p{N})" : R"(\p{N}+)");
-      } else if (!last && type == "Split") {
-        ReadSplit(step, split);
-      } else {
-        step["type"].RejectAsUnsupported("Split and Digits, followed by one ByteLevel");
-      }
+  void ReadPreTokenizer(const Json& step, bool is_last) {
+    const std::string type = step["type"].String();
+    text_model::Split& split = *spec_.add_splits();
+    if (is_last && type == "ByteLevel") {
+      split.set_adds_prefix_space(step["add_prefix_space"].Bool(true));
+      if (step["use_regex"].Bool(true)) split.set_pattern(ToPcre(kByteLevelPattern));
+    } else if (is_last && type == "Metaspace" && step["replacement"].String() == kSpaceMark) {
+      const std::string scheme =
+          step["prepend_scheme"].String(step["add_prefix_space"].Bool(true) ? "always" : "never");
+      split.set_adds_prefix_space(scheme != "never");
+      split.set_adds_only_at_start(scheme == "first");
+      if (step["split"].Bool(true)) split.set_pattern(" [^ ]*");
+      marks_spaces_ = needs_plain_spaces_ = true;
+    } else if (!is_last && type == "Digits") {
+      split.set_pattern(step["individual_digits"].Bool(false) ? R"(\p{N})" : R"(\p{N}+)");
+    } else if (!is_last && type == "Split") {
+      ReadSplit(step, split);
+    } else {
+      step["type"].RejectAsUnsupported("Split and Digits, followed by one ByteLevel or Metaspace");
     }
   }
 
@@ -263,6 +253,8 @@ class Importer {
 
   text_model::Tokenizer spec_;
   absl::flat_hash_map<std::string, int32_t> ids_;  // By spelling in the file.
+  bool marks_spaces_ = false;
+  bool needs_plain_spaces_ = false;
 };
 
 }  // namespace

@@ -61,6 +61,7 @@ std::u32string Replacement(char32_t code, text_model::Normalization form) {
     if (code == U'\u0130') return U"i\u0307";
     return {static_cast<char32_t>(utf8proc_tolower(static_cast<utf8proc_int32_t>(code)))};
   }
+  if (form == text_model::NORMALIZATION_PLAIN_SPACES && code == U'\u2581') return U" ";
   if (form == text_model::NORMALIZATION_CLEAN) {
     const bool is_layout = code == '\t' || code == '\n' || code == '\r';
     if ((category >= UTF8PROC_CATEGORY_CC && !is_layout) || code == 0xFFFD) return {};
@@ -88,6 +89,7 @@ std::string ReplaceCharacters(std::string_view text, text_model::Normalization f
 
 std::string NormalizeUnicode(std::string_view text, text_model::Normalization form) {
   using enum text_model::Normalization;
+  if (form == NORMALIZATION_PREPEND_SPACE) return (text.empty() ? "" : " ") + std::string(text);
   if (form >= NORMALIZATION_CLEAN) return ReplaceCharacters(text, form);
   if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return std::string(text);
   int options = UTF8PROC_STABLE;

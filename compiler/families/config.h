@@ -18,9 +18,11 @@ Transformer DescribeGpt2(const Json& config);
 Transformer DescribeLlama(const Json& config);
 Transformer DescribeQwen2(const Json& config);
 Transformer DescribeQwen3(const Json& config);
+Transformer DescribeQwen3Moe(const Json& config);
 
 // Limits that keep every product of these within a tensor's dimension.
 inline constexpr uint32_t kMaxLayers = 512;
+inline constexpr uint32_t kMaxExperts = 1024;
 inline constexpr uint32_t kMaxHeads = 1024;
 inline constexpr uint32_t kMaxHeadWidth = 4096;
 inline constexpr uint32_t kMaxWidth = 1U << 22;

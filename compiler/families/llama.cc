@@ -1,6 +1,8 @@
-// Llama, and Qwen2 and Qwen3, which differ from it in biases, norms and defaults.
+// Llama, and Qwen2 and Qwen3, which differ from it in biases, norms, defaults and experts.
 
+#include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "compiler/families/config.h"
@@ -97,6 +99,23 @@ Transformer Describe(const Json& config, const Variant& variant) {
   return model;
 }
 
+Experts DescribeExperts(const Json& config, const std::string& name, uint32_t width) {
+  const uint32_t count =
+      ReadCount(config[config["num_experts"].present() ? "num_experts" : "num_local_experts"],
+                kMaxExperts, 128);
+  const uint32_t channels = ReadCount(config["moe_intermediate_size"], kMaxWidth, 768);
+  Experts experts = {.router = Slice::Matrix(name + "gate.weight", count, width),
+                     .chosen = ReadCount(config["num_experts_per_tok"], count, std::min(count, 8U)),
+                     .renormalizes = config["norm_topk_prob"].Bool(false)};
+  for (uint32_t i = 0; i < count; ++i) {
+    const std::string expert = absl::StrCat(name, "experts.", i, ".");
+    experts.gates.push_back(Slice::Matrix(expert + "gate_proj.weight", channels, width));
+    experts.ups.push_back(Slice::Matrix(expert + "up_proj.weight", channels, width));
+    experts.downs.push_back(Slice::Matrix(expert + "down_proj.weight", width, channels));
+  }
+  return experts;
+}
+
 }  // namespace
 
 Transformer DescribeLlama(const Json& config) {
@@ -118,6 +137,26 @@ Transformer DescribeQwen3(const Json& config) {
                            .head_norms = true,
                            .default_max_positions = 32768,
                            .default_head_width = 128});
+}
+
+Transformer DescribeQwen3Moe(const Json& config) {
+  const bool attention_bias = config["attention_bias"].Bool(false);
+  Transformer model = Describe(config, {.qkv_bias = attention_bias,
+                                        .output_bias = attention_bias,
+                                        .head_norms = true,
+                                        .default_max_positions = 32768});
+  const uint32_t step = ReadCount(config["decoder_sparse_step"], kMaxLayers, 1);
+  std::set<size_t> dense;
+  for (const Json& index : config["mlp_only_layers"].Elements())
+    dense.insert(index.Integer(0, kMaxLayers));
+  for (size_t i = step - 1; i < model.layers.size(); i += step) {
+    if (dense.contains(i)) continue;
+    TransformerLayer& layer = model.layers[i];
+    layer.experts = DescribeExperts(config, absl::StrCat("layers.", i, ".mlp."), model.width);
+    layer.gate.reset();
+    layer.up = layer.down = {};
+  }
+  return model;
 }
 
 }  // namespace berth

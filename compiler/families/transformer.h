@@ -5,6 +5,7 @@
 #define BERTH_COMPILER_FAMILIES_TRANSFORMER_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -28,6 +29,12 @@ struct Slice {
     return Matrix(std::move(name), length, 1, Storage::kVector);
   }
 
+  Slice Columns(uint32_t first, uint32_t count) const {
+    Slice part = *this;
+    part.first_column += first;
+    part.columns = count;
+    return part;
+  }
   Slice Rows(uint32_t first, uint32_t count) const {
     Slice part = *this;
     part.first_row += first;
@@ -43,6 +50,7 @@ struct Slice {
   uint32_t rows = 0;
   uint32_t first_column = 0;
   uint32_t columns = 0;
+  uint32_t kept_type = 0;  // If not 0, the type that it is stored in, and is to stay in.
 };
 
 // The weight and bias of a projection or a norm.
@@ -53,6 +61,17 @@ struct Affine {
 
   Slice weight;
   std::optional<Slice> bias;
+};
+
+// Gated feed-forward networks, of which a router chooses a few for each token.
+struct Experts {
+  Slice router;
+  uint32_t chosen = 0;
+  bool renormalizes = false;  // The chosen ones' weights add up to 1.
+  uint32_t first = 0;         // Which expert the lists start with.
+  std::vector<Slice> gates;
+  std::vector<Slice> ups;
+  std::vector<Slice> downs;
 };
 
 struct TransformerLayer {
@@ -66,6 +85,7 @@ struct TransformerLayer {
   Affine output;
 
   Affine ffn_norm;
+  std::optional<Experts> experts;  // Instead of the next three.
   std::optional<Affine> gate;
   Affine up;
   Affine down;
@@ -116,6 +136,9 @@ struct Transformer {
   // Endings of the names above, each with what older checkpoints have instead.
   std::vector<std::pair<std::string, std::string>> older_suffixes;
 };
+
+// Visits each that names a tensor, and says whether that is the gain of a norm.
+void ForEachSlice(Transformer& model, const std::function<void(Slice&, bool is_gain)>& visit);
 
 }  // namespace berth
 

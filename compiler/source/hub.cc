@@ -14,6 +14,7 @@
 #include "base/byte_size.h"
 #include "base/file.h"
 #include "base/host.h"
+#include "base/json.h"
 #include "base/sha.h"
 #include "base/status.h"
 #include "base/utf8.h"
@@ -86,23 +87,63 @@ HubModel::HubModel(std::string id, Progress progress)
   }
 }
 
-absl::StatusOr<HubModel> HubModel::Open(const std::string& id, Progress progress) {
+absl::StatusOr<HubModel> HubModel::Open(const std::string& id, Progress progress,
+                                        bool lists_files) {
   HubModel model(id, std::move(progress));
-  const absl::Status status = model.PinCommit();
-  if (absl::IsUnavailable(status)) {
+  const absl::Status status = model.PinCommit(lists_files);
+  if (absl::IsUnavailable(status) &&
+      IsHash(model.commit_ = FirstWordOf(model.folder_ / "refs/main"))) {
     model.offline_ = true;
-    model.commit_ = FirstWordOf(model.folder_ / "refs/main");
-    if (IsHash(model.commit_)) return model;
+    const fs::path snapshot = model.folder_ / "snapshots" / model.commit_;
+    std::error_code error;
+    for (fs::recursive_directory_iterator next(snapshot, error), end; next != end;
+         next.increment(error))
+      model.files_.push_back(next->path().lexically_relative(snapshot));
+    return model;
   }
   BERTH_RETURN_IF_ERROR(Annotate(status, Quoted(id) + " is not a local folder or file"));
   return model;
 }
 
-absl::Status HubModel::PinCommit() {
-  if (offline_) return absl::UnavailableError("it is not cached, and HF_HUB_OFFLINE is set");
-  BERTH_ASSIGN_OR_RETURN(const HttpResponse response, HttpHead(RequestFor("main", "config.json")));
+absl::Status HubModel::ListFiles() {
+  std::string text;
+  const auto collect = [&](uint64_t /*offset*/, Bytes bytes) {
+    text.append(ViewAs<char>(bytes).data(), bytes.size());
+    return text.size() <= 16 * kMiB ? absl::OkStatus()
+                                    : Invalid("the hub's list of files does not end");
+  };
+  BERTH_ASSIGN_OR_RETURN(
+      const HttpResponse response,
+      HttpGet({absl::StrCat(endpoint_, "/api/models/", id_), token_}, 0, collect));
   if (response.status != 200) return Refusal(response);
-  commit_ = response.header("x-repo-commit");
+  BERTH_ASSIGN_OR_RETURN(const Json model, Json::Parse(text, "the hub's list of files"));
+  commit_ = model["sha"].String("");
+  for (const Json& file : model["siblings"].Elements())
+    files_.push_back(file["rfilename"].String());
+  return model.status();
+}
+
+std::string HubModel::Peek(const std::string& name) const {
+  std::string start;
+  if (offline_ || Exists(folder_ / "snapshots" / commit_ / name)) return start;
+  const auto collect = [&](uint64_t /*offset*/, Bytes bytes) {
+    start.append(ViewAs<char>(bytes).data(), bytes.size());
+    return start.size() < 4 * kKiB ? absl::OkStatus() : absl::CancelledError("that is enough");
+  };
+  HttpGet(RequestFor(commit_, name), 0, collect).IgnoreError();
+  return start;
+}
+
+absl::Status HubModel::PinCommit(bool lists_files) {
+  if (offline_) return absl::UnavailableError("it is not cached, and HF_HUB_OFFLINE is set");
+  if (lists_files) {
+    BERTH_RETURN_IF_ERROR(ListFiles());
+  } else {
+    BERTH_ASSIGN_OR_RETURN(const HttpResponse response,
+                           HttpHead(RequestFor("main", "config.json")));
+    if (response.status != 200) return Refusal(response);
+    commit_ = response.header("x-repo-commit");
+  }
   if (!IsHash(commit_)) {
     return Error(absl::StatusCode::kUnavailable, Quoted(endpoint_),
                  " does not answer as a model hub does");
@@ -125,7 +166,8 @@ absl::Status HubModel::Refusal(const HttpResponse& response) const {
   }
   if (response.status == 404) {
     return Error(absl::StatusCode::kNotFound, answer,
-                 ": it has no such model with a config.json. Check the model's name.");
+                 ": it has no such model with a config.json. Check the model's name. For a GGUF "
+                 "file, add its type, as in NAME:Q4_K_M.");
   }
   return Error(absl::StatusCode::kUnavailable, answer, ". Try again later.");
 }

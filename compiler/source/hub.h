@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "compiler/source/http.h"
@@ -21,7 +22,14 @@ class HubModel {
   static bool IsId(std::string_view text);
 
   // Pins the current commit, or the cached one if the hub cannot be reached.
-  static absl::StatusOr<HubModel> Open(const std::string& id, Progress progress);
+  // With `lists_files`, the model need not have a config.json.
+  static absl::StatusOr<HubModel> Open(const std::string& id, Progress progress,
+                                       bool lists_files = false);
+
+  // If they were listed: all of the model's, or without the hub those in the cache.
+  const std::vector<std::string>& files() const { return files_; }
+  // The first bytes of a file, which is not downloaded for that. Empty if they cannot be had.
+  std::string Peek(const std::string& name) const;
 
   // The file's path in the cache, or null if the model has no such file. An
   // interrupted download resumes, and a file counts only once it matches its hash.
@@ -31,7 +39,8 @@ class HubModel {
  private:
   HubModel(std::string id, Progress progress);
 
-  absl::Status PinCommit();
+  absl::Status PinCommit(bool lists_files);
+  absl::Status ListFiles();
   HttpRequest RequestFor(std::string_view revision, std::string_view name) const;
   absl::Status Refusal(const HttpResponse& response) const;
   absl::Status Download(const std::string& name, const std::string& hash, uint64_t size) const;
@@ -42,6 +51,7 @@ class HubModel {
   std::string token_;
   std::filesystem::path folder_;  // models--owner--name
   std::string commit_;
+  std::vector<std::string> files_;
   bool offline_ = false;
 };
 

@@ -8,12 +8,13 @@
 
 #include "absl/status/statusor.h"
 #include "base/json.h"
+#include "compiler/source/gguf.h"
 #include "compiler/source/hub.h"
 #include "compiler/source/progress.h"
 
 namespace berth {
 
-// The files of a model in the Hugging Face layout, in a folder or on the hub. A
+// The files of a model: in the Hugging Face layout or GGUF, here or on the hub. A
 // hub's file is downloaded when it is first asked for. Not thread-safe.
 class ModelSource {
  public:
@@ -21,6 +22,14 @@ class ModelSource {
   static absl::StatusOr<ModelSource> Open(const std::string& name, Progress progress);
 
   const std::string& name() const { return name_; }
+
+  bool is_gguf() const { return !gguf_file_.empty(); }
+  // The architecture that a GGUF file on the hub says it has, without downloading it.
+  std::optional<std::string> PeekArchitecture() const;
+  // The header of the GGUF file, or of its first part. It lasts as long as this.
+  absl::StatusOr<const Gguf*> ReadGguf();
+  // Of all parts.
+  absl::StatusOr<Checkpoint> GgufTensors();
 
   // Null if the model has no such file.
   absl::StatusOr<std::optional<std::filesystem::path>> Find(const std::string& file);
@@ -34,8 +43,13 @@ class ModelSource {
   std::string Fingerprint() const;
 
  private:
+  absl::Status ChooseGguf(std::vector<std::string> files, const std::string& tag);
+
   std::string name_;
+  std::filesystem::path folder_;
   std::optional<HubModel> hub_;
+  std::string gguf_file_;
+  std::optional<Gguf> gguf_;
   std::map<std::string, std::filesystem::path> found_;
 };
 

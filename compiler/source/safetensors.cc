@@ -8,7 +8,6 @@
 #include "base/json.h"
 #include "base/status.h"
 #include "base/utf8.h"
-#include "kernels/encoding.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -21,11 +20,6 @@ const ElementType* TypeOf(std::string_view dtype) {
   if (dtype == "F32") return FindElementType(BERTH_TYPE_F32);
   if (dtype == "F16") return FindElementType(BERTH_TYPE_F16);
   return dtype == "BF16" ? FindElementType(BERTH_TYPE_BF16) : nullptr;
-}
-
-absl::Status Truncated(const File& file, uint64_t size, uint64_t needed) {
-  return Error(absl::StatusCode::kDataLoss, Quoted(file.path().native()), " is truncated: it has ",
-               size, " bytes and needs ", needed, ". Download or copy it again.");
 }
 
 // The JSON that follows the file's first 8 bytes, which give its length.
@@ -51,18 +45,6 @@ absl::StatusOr<std::string> ReadHeader(const File& file, uint64_t file_size) {
 
 }  // namespace
 
-absl::Status StoredTensor::Read(uint64_t first, std::span<float> out) const {
-  const ElementType* type = TypeOf(dtype);
-  if (type == nullptr) {
-    return Unimplemented("tensor ", Quoted(name), " has the type ", Quoted(dtype),
-                         ", which Berth does not read. It reads F32, F16 and BF16.");
-  }
-  std::vector<std::byte> stored(out.size() * type->block_bytes);
-  BERTH_RETURN_IF_ERROR(file->ReadAt(offset + first * type->block_bytes, stored));
-  DecodeRow(type->id, stored.data(), out);
-  return absl::OkStatus();
-}
-
 absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
   BERTH_ASSIGN_OR_RETURN(File opened, File::OpenForReading(path));
   const auto file = std::make_shared<const File>(std::move(opened));
@@ -77,7 +59,7 @@ absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
   for (const Json& entry : header.Members()) {
     if (entry.name() == "__metadata__") continue;
     StoredTensor tensor = {
-        .file = file, .name = std::string(entry.name()), .dtype = entry["dtype"].String()};
+        .file = file, .name = std::string(entry.name()), .type_name = entry["dtype"].String()};
     uint64_t elements = 1;
     for (const Json& dimension : entry["shape"].Elements()) {
       elements =
@@ -90,11 +72,12 @@ absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
     }
     const int64_t begin = offsets[0].Integer(0, kMaxOffset);
     const int64_t end = offsets[1].Integer(begin, kMaxOffset);
-    if (const ElementType* type = TypeOf(tensor.dtype);
+    if (const ElementType* type = TypeOf(tensor.type_name);
         type != nullptr &&
         SaturatingMultiply(elements, type->block_bytes) != static_cast<uint64_t>(end - begin)) {
       entry["data_offsets"].Reject("which does not match the tensor's shape");
     }
+    if (const ElementType* type = TypeOf(tensor.type_name)) tensor.type = type->id;
     tensor.offset = data + begin;
     needed = std::max(needed, data + end);
     tensors.emplace(entry.name(), std::move(tensor));
@@ -104,14 +87,14 @@ absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
   return tensors;
 }
 
-absl::StatusOr<Checkpoint> OpenCheckpoint(ModelSource& source) {
+absl::StatusOr<Checkpoint> OpenSafetensors(ModelSource& source) {
   BERTH_ASSIGN_OR_RETURN(const auto single, source.Find("model.safetensors"));
   if (single) return OpenSafetensors(*single);
   BERTH_ASSIGN_OR_RETURN(const auto index_path, source.Find("model.safetensors.index.json"));
   if (!index_path) {
     return Error(absl::StatusCode::kNotFound, Quoted(source.name()),
                  " has neither model.safetensors nor model.safetensors.index.json. Berth reads "
-                 "weights from safetensors files only.");
+                 "weights from safetensors and GGUF files only.");
   }
   BERTH_ASSIGN_OR_RETURN(const Json index, Json::Read(*index_path));
   std::set<std::string> shards;

@@ -73,7 +73,15 @@ enum {
   BERTH_TYPE_Q8_0 = 6,
   /* An f16 scale, then 16 bytes. The low half of byte i is element i, and the
    * high half is element i + 16: value = scale * (half - 8). GGUF's Q4_0. */
-  BERTH_TYPE_Q4_0 = 7
+  BERTH_TYPE_Q4_0 = 7,
+  /* GGUF's blocks of these names, byte for byte. The first three have 32 elements, and the
+   * others 256. */
+  BERTH_TYPE_Q4_1 = 8,
+  BERTH_TYPE_Q5_0 = 9,
+  BERTH_TYPE_Q5_1 = 10,
+  BERTH_TYPE_Q4_K = 11,
+  BERTH_TYPE_Q5_K = 12,
+  BERTH_TYPE_Q6_K = 13
 };
 
 #define BERTH_MAX_RANK 4
@@ -117,7 +125,12 @@ enum {
   BERTH_OP_PAGED_ATTENTION = 8,
   BERTH_OP_ALL_REDUCE_NORM = 9,
   BERTH_OP_ATTENTION = 10,
-  BERTH_OP_POOL = 11
+  BERTH_OP_POOL = 11,
+  BERTH_OP_CONCAT = 12,
+  BERTH_OP_ROUTE = 13,
+  BERTH_OP_EXPERT_GATED_MATMUL = 14,
+  BERTH_OP_EXPERT_MATMUL = 15,
+  BERTH_OP_MIX = 16
 };
 enum { BERTH_ROW_COUNT = 0 };
 enum { BERTH_EMBED_IDS = 1, BERTH_EMBED_TABLE, BERTH_EMBED_ADDEND, BERTH_EMBED_OUT };
@@ -165,6 +178,13 @@ enum {
 };
 enum { BERTH_ATTENTION_QKV = 1, BERTH_ATTENTION_MASK, BERTH_ATTENTION_OUT };
 enum { BERTH_POOL_X = 1, BERTH_POOL_MASK, BERTH_POOL_OUT };
+enum { BERTH_CONCAT_LEFT = 1, BERTH_CONCAT_RIGHT, BERTH_CONCAT_OUT };
+enum { BERTH_ROUTE_SCORES = 1, BERTH_ROUTE_CHOICES, BERTH_ROUTE_GATES };
+/* The first four are those of both expert ops. */
+enum { BERTH_EXPERT_X = 1, BERTH_EXPERT_CHOICES, BERTH_EXPERT_SLOTS, BERTH_EXPERT_WEIGHT };
+enum { BERTH_EXPERT_MATMUL_OUT = 5 };
+enum { BERTH_EXPERT_GATED_UP = 5, BERTH_EXPERT_GATED_OUT };
+enum { BERTH_MIX_X = 1, BERTH_MIX_GATES, BERTH_MIX_RESIDUAL, BERTH_MIX_OUT };
 
 enum {
   BERTH_ACTIVATION_NONE = 0,
@@ -283,6 +303,7 @@ typedef struct berth_chip_info {
   /* At each level, a reset reaches all chips with the same group.
    * BERTH_NO_GROUP: the chip has no such reset. */
   int32_t reset_groups[BERTH_RESET_LEVEL_COUNT];
+  uint64_t max_allocation_bytes; /* 0 if memory_bytes is the only limit. */
 } berth_chip_info;
 
 /* ---- Memory ---- */
@@ -388,6 +409,12 @@ typedef struct berth_chip_health {
    * cannot tell. These survive resets too. */
   uint64_t link_bytes;
   uint64_t link_ns;
+  /* The rest is 0 where the driver cannot tell. */
+  uint64_t submissions; /* To the hardware's queue. This and the next survive resets. */
+  uint64_t kernels_run; /* As the device itself has counted them. */
+  uint64_t corrected_memory_errors;
+  uint64_t uncorrected_memory_errors;
+  uint64_t temperature_celsius;
 } berth_chip_health;
 
 /* ---- Extension "faults": failing on request, to prove recovery ---- */
@@ -427,13 +454,17 @@ typedef struct berth_driver_api {
   berth_status (*allocate)(berth_driver* driver, uint32_t chip, uint64_t size,
                            berth_memory** memory, berth_error* error);
   void (*free)(berth_driver* driver, berth_memory* memory);
-  /* These three have finished when they return. No job in flight may use the span. */
+  /* These three have finished when they return. No job in flight may use those bytes. */
   berth_status (*write)(berth_driver* driver, const berth_span* to, const void* data,
                         berth_error* error);
   berth_status (*read)(berth_driver* driver, const berth_span* from, void* data,
                        berth_error* error);
   /* Stores rows in the driver's own layout. `to` is the whole parameter, in new
-   * memory. Rows arrive in order, in pieces of any size. */
+   * memory. Rows arrive in order, in pieces of any size.
+   *
+   * A parameter [w, n, k] of an expert op is w slots, each in the layout of [n, k] and
+   * as long as that measures, rounded up to the alignment. One slot may be written
+   * again, as a tensor [n, k] of its own, while jobs read only the others. */
   berth_status (*write_tensor)(berth_driver* driver, const berth_span* to,
                                const berth_tensor_rows* rows, berth_error* error);
   berth_status (*get_memory_statistics)(berth_driver* driver, uint32_t chip,

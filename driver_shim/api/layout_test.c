@@ -71,6 +71,7 @@ AT(berth_chip_info, memory_bytes, 16);
 AT(berth_chip_info, alignment, 24);
 AT(berth_chip_info, link_group, 32);
 AT(berth_chip_info, reset_groups, 36);
+AT(berth_chip_info, max_allocation_bytes, 56);
 
 AT(berth_memory_statistics, used_bytes, 8);
 AT(berth_memory_statistics, allocation_count, 16);
@@ -131,6 +132,11 @@ AT(berth_chip_health, resets, 296);
 AT(berth_chip_health, progress, 304);
 AT(berth_chip_health, link_bytes, 312);
 AT(berth_chip_health, link_ns, 320);
+AT(berth_chip_health, submissions, 328);
+AT(berth_chip_health, kernels_run, 336);
+AT(berth_chip_health, corrected_memory_errors, 344);
+AT(berth_chip_health, uncorrected_memory_errors, 352);
+AT(berth_chip_health, temperature_celsius, 360);
 
 AT(berth_faults_extension, inject, 8);
 

@@ -134,6 +134,61 @@ static const berth_op_signature kOps[] = {
          [BERTH_POOL_MASK] = {"mask", BERTH_ROLE_INDICES, "l,t"},
          [BERTH_POOL_OUT] = {"out", BERTH_ROLE_RESULT, "l,d"}},
         {{"first", BERTH_ATTRIBUTE_FLAG}, {"unit", BERTH_ATTRIBUTE_FLAG}}},
+
+    [BERTH_OP_CONCAT] = {
+        "concat",
+        "Each row of `out` is that of `left`, and then that of `right`.",
+        {ROW_COUNT,
+         [BERTH_CONCAT_LEFT] = {"left", BERTH_ROLE_VALUES, "r,k"},
+         [BERTH_CONCAT_RIGHT] = {"right", BERTH_ROLE_VALUES, "r,n"},
+         [BERTH_CONCAT_OUT] = {"out", BERTH_ROLE_RESULT, "r,k+n"}}},
+
+    [BERTH_OP_ROUTE] = {
+        "route",
+        "Chooses the `c` highest scores of each row, highest first, and of equal ones the earlier. "
+        "`choices` are their indices less `first`, and `gates` their softmax: among the chosen if "
+        "`renormalize` is set, and else among all. Past the `e`th, a choice is -1 and its gate 0.",
+        {ROW_COUNT,
+         [BERTH_ROUTE_SCORES] = {"scores", BERTH_ROLE_VALUES, "r,e"},
+         [BERTH_ROUTE_CHOICES] = {"choices", BERTH_ROLE_RESULT, "r,c"},
+         [BERTH_ROUTE_GATES] = {"gates", BERTH_ROLE_RESULT, "r,c"}},
+        {{"renormalize", BERTH_ATTRIBUTE_FLAG}, {"first", BERTH_ATTRIBUTE_INDEX}}},
+
+    [BERTH_OP_EXPERT_GATED_MATMUL] = {
+        "expert_gated_matmul",
+        "For each choice of each row, `gated_matmul` of the row with that expert's matrices, "
+        "which are in the slot `slots[choice]`, or without `slots` in the slot `choice`. A choice "
+        "that is not from 0 to below `e` (or `w`, without `slots`) gives zeros. If an expert's "
+        "slot does not exist, its results are left as they are, for a later run to fill in.",
+        {ROW_COUNT,
+         [BERTH_EXPERT_X] = {"x", BERTH_ROLE_VALUES, "r,k"},
+         [BERTH_EXPERT_CHOICES] = {"choices", BERTH_ROLE_VALUES, "r,c"},
+         [BERTH_EXPERT_SLOTS] = {"slots", BERTH_ROLE_INDICES, "e", OPTIONAL},
+         [BERTH_EXPERT_WEIGHT] = {"gate", BERTH_ROLE_WEIGHTS, "w,n,k"},
+         [BERTH_EXPERT_GATED_UP] = {"up", BERTH_ROLE_WEIGHTS, "w,n,k"},
+         [BERTH_EXPERT_GATED_OUT] = {"out", BERTH_ROLE_RESULT, "r,c,n"}},
+        {{"activation", BERTH_ATTRIBUTE_ACTIVATION}}},
+
+    [BERTH_OP_EXPERT_MATMUL] = {
+        "expert_matmul",
+        "`out[i][j] = x[i][j] * transpose(weight)`, with the expert of `choices[i][j]`, found as "
+        "in `expert_gated_matmul`.",
+        {ROW_COUNT,
+         [BERTH_EXPERT_X] = {"x", BERTH_ROLE_VALUES, "r,c,k"},
+         [BERTH_EXPERT_CHOICES] = {"choices", BERTH_ROLE_VALUES, "r,c"},
+         [BERTH_EXPERT_SLOTS] = {"slots", BERTH_ROLE_INDICES, "e", OPTIONAL},
+         [BERTH_EXPERT_WEIGHT] = {"weight", BERTH_ROLE_WEIGHTS, "w,n,k"},
+         [BERTH_EXPERT_MATMUL_OUT] = {"out", BERTH_ROLE_RESULT, "r,c,n"}}},
+
+    [BERTH_OP_MIX] = {
+        "mix",
+        "`out[i]` is `residual[i]` plus each `gates[i][j] * x[i][j]`, added in the order of `j`. "
+        "Without `gates`, each is 1.",
+        {ROW_COUNT,
+         [BERTH_MIX_X] = {"x", BERTH_ROLE_VALUES, "r,c,d"},
+         [BERTH_MIX_GATES] = {"gates", BERTH_ROLE_VALUES, "r,c", OPTIONAL},
+         [BERTH_MIX_RESIDUAL] = {"residual", BERTH_ROLE_VALUES, "r,d", OPTIONAL},
+         [BERTH_MIX_OUT] = {"out", BERTH_ROLE_RESULT, "r,d"}}},
 };
 /* clang-format on */
 

@@ -40,6 +40,7 @@ typedef enum berth_attribute_kind {
   BERTH_ATTRIBUTE_NONE,      /* Past the op's last attribute. */
   BERTH_ATTRIBUTE_FLAG,      /* 0 or 1. */
   BERTH_ATTRIBUTE_REAL,      /* Finite as an f32, and not negative. */
+  BERTH_ATTRIBUTE_INDEX,     /* A whole number, below 2^24. */
   BERTH_ATTRIBUTE_ACTIVATION /* A BERTH_ACTIVATION_* value. */
 } berth_attribute_kind;
 

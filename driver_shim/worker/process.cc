@@ -15,7 +15,8 @@
 namespace berth::worker {
 namespace {
 
-// Opening a device or compiling a program can take far longer than other calls.
+// Opening a device, clearing its memory or compiling a program can take far longer than other
+// calls.
 constexpr int kSlowCallFactor = 12;
 
 absl::Status Lost(std::string_view why) {
@@ -118,7 +119,8 @@ void Process::Stop() {
 }
 
 absl::StatusOr<Message> Process::Ask(Call call, const Message& request) {
-  const bool slow = call == Call::kOpen || call == Call::kLoadProgram || call == Call::kReset;
+  const bool slow = call == Call::kOpen || call == Call::kLoadProgram || call == Call::kReset ||
+                    call == Call::kAllocate || call == Call::kCreatePlan;
   const auto patience = settings_.patience * (slow ? kSlowCallFactor : 1);
   const std::lock_guard call_lock(call_mutex_);
   {

@@ -246,6 +246,8 @@ class Proxy {
       total.resets += earlier.resets;
       total.link_bytes += earlier.link_bytes;
       total.link_ns += earlier.link_ns;
+      total.submissions += earlier.submissions;
+      total.kernels_run += earlier.kernels_run;
       return total;
     }
 

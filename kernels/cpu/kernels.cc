@@ -63,12 +63,72 @@ void Pool(const Call& call) {
   });
 }
 
+void Concat(const Call& call) {
+  const size_t left = call.command.dimension(BERTH_CONCAT_LEFT, 1);
+  const size_t right = call.command.dimension(BERTH_CONCAT_RIGHT, 1);
+  call.ForEachRow([&](size_t row) {
+    float* out = call.Find<float>(BERTH_CONCAT_OUT) + row * (left + right);
+    std::copy_n(call.Find(BERTH_CONCAT_LEFT) + row * left, left, out);
+    std::copy_n(call.Find(BERTH_CONCAT_RIGHT) + row * right, right, out + left);
+  });
+}
+
+void Route(const Call& call) {
+  const size_t experts = call.command.dimension(BERTH_ROUTE_SCORES, 1);
+  const size_t count = call.command.dimension(BERTH_ROUTE_CHOICES, 1);
+  call.ForEachRow([&](size_t row) {
+    const std::span scores(call.Find(BERTH_ROUTE_SCORES) + row * experts, experts);
+    float* choices = call.Find<float>(BERTH_ROUTE_CHOICES) + row * count;
+    const std::span gates(call.Find<float>(BERTH_ROUTE_GATES) + row * count, count);
+    const auto precedes = [&](size_t left, size_t right) {
+      return scores[left] > scores[right] || (scores[left] == scores[right] && left < right);
+    };
+    const float highest = std::ranges::max(scores);
+    std::fill_n(choices, count, -1);
+    std::ranges::fill(gates, 0);
+    for (size_t j = 0, last = 0; j < std::min(count, experts); ++j) {
+      size_t best = experts;
+      for (size_t i = 0; i < experts; ++i) {
+        if ((j == 0 || precedes(last, i)) && (best == experts || precedes(i, best))) best = i;
+      }
+      if (best == experts) break;  // A score is not a number.
+      choices[j] = static_cast<float>(best) - static_cast<float>(call.command.attributes[1]);
+      gates[j] = std::exp(scores[last = best] - highest);
+    }
+    float total = std::accumulate(gates.begin(), gates.end(), 0.0F);
+    if (call.command.attributes[0] == 0) {
+      total = 0;
+      for (const float score : scores) total += std::exp(score - highest);
+    }
+    for (float& gate : gates) gate /= total;
+  });
+}
+
+void Mix(const Call& call) {
+  const size_t count = call.command.dimension(BERTH_MIX_X, 1);
+  const size_t width = call.command.dimension(BERTH_MIX_X, 2);
+  const float* gates = call.Find(BERTH_MIX_GATES);
+  const float* residual = call.Find(BERTH_MIX_RESIDUAL);
+  call.ForEachRow([&](size_t row) {
+    float* __restrict out = call.Find<float>(BERTH_MIX_OUT) + row * width;
+    residual != nullptr ? std::copy_n(residual + row * width, width, out)
+                        : std::fill_n(out, width, 0);
+    for (size_t pair = row * count; pair < (row + 1) * count; ++pair) {
+      const float gate = gates != nullptr ? gates[pair] : 1;
+      const float* x = call.Find(BERTH_MIX_X) + pair * width;
+      for (size_t i = 0; i < width; ++i) out[i] += gate * x[i];
+    }
+  });
+}
+
 }  // namespace
 
 uint64_t ScratchBytes(const Command& command, size_t threads) {
   switch (command.op) {
     case BERTH_OP_MATMUL:
     case BERTH_OP_GATED_MATMUL:
+    case BERTH_OP_EXPERT_GATED_MATMUL:
+    case BERTH_OP_EXPERT_MATMUL:
       return MatmulScratchBytes(command);
     case BERTH_OP_STORE_KV:
       return SaturatingMultiply(StoreKvScratchBytesPerThread(command), threads);
@@ -94,6 +154,8 @@ void Execute(const Command& command, const Bindings& bindings, ThreadPool& pool)
       return Norm(call);
     case BERTH_OP_MATMUL:
     case BERTH_OP_GATED_MATMUL:
+    case BERTH_OP_EXPERT_GATED_MATMUL:
+    case BERTH_OP_EXPERT_MATMUL:
       return Matmul(call);
     case BERTH_OP_STORE_KV:
       return StoreKv(call);
@@ -105,6 +167,12 @@ void Execute(const Command& command, const Bindings& bindings, ThreadPool& pool)
       return Attention(call);
     case BERTH_OP_POOL:
       return Pool(call);
+    case BERTH_OP_CONCAT:
+      return Concat(call);
+    case BERTH_OP_ROUTE:
+      return Route(call);
+    case BERTH_OP_MIX:
+      return Mix(call);
     default:
       LOG(FATAL) << "op " << command.op << " has no CPU kernel";
   }

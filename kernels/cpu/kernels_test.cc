@@ -61,7 +61,7 @@ TEST_P(KernelsTest, EveryOpAndTypeMatchesTheReference) {
       for (uint32_t seed = op * 100; seed < op * 100 + 40; ++seed) {
         OpCase op_case = RandomCase(op, type, seed);
         // A key that differs in its last bit can round to another f16.
-        const float tolerance = type == BERTH_TYPE_F16 ? 3e-3F : 3e-5F;
+        const float tolerance = UsesKv(op) && type == BERTH_TYPE_F16 ? 3e-3F : 3e-5F;
         ASSERT_TRUE(Agree(RunKernels(op_case, 1 + seed % 3), RunReference(op_case), tolerance))
             << Disassemble(op_case.commands().back());
       }

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/arithmetic.h"
+#include "base/bytes.h"
 #include "kernels/cpu/instruction_set.h"
 #include "kernels/encoding.h"
 #include "kernels/tensor.h"
@@ -15,37 +16,41 @@ namespace {
 // Of every instruction set, so that sizes do not depend on the host.
 constexpr size_t kMostPanelRows = 32;
 
-// A row's part of a block as the calbin stores it: the scale, then the words.
-using StoredBlock = std::array<std::byte, sizeof(Q8Block)>;
+// A row's part of a block, in one piece: any scale, then the words.
+using FlatBlock = std::array<std::byte, 256>;
 
-bool IsPackedMatrix(const berth_tensor& tensor) {
-  return tensor.rank == 2 && FindElementType(tensor.type)->holds_weights;
+bool IsPacked(const berth_tensor& tensor) {
+  return (tensor.rank == 2 || tensor.rank == 3) && FindElementType(tensor.type)->holds_weights;
 }
 
-// Moves a row's blocks between the stored layout and the packed one.
+// Moves a row's blocks between the flat layout and the packed one.
 class PanelCodec {
  public:
-  explicit PanelCodec(const berth_tensor& matrix)
-      : format_(BlockFormatOf(matrix.type)),
-        blocks_(DivideRoundingUp<size_t>(RowLength(matrix), format_.elements)) {
+  explicit PanelCodec(const berth_tensor& tensor)
+      : format_(BlockFormatOf(tensor.type)),
+        blocks_(DivideRoundingUp<size_t>(RowLength(tensor), format_.elements)),
+        has_halves_(tensor.type == BERTH_TYPE_F16) {
     const InstructionSet instructions = CurrentInstructionSet();
     panel_rows_ = instructions.panel_rows;
-    flip_ = instructions.unsigned_q8 && matrix.type == BERTH_TYPE_Q8_0 ? 0x80808080 : 0;
+    flip_ = instructions.unsigned_q8 && tensor.type == BERTH_TYPE_Q8_0 ? 0x80808080 : 0;
   }
 
   const BlockFormat& format() const { return format_; }
   size_t blocks() const { return blocks_; }
-
-  void Pack(const std::byte* stored, size_t row, size_t block, std::byte* packed) const {
-    const Place place = Locate(row, block);
-    if (format_.scale_bytes > 0) std::memcpy(packed + place.scale, stored, sizeof(uint16_t));
-    CopyWords(stored + format_.scale_bytes, kWordBytes, packed + place.words, WordStride());
+  uint64_t MatrixBytes(uint64_t rows) const {
+    return RoundUp(rows, kMostPanelRows) * blocks_ * format_.bytes();
   }
 
-  void Unpack(const std::byte* packed, size_t row, size_t block, std::byte* stored) const {
+  void Pack(const std::byte* flat, size_t row, size_t block, std::byte* packed) const {
     const Place place = Locate(row, block);
-    if (format_.scale_bytes > 0) std::memcpy(stored, packed + place.scale, sizeof(uint16_t));
-    CopyWords(packed + place.words, WordStride(), stored + format_.scale_bytes, kWordBytes);
+    if (format_.scale_bytes > 0) std::memcpy(packed + place.scale, flat, sizeof(uint16_t));
+    CopyWords(flat + format_.scale_bytes, 1, packed + place.words, panel_rows_);
+  }
+
+  void Unpack(const std::byte* packed, size_t row, size_t block, std::byte* flat) const {
+    const Place place = Locate(row, block);
+    if (format_.scale_bytes > 0) std::memcpy(flat, packed + place.scale, sizeof(uint16_t));
+    CopyWords(packed + place.words, panel_rows_, flat + format_.scale_bytes, 1);
   }
 
  private:
@@ -54,58 +59,83 @@ class PanelCodec {
     size_t scale;
   };
 
-  size_t WordStride() const { return panel_rows_ * kWordBytes; }
-
   Place Locate(size_t row, size_t block) const {
     const size_t lane = row & (panel_rows_ - 1);
     const size_t start = ((row - lane) * blocks_ + block * panel_rows_) * format_.bytes();
-    return {.words = start + lane * kWordBytes,
-            .scale = start + format_.words * WordStride() + lane * format_.scale_bytes};
+    return {.words = start + lane * (has_halves_ ? 2 : kWordBytes),
+            .scale = start + format_.words * panel_rows_ * kWordBytes + lane * format_.scale_bytes};
   }
 
-  void CopyWords(const std::byte* from, size_t from_stride, std::byte* to, size_t to_stride) const {
-    const uint32_t flip = flip_;
-    for (size_t i = format_.words; i > 0; --i, from += from_stride, to += to_stride) {
-      uint32_t word = 0;
-      std::memcpy(&word, from, kWordBytes);
+  // The steps count words.
+  template <typename Word>
+  void Copy(const std::byte* from, size_t from_step, std::byte* to, size_t to_step) const {
+    const auto flip = static_cast<Word>(flip_);
+    const size_t count = format_.words * kWordBytes / sizeof(Word);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; ++i) {
+      Word word = 0;
+      std::memcpy(&word, from + i * from_step * sizeof(Word), sizeof(Word));
       word ^= flip;
-      std::memcpy(to, &word, kWordBytes);
+      std::memcpy(to + i * to_step * sizeof(Word), &word, sizeof(Word));
     }
+  }
+
+  void CopyWords(const std::byte* from, size_t from_step, std::byte* to, size_t to_step) const {
+    has_halves_ ? Copy<uint16_t>(from, from_step, to, to_step)
+                : Copy<uint32_t>(from, from_step, to, to_step);
   }
 
   BlockFormat format_;
   size_t blocks_;
+  bool has_halves_;
   size_t panel_rows_;  // A power of two.
   uint32_t flip_;
 };
 
+// The calbin's own blocks are flat, but for the types of LevelWords, and a row's last one.
+void PackRow(const berth_tensor& tensor, const PanelCodec codec, Bytes stored, size_t row,
+             std::byte* packed) {
+  if (!CanEncode(tensor.type)) {
+    const LevelWords words(tensor.type);
+    for (size_t block = 0; block < codec.blocks(); ++block) {
+      Levels levels;
+      FlatBlock flat;
+      levels.Read(tensor.type, &stored[stored.size() / codec.blocks() * block]);
+      words.Write(levels, flat.data());
+      codec.Pack(flat.data(), row, block, packed);
+    }
+    return;
+  }
+  const size_t bytes = codec.format().bytes();
+  size_t block = 0;
+  for (; stored.size() >= bytes; stored = stored.subspan(bytes))
+    codec.Pack(stored.data(), row, block++, packed);
+  if (stored.empty()) return;
+  FlatBlock last{};
+  std::ranges::copy(stored, last.begin());
+  codec.Pack(last.data(), row, block, packed);
+}
+
 }  // namespace
 
 uint64_t PackedBytes(const berth_tensor& parameter) {
-  if (!IsPackedMatrix(parameter)) return TensorBytes(parameter);
-  const PanelCodec codec(parameter);
-  return RoundUp(RowCount(parameter), kMostPanelRows) * codec.blocks() * codec.format().bytes();
+  if (!IsPacked(parameter)) return TensorBytes(parameter);
+  const uint32_t height = parameter.dimensions[parameter.rank - 2];
+  return RowCount(parameter) / height * PanelCodec(parameter).MatrixBytes(height);
 }
 
 void PackRows(const berth_tensor& parameter, uint64_t first_row, uint64_t row_count,
               const std::byte* rows, std::byte* packed) {
   const size_t row_bytes = RowBytes(parameter);
-  if (!IsPackedMatrix(parameter)) {
+  if (!IsPacked(parameter)) {
     std::copy_n(rows, row_count * row_bytes, packed + first_row * row_bytes);
     return;
   }
   const PanelCodec codec(parameter);
-  const size_t block_bytes = codec.format().bytes();
-  const size_t whole_blocks = row_bytes / block_bytes;
+  const uint32_t height = parameter.dimensions[parameter.rank - 2];
   for (size_t row = first_row; row < first_row + row_count; ++row, rows += row_bytes) {
-    for (size_t block = 0; block < whole_blocks; ++block) {
-      codec.Pack(rows + block * block_bytes, row, block, packed);
-    }
-    if (whole_blocks < codec.blocks()) {
-      StoredBlock last{};
-      std::copy(rows + whole_blocks * block_bytes, rows + row_bytes, last.begin());
-      codec.Pack(last.data(), row, whole_blocks, packed);
-    }
+    PackRow(parameter, codec, {rows, row_bytes}, row % height,
+            packed + row / height * codec.MatrixBytes(height));
   }
 }
 
@@ -113,11 +143,19 @@ void UnpackRow(const berth_tensor& matrix, const std::byte* packed, uint64_t row
                std::span<float> out) {
   const PanelCodec codec(matrix);
   for (size_t block = 0; block < codec.blocks(); ++block) {
-    StoredBlock stored;
-    codec.Unpack(packed, row, block, stored.data());
+    FlatBlock flat;
+    codec.Unpack(packed, row, block, flat.data());
     const size_t first = block * codec.format().elements;
-    DecodeRow(matrix.type, stored.data(),
-              out.subspan(first, std::min(codec.format().elements, out.size() - first)));
+    const std::span part =
+        out.subspan(first, std::min(codec.format().elements, out.size() - first));
+    if (CanEncode(matrix.type)) {
+      DecodeRow(matrix.type, flat.data(), part);
+      continue;
+    }
+    const LevelWords words(matrix.type);
+    Levels levels;
+    words.Read(flat.data(), levels);
+    levels.Decode(words.format, part);
   }
 }
 

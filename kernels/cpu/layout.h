@@ -4,7 +4,8 @@
 // into blocks along the rows. A block holds its 4-byte words one after another,
 // each for all of the panel's rows, and then each row's f16 scale if the type has
 // one. A vector load so yields one word of many rows: sums run down the lanes,
-// never across them, and a panel is read in a single stream.
+// never across them, and a panel is read in a single stream. The words of f16
+// have 2 bytes. Those of the types that come only from GGUF are in level_words.h.
 
 #ifndef BERTH_KERNELS_CPU_LAYOUT_H_
 #define BERTH_KERNELS_CPU_LAYOUT_H_
@@ -14,6 +15,7 @@
 #include <span>
 
 #include "driver_shim/api/berth_driver.h"
+#include "kernels/cpu/level_words.h"
 
 namespace berth::cpu {
 
@@ -35,10 +37,14 @@ constexpr BlockFormat BlockFormatOf(uint32_t type) {
       return {.elements = 32, .words = 8, .scale_bytes = 2};
     case BERTH_TYPE_Q4_0:
       return {.elements = 32, .words = 4, .scale_bytes = 2};
+    case BERTH_TYPE_F16:
     case BERTH_TYPE_BF16:
       return {.elements = 16, .words = 8, .scale_bytes = 0};
-    default:
+    case BERTH_TYPE_F32:
       return {.elements = 8, .words = 8, .scale_bytes = 0};
+    default:
+      const LevelWords words(type);
+      return {words.format.length, words.count, words.format.offset != 0 ? 2U : 0U};
   }
 }
 

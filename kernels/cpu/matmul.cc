@@ -1,16 +1,19 @@
-// matmul and gated_matmul: splits the work into tiles, and finishes their sums.
+// The matmuls, plain, gated and of experts: splits the work into tiles, and finishes their sums.
 
 #include <algorithm>
 #include <array>
 
 #include "base/arithmetic.h"
+#include "kernels/cpu/batches.h"
+#include "kernels/cpu/layout.h"
 #include "kernels/cpu/ops.h"
+#include "kernels/tensor.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/matmul.cc"
 #include "hwy/foreach_target.h"
 // The headers that are compiled for each instruction set come after that one.
-#include "kernels/cpu/tiles-inl.h"
+#include "kernels/cpu/quantized_tiles-inl.h"
 #include "kernels/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -68,15 +71,15 @@ struct Product {
   size_t width;  // Of `out`.
 };
 
-// Takes the sums of `rows` rows from `first_row` on, for the panel at `column`.
-HWY_INLINE void Finish(const Product product, const float* sums, size_t first_row, size_t rows,
-                       size_t column) {
+// Takes the sums of some rows, for the panel at `column`.
+HWY_NOINLINE void Finish(const Product product, const float* sums, std::span<const uint32_t> rows,
+                         size_t column) {
   for (size_t lane = 0; lane < kPanelRows && column + lane < product.width; lane += kLanes) {
     const size_t left = product.width - column - lane;
     const Floats bias =
         product.bias != nullptr ? LoadUpTo(product.bias + column + lane, left) : hn::Zero(kFloats);
-    for (size_t row = 0; row < rows; ++row) {
-      const size_t at = (first_row + row) * product.width + column + lane;
+    for (size_t row = 0; row < rows.size(); ++row) {
+      const size_t at = rows[row] * product.width + column + lane;
       Floats result = hn::Add(hn::Load(kFloats, sums + row * kPanelRows + lane), bias);
       result = Activate(product.activation, result);
       if (product.factor != nullptr) result = hn::Mul(result, LoadUpTo(product.factor + at, left));
@@ -87,9 +90,9 @@ HWY_INLINE void Finish(const Product product, const float* sums, size_t first_ro
 }
 
 // A row's columns are far from the next row's, where no hardware prefetcher looks.
-HWY_INLINE void PrefetchColumns(const Product& product, size_t first_row, size_t rows,
+HWY_INLINE void PrefetchColumns(const Product& product, std::span<const uint32_t> rows,
                                 size_t column) {
-  for (size_t row = first_row; row < first_row + rows; ++row) {
+  for (const size_t row : rows) {
     for (size_t lane = 0; lane < kPanelRows; lane += kCacheLine / sizeof(float)) {
       const size_t at = row * product.width + std::min(column + lane, product.width - 1);
       __builtin_prefetch(product.out + at, /*rw=*/1);
@@ -98,55 +101,74 @@ HWY_INLINE void PrefetchColumns(const Product& product, size_t first_row, size_t
   }
 }
 
-// The activations of one command, prepared in scratch as [tile][block][row].
+// Has the activations of one command in scratch, as [batch][tile][block][row].
 template <typename Tile>
 class Multiplier {
  public:
-  Multiplier(const Call& call, const float* x, size_t depth)
-      : rows_(call.rows),
-        tiles_(DivideRoundingUp(rows_, Tile::kTileRows)),
-        blocks_(DivideRoundingUp(depth, Tile::kFormat.elements)),
-        prepared_(reinterpret_cast<Tile::Activations*>(call.bindings.scratch)) {
-    call.pool.Run(tiles_, [&](size_t tile, size_t /*thread*/) HWY_ATTR {
-      const size_t first = FirstRow(tile);
-      const size_t count = FirstRow(tile + 1) - first;
-      for (size_t row = 0; row < count; ++row) {
-        Tile::Prepare(x + (first + row) * depth, depth, prepared_ + first * blocks_ + row, count);
-      }
-    });
+  Multiplier(const Call& call, const Batches& batches)
+      : batches_(batches),
+        blocks_(
+            DivideRoundingUp<size_t>(RowLength(call.command.tensor(1)), Tile::kFormat.elements)),
+        prepared_(reinterpret_cast<Tile::Activations*>(batches.scratch)) {
+    const size_t depth = RowLength(call.command.tensor(1));
+    // A dense command is one batch, with a task for each tile. Others have a task for each batch.
+    const bool is_dense = batches.all.size() == 1;
+    call.pool.Run(is_dense ? Tiles(batches.all[0]) : batches.all.size(),
+                  [&](size_t task, size_t /*thread*/) HWY_ATTR {
+                    const Batch& batch = batches.all[is_dense ? 0 : task];
+                    for (size_t tile = is_dense ? task : 0;
+                         tile < (is_dense ? task + 1 : Tiles(batch)); ++tile) {
+                      const std::span rows = RowsOf(batch, tile);
+                      for (size_t i = 0; i < rows.size(); ++i) {
+                        Tile::Prepare(call.Find(1) + rows[i] / batches.rows_per_input * depth,
+                                      depth, PreparedFor(rows) + i, rows.size());
+                      }
+                    }
+                  });
   }
 
-  void MultiplyPanel(const Product& product, size_t panel) const {
+  void MultiplyPanel(const Product& product, const Batch& batch, size_t panel) const {
     constexpr size_t kBlockBytes = kPanelRows * Tile::kFormat.bytes();
     constexpr size_t kBlockLines = DivideRoundingUp(kBlockBytes, kCacheLine);
+    const size_t tiles = Tiles(batch);
     const size_t panel_bytes = blocks_ * kBlockBytes;
-    const std::byte* weights = product.weights + panel * panel_bytes;
+    const std::byte* weights =
+        product.weights + batch.slot * batches_.slot_bytes + panel * panel_bytes;
     // With several tiles, each one fetches a share of the next panel.
-    const std::byte* ahead = weights + (tiles_ > 1 ? panel_bytes : kStreamDistance);
+    const std::byte* ahead = weights + (tiles > 1 ? panel_bytes : kStreamDistance);
     size_t lines_left = kBlockLines;
-    const size_t lines_per_tile = DivideRoundingUp(kBlockLines, tiles_);
+    const size_t lines_per_tile = DivideRoundingUp(kBlockLines, tiles);
 
-    for (size_t tile = 0; tile < tiles_; ++tile) {
-      const size_t first = FirstRow(tile);
-      const size_t count = FirstRow(tile + 1) - first;
+    for (size_t tile = 0; tile < tiles; ++tile) {
+      const std::span rows = RowsOf(batch, tile);
       const size_t lines = std::min(lines_left, lines_per_tile);
       HWY_ALIGN std::array<float, Tile::kTileRows * kPanelRows> sums;
-      PrefetchColumns(product, first, count, panel * kPanelRows);
-      WithConstant<Tile::kTileRows>(count, [&](auto rows) HWY_ATTR {
-        Tile::template Multiply<rows()>(weights, prepared_ + first * blocks_, blocks_,
-                                        {ahead, lines}, sums.data());
+      PrefetchColumns(product, rows, panel * kPanelRows);
+      WithConstant<Tile::kTileRows>(rows.size(), [&](auto count) HWY_ATTR {
+        Tile::template Multiply<count()>(weights, PreparedFor(rows), blocks_, {ahead, lines},
+                                         sums.data());
       });
-      Finish(product, sums.data(), first, count, panel * kPanelRows);
+      Finish(product, sums.data(), rows, panel * kPanelRows);
       ahead += lines * blocks_ * kCacheLine;
       lines_left -= lines;
     }
   }
 
  private:
-  size_t FirstRow(size_t tile) const { return std::min(tile * Tile::kTileRows, rows_); }
+  static size_t Tiles(const Batch& batch) {
+    return DivideRoundingUp<size_t>(batch.count, Tile::kTileRows);
+  }
 
-  size_t rows_;
-  size_t tiles_;
+  std::span<const uint32_t> RowsOf(const Batch& batch, size_t tile) const {
+    const size_t done = tile * Tile::kTileRows;
+    return batches_.rows.subspan(batch.first + done, std::min(Tile::kTileRows, batch.count - done));
+  }
+
+  Tile::Activations* PreparedFor(std::span<const uint32_t> rows) const {
+    return prepared_ + (rows.data() - batches_.rows.data()) * blocks_;
+  }
+
+  const Batches& batches_;
   size_t blocks_;
   Tile::Activations* prepared_;
 };
@@ -154,44 +176,67 @@ class Multiplier {
 // Computes the products in turn, panel by panel. They share x and their shape.
 template <typename Tile>
 void MultiplyAll(const Call& call, std::span<const Product> products) {
-  const Multiplier<Tile> multiplier(call, call.Find(BERTH_MATMUL_X),
-                                    call.command.dimension(BERTH_MATMUL_X, 1));
-  call.pool.Run(DivideRoundingUp(products[0].width, kPanelRows),
-                [&](size_t panel, size_t /*thread*/) HWY_ATTR {
-                  for (const Product& product : products) multiplier.MultiplyPanel(product, panel);
-                });
+  const Batches batches = FormBatches(call);
+  const Multiplier<Tile> multiplier(call, batches);
+  const size_t panels = DivideRoundingUp(products[0].width, kPanelRows);
+  call.pool.Run(batches.all.size() * panels, [&](size_t task, size_t /*thread*/) HWY_ATTR {
+    for (const Product& product : products)
+      multiplier.MultiplyPanel(product, batches.all[task / panels], task % panels);
+  });
+}
+
+// One product, or for a gated op two.
+std::span<const Product> ProductsOf(const Call& call, std::array<Product, 2>& products) {
+  static_assert(+BERTH_GATED_GATE == BERTH_MATMUL_WEIGHT &&
+                +BERTH_GATED_GATE_BIAS == BERTH_MATMUL_BIAS);
+  const Command& command = call.command;
+  const bool is_dense = !IsExpertOp(command.op);
+  products[0] = {
+      .weights = call.Find<const std::byte>(is_dense ? +BERTH_MATMUL_WEIGHT : BERTH_EXPERT_WEIGHT),
+      .bias = is_dense ? call.Find(BERTH_MATMUL_BIAS) : nullptr,
+      .addend = command.op == BERTH_OP_MATMUL ? call.Find(BERTH_MATMUL_RESIDUAL) : nullptr,
+      .activation = command.attributes.empty() ? 0 : static_cast<uint32_t>(command.attributes[0]),
+      .out = call.Find<float>(command.operands.size() - 1),
+      .width = RowLength(command.operands.back().tensor)};
+  if (command.op == BERTH_OP_MATMUL || command.op == BERTH_OP_EXPERT_MATMUL)
+    return {products.data(), 1};
+  products[1] = {
+      .weights = call.Find<const std::byte>(is_dense ? +BERTH_GATED_UP : BERTH_EXPERT_GATED_UP),
+      .bias = is_dense ? call.Find(BERTH_GATED_UP_BIAS) : nullptr,
+      .factor = products[0].out,
+      .out = products[0].out,
+      .width = products[0].width};
+  return products;
 }
 
 }  // namespace
 
 void Multiply(const Call& call) {
-  static_assert(+BERTH_GATED_X == BERTH_MATMUL_X && +BERTH_GATED_GATE == BERTH_MATMUL_WEIGHT &&
-                +BERTH_GATED_GATE_BIAS == BERTH_MATMUL_BIAS);
-  const bool gated = call.command.op == BERTH_OP_GATED_MATMUL;
-  std::array<Product, 2> products;
-  products[0] = {.weights = call.Find<const std::byte>(BERTH_MATMUL_WEIGHT),
-                 .bias = call.Find(BERTH_MATMUL_BIAS),
-                 .addend = gated ? nullptr : call.Find(BERTH_MATMUL_RESIDUAL),
-                 .activation = static_cast<uint32_t>(call.command.attributes[0]),
-                 .out = call.Find<float>(call.command.operands.size() - 1),
-                 .width = call.command.dimension(BERTH_MATMUL_WEIGHT, 0)};
-  if (gated) {
-    products[1] = {.weights = call.Find<const std::byte>(BERTH_GATED_UP),
-                   .bias = call.Find(BERTH_GATED_UP_BIAS),
-                   .factor = products[0].out,
-                   .out = products[0].out,
-                   .width = products[0].width};
-  }
-  const std::span<const Product> used(products.data(), gated ? 2 : 1);
-  switch (call.command.tensor(BERTH_MATMUL_WEIGHT).type) {
+  std::array<Product, 2> room;
+  const std::span<const Product> products = ProductsOf(call, room);
+  switch (KernelType(call.command)) {
     case BERTH_TYPE_Q8_0:
-      return MultiplyAll<QuantizedTile<BERTH_TYPE_Q8_0>>(call, used);
+      return MultiplyAll<Q8Tile>(call, products);
     case BERTH_TYPE_Q4_0:
-      return MultiplyAll<QuantizedTile<BERTH_TYPE_Q4_0>>(call, used);
+      return MultiplyAll<ByteTile<BERTH_TYPE_Q4_0>>(call, products);
+    case BERTH_TYPE_Q4_1:
+      return MultiplyAll<LevelTile<BERTH_TYPE_Q4_1>>(call, products);
+    case BERTH_TYPE_Q5_0:
+      return MultiplyAll<LevelTile<BERTH_TYPE_Q5_0>>(call, products);
+    case BERTH_TYPE_Q5_1:
+      return MultiplyAll<LevelTile<BERTH_TYPE_Q5_1>>(call, products);
+    case BERTH_TYPE_Q4_K:
+      return MultiplyAll<LevelTile<BERTH_TYPE_Q4_K>>(call, products);
+    case BERTH_TYPE_Q5_K:
+      return MultiplyAll<LevelTile<BERTH_TYPE_Q5_K>>(call, products);
+    case BERTH_TYPE_Q6_K:
+      return MultiplyAll<LevelTile<BERTH_TYPE_Q6_K>>(call, products);
+    case BERTH_TYPE_F16:
+      return MultiplyAll<FloatTile<BERTH_TYPE_F16>>(call, products);
     case BERTH_TYPE_BF16:
-      return MultiplyAll<BrainTile>(call, used);
+      return MultiplyAll<BrainTile>(call, products);
     default:
-      return MultiplyAll<FloatTile<BERTH_TYPE_F32>>(call, used);
+      return MultiplyAll<FloatTile<BERTH_TYPE_F32>>(call, products);
   }
 }
 
@@ -204,13 +249,6 @@ namespace berth::cpu {
 HWY_EXPORT(Multiply);
 
 void Matmul(const Call& call) { HWY_DYNAMIC_DISPATCH(Multiply)(call); }
-
-uint64_t MatmulScratchBytes(const Command& command) {
-  // No form of prepared activations is larger than the floats that it came from.
-  const size_t block = BlockFormatOf(command.tensor(BERTH_MATMUL_WEIGHT).type).elements;
-  return command.dimension(BERTH_MATMUL_X, 0) *
-         RoundUp(command.dimension(BERTH_MATMUL_X, 1), block) * sizeof(float);
-}
 
 }  // namespace berth::cpu
 #endif  // HWY_ONCE

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/status.h"
 #include "kernels/encoding.h"
@@ -49,6 +50,19 @@ class Interpreter::Step {
         break;
       case BERTH_OP_POOL:
         Pool();
+        break;
+      case BERTH_OP_CONCAT:
+        Concat();
+        break;
+      case BERTH_OP_ROUTE:
+        Route();
+        break;
+      case BERTH_OP_EXPERT_GATED_MATMUL:
+      case BERTH_OP_EXPERT_MATMUL:
+        Experts();
+        break;
+      case BERTH_OP_MIX:
+        Mix();
         break;
       default:
         return Unimplemented("op ", command_.op, " has no reference kernel");
@@ -210,7 +224,7 @@ class Interpreter::Step {
   void Pool() {
     for (size_t lane = 0; lane < rows_; ++lane) {
       std::vector<size_t> rows = UnmaskedRows(BERTH_POOL_MASK, lane);
-      if (command_.attributes[0] != 0 && !rows.empty()) rows.resize(1);
+      if (command_.attributes[0] != 0 && !rows.empty()) rows.erase(rows.begin() + 1, rows.end());
       const std::span<float> out = Values(BERTH_POOL_OUT, lane);
       for (size_t i = 0; i < out.size(); ++i) {
         double mean = 0;
@@ -221,6 +235,71 @@ class Interpreter::Step {
       }
       const double length = command_.attributes[1] != 0 ? std::sqrt(Dot(out, out)) : 1;
       for (float& value : out) value = static_cast<float>(value / std::max(length, 1e-12));
+    }
+  }
+
+  void Concat() {
+    for (size_t row = 0; row < rows_; ++row) {
+      std::ranges::copy(
+          Values(BERTH_CONCAT_RIGHT, row),
+          std::ranges::copy(Values(BERTH_CONCAT_LEFT, row), Values(BERTH_CONCAT_OUT, row).begin())
+              .out);
+    }
+  }
+
+  void Route() {
+    for (size_t row = 0; row < rows_; ++row) {
+      const Row scores = Values(BERTH_ROUTE_SCORES, row);
+      std::vector<size_t> order(scores.size());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(
+          order, {}, [&](size_t i) { return std::isnan(scores[i]) ? INFINITY : -scores[i]; });
+      const std::span<float> choices = Values(BERTH_ROUTE_CHOICES, row);
+      if (command_.attributes[0] != 0) order.resize(std::min(order.size(), choices.size()));
+      const auto weight = [&](size_t i) { return std::exp(double{scores[i]} - scores[order[0]]); };
+      double total = 0;
+      for (const size_t i : order) total += weight(i);
+      for (size_t j = 0; j < choices.size(); ++j) {
+        const bool exists = j < order.size();
+        choices[j] = static_cast<float>(
+            exists ? static_cast<double>(order[j]) - command_.attributes[1] : -1);
+        Values(BERTH_ROUTE_GATES, row)[j] =
+            static_cast<float>(exists ? weight(order[j]) / total : 0);
+      }
+    }
+  }
+
+  void Experts() {
+    const bool is_gated = command_.op == BERTH_OP_EXPERT_GATED_MATMUL;
+    const SlotTable table(command_, regions_);
+    for (size_t pair = 0; pair < table.pairs(); ++pair) {
+      const Row x = Values(BERTH_EXPERT_X,
+                           is_gated ? pair / command_.dimension(BERTH_EXPERT_CHOICES, 1) : pair);
+      const std::span<float> out = Values(command_.operands.size() - 1, pair);
+      const size_t slot = table.SlotOf(pair);
+      if (slot == SlotTable::kNoExpert) std::ranges::fill(out, 0);
+      for (size_t n = 0; n < out.size() && slot < SlotTable::kAbsent; ++n) {
+        const auto times = [&](size_t matrix) {
+          return Dot(x, Parameter(matrix, slot * out.size() + n));
+        };
+        const double sum = times(BERTH_EXPERT_WEIGHT);
+        out[n] = static_cast<float>(
+            is_gated ? Activate(Activation(), sum) * times(BERTH_EXPERT_GATED_UP) : sum);
+      }
+    }
+  }
+
+  void Mix() {
+    const size_t count = command_.dimension(BERTH_MIX_X, 1);
+    for (size_t row = 0; row < rows_; ++row) {
+      const std::span<float> out = Values(BERTH_MIX_OUT, row);
+      const Row gates = Values(BERTH_MIX_GATES, row);
+      for (size_t i = 0; i < out.size(); ++i) {
+        double sum = At(Values(BERTH_MIX_RESIDUAL, row), i);
+        for (size_t j = 0; j < count; ++j)
+          sum += (gates.empty() ? 1.0 : gates[j]) * Values(BERTH_MIX_X, row * count + j)[i];
+        out[i] = static_cast<float>(sum);
+      }
     }
   }
 

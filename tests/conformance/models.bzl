@@ -16,6 +16,7 @@ _CONFIGS = {
     "llama": _LLAMA,
     "qwen2": _LLAMA,
     "qwen3": _LLAMA | {"head_dim": 64},
+    "qwen3_moe": _LLAMA | {"moe_intermediate_size": 40, "num_experts": 5, "num_experts_per_tok": 2},
 }
 
 # A family, its weights and its chips.
@@ -29,6 +30,7 @@ _MODELS = [
     ("qwen2", "bf16", 1),
     ("qwen3", "f32", 1),
     ("qwen3", "q8", 1),
+    ("qwen3_moe", "f32", 1),
 ]
 
 def tiny_models(name, folder, **kwargs):

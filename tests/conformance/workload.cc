@@ -68,12 +68,16 @@ uint64_t Workload::Program::host_output_bytes() const {
 Workload FromCalbin(const std::filesystem::path& path) {
   const std::shared_ptr<const Calbin> calbin = Checked(Calbin::Open(path));
   const manifest::Manifest& manifest = calbin->manifest();
+  if (manifest.chips_size() > 1 && !NeedsLinks(manifest))
+    Unsupported("the suite does not run pipelines");
   Workload workload = {.kv_page_count = 1};
   for (const manifest::Chip& source : manifest.chips()) {
     Workload::Chip& chip = workload.chips.emplace_back();
     for (const manifest::Parameter& parameter : source.parameters()) {
-      chip.parameters.push_back(
-          {FromManifest(parameter.tensor()), Checked(calbin->ReadSection(parameter.section()))});
+      std::string bytes;
+      for (const uint32_t section : SectionsOf(parameter))
+        bytes += Checked(calbin->ReadSection(section));
+      chip.parameters.push_back({FromManifest(parameter.tensor()), std::move(bytes)});
     }
     for (const manifest::Tensor& page : source.kv()) chip.kv.push_back(FromManifest(page));
   }

@@ -26,7 +26,7 @@ from tests.harness import berth, compiled, invoke, refusal
         ({"hidden_size": "big"}, '"hidden_size" is "big", and must be a whole number'),
         (
             {"intermediate_size": 108},
-            "shape [107, 54], and config.json calls for [108, 54]",
+            "shape [107, 54], and the model's settings call for [108, 54]",
         ),
         ({"num_hidden_layers": 4}, 'no tensor "layers.3.'),
         ({"num_hidden_layers": 2}, 'has the tensor "model.layers.2.'),
@@ -131,3 +131,19 @@ def test_bench_reports_what_scripts_rely_on(root):
 )
 def test_wrong_usage_has_status_2(arguments):
     assert "--help" in refusal(*arguments, status=2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_that_windows_has_saved_give_the_same_results(encoding, root, source, tmp_path):
+    for path in source.glob("*.json"):
+        path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
+    digest = berth("compile", source, "-o", tmp_path / "again.calbin")["digest"]
+    assert digest == berth("verify", root / "tiny.calbin")["digest"]
+
+    prompt = tmp_path / "prompt.txt"
+    prompt.write_text("the sea\nis café", encoding=encoding, newline="\r\n")
+    run = ("run", root / "tiny.calbin", "--max-tokens", 4)
+    assert berth(*run, "--prompt-file", prompt) == berth(*run, "--prompt", "the sea\nis café")
+    prompt.write_text("café", encoding="cp1252")
+    message = refusal(*run, "--prompt-file", prompt)
+    assert str(prompt) in message and "UTF-8" in message

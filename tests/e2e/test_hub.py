@@ -2,12 +2,14 @@
 
 import hashlib
 import http.server
+import json
 import threading
 
 import huggingface_hub
 import pytest
 
 from tests.checkpoints import edit_json
+from tests.gguf_files import Type, write_gguf
 from tests.harness import berth, refusal
 
 COMMIT = "c0ffee" + "0" * 34
@@ -25,13 +27,18 @@ class Hub(http.server.BaseHTTPRequestHandler):
         hub.log.append((self.command, name, self.headers["Range"]))
         if self.headers["Authorization"] != "Bearer secret":
             return self.answer(401)
+        if self.path == "/api/models/owner/tiny":
+            files = [{"rfilename": path.name} for path in hub.folder.iterdir()]
+            listing = json.dumps({"sha": COMMIT, "siblings": files}).encode()
+            self.answer(200, {"Content-Length": len(listing)})
+            return self.wfile.write(listing)
         if not (hub.folder / name).exists():
             return self.answer(404)
         data = (hub.folder / name).read_bytes()
         headers = {"ETag": hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()}
         if self.path.startswith("/owner/tiny/"):
             headers["X-Repo-Commit"] = COMMIT
-            if name.endswith(".safetensors"):
+            if name.endswith((".safetensors", ".gguf")):
                 headers["X-Linked-ETag"] = f'"{hashlib.sha256(data).hexdigest()}"'
                 headers |= {"X-Linked-Size": len(data), "Location": f"/storage/{name}"}
                 return self.answer(302, headers)
@@ -102,3 +109,18 @@ def test_refusals_say_what_to_do_and_come_before_the_weights(hub):
     edit_json(hub.folder / "config.json", model_type="mamba")
     assert "mamba" in refusal(*hub.command, env=hub.env)
     assert {name for _, name, _ in hub.log} == {"config.json"}
+
+
+def test_a_tag_chooses_one_gguf_file(hub, tmp_path):
+    for kind in (Type.F16, Type.BF16):
+        file = write_gguf(hub.folder, hub.folder / f"Tiny-{kind.name}.gguf", kind)
+    output = hub.command[2:]
+    digest = berth("compile", "owner/tiny:bf16", *output, env=hub.env)["digest"]
+    assert {name for _, name, _ in hub.log} == {"tiny", "Tiny-BF16.gguf"}
+    assert digest == berth("compile", file, *output)["digest"]
+    message = refusal("compile", "owner/tiny:Q4_K_M", *output, env=hub.env)
+    assert "Name one of: Tiny-BF16.gguf, Tiny-F16.gguf" in message
+
+    write_gguf(hub.folder, hub.folder / "Tiny-F32.gguf", architecture="mamba")
+    assert "mamba" in refusal("compile", "owner/tiny:F32", *output, env=hub.env)
+    assert len(list((tmp_path / "home/hub").glob("*/blobs/*"))) == 1

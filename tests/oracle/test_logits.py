@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 import transformers
 
-from tests.checkpoints import VOCABULARY, edit_json, reference_logits, write_model
+from tests.checkpoints import VOCABULARY, edit_json, reference_logits, worst_error, write_model
 from tests.harness import GPT2, SMOLLM, berth, compiled, ids, run_with_logits
 
 # Two chunks of prefill, and then decode steps that cross into a new page.
@@ -54,11 +54,6 @@ MODELS = {
         },
     ),
 }
-
-
-def worst_error(actual, expected):
-    assert actual.shape == expected.shape
-    return (np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
 
 
 def error_against_transformers(source, folder, *options, prompt=PROMPT):

@@ -9,7 +9,7 @@ import pytest
 import tokenizers
 import transformers
 from huggingface_hub import hf_hub_download
-from tokenizers import normalizers, pre_tokenizers, processors
+from tokenizers import decoders, normalizers, pre_tokenizers, processors
 
 from tests.checkpoints import edit_json, write_model, write_tokenizer
 from tests.harness import GPT2, MINILM, SMOLLM, berth, compiled, ids, refusal
@@ -86,7 +86,45 @@ def with_every_option():
     return tokenizer
 
 
+def like_sentencepiece(metaspace=None):
+    """Trained on half of the pieces, so that the rest fall back to bytes."""
+    trained = tokenizers.Tokenizer(tokenizers.models.BPE())
+    trained.pre_tokenizer = pre_tokenizers.Metaspace()
+    corpus = [" ".join(random.Random(seed).choices(PIECES[::2], k=50)) for seed in range(20)]
+    trained.train_from_iterator(
+        corpus, tokenizers.trainers.BpeTrainer(vocab_size=400, show_progress=False)
+    )
+    spec = json.loads(trained.to_str())["model"]
+    tokens = [
+        "<unk>",
+        *(f"<0x{i:02X}>" for i in range(256)),
+        *sorted(spec["vocab"], key=spec["vocab"].get),
+    ]
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.BPE(
+            {token: i for i, token in enumerate(tokens)},
+            [tuple(pair) for pair in spec["merges"]],
+            unk_token="<unk>",
+            fuse_unk=True,
+            byte_fallback=True,
+        )
+    )
+    if metaspace:
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(**metaspace)
+        tokenizer.add_special_tokens(["<|im_start|>"])
+    else:
+        tokenizer.normalizer = normalizers.Sequence(
+            [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+        )
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
+    return tokenizer
+
+
 TOKENIZERS = {
+    "sentencepiece": like_sentencepiece,
+    "metaspace first": lambda: like_sentencepiece({"prepend_scheme": "first", "split": False}),
+    "metaspace split": lambda: like_sentencepiece({"prepend_scheme": "always", "split": True}),
     "gpt2": lambda: published(GPT2),
     "smollm": lambda: published(SMOLLM),
     "wordpiece": lambda: published(MINILM),

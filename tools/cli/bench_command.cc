@@ -99,8 +99,11 @@ absl::Status MeasureFile(const Arguments& arguments, Bench& bench) {
   const auto start = std::chrono::steady_clock::now();
   const auto kv_tokens =
       static_cast<uint32_t>(std::min<uint64_t>(pages * decoder.page_length(), UINT32_MAX));
-  BERTH_RETURN_IF_ERROR(
-      runtime->Load({.name = kModel, .path = arguments.source, .kv_tokens = kv_tokens}));
+  BERTH_RETURN_IF_ERROR(runtime->Load({.name = kModel,
+                                       .path = arguments.source,
+                                       .kv_tokens = kv_tokens,
+                                       .expert_budget_bytes = arguments.expert_budget,
+                                       .assist_chip = arguments.assist_chip}));
   bench.set_load_ms(
       std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
   const Generator generate = [&](const auto& prompt, uint32_t count,

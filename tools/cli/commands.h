@@ -21,6 +21,7 @@ namespace berth::cli {
 
 struct RequestArguments {
   std::optional<std::string> prompt;
+  std::string prompt_file;  // It has been read into `prompt` when a command starts.
   std::vector<int32_t> tokens;
   bool chat = false;
   std::optional<std::string> system;
@@ -42,7 +43,7 @@ struct Arguments {
   bool json = false;
   Endpoint endpoint;
 
-  std::string source;  // A calbin, a folder or a hub id.
+  std::string source;  // A calbin, a folder, a GGUF file or a hub id.
   std::string name;    // A model, a virtual device, or a chip or domain.
   std::string output;
   std::string text;
@@ -53,6 +54,9 @@ struct Arguments {
   // inspect
   bool disassemble = false;
   std::string program;
+  // plan
+  std::string profile;
+  std::vector<uint32_t> chip_counts = {1, 2, 4, 8};
   // bench
   uint32_t prompt_tokens = 512;
   uint32_t new_tokens = 64;
@@ -68,6 +72,8 @@ struct Arguments {
   std::string virtual_device;
   uint32_t kv_tokens = 0;
   bool replace = false;
+  uint64_t expert_budget = 0;
+  std::string assist_chip;
   uint64_t memory = 0;
   std::string owner;
   // embed and infer
@@ -85,7 +91,8 @@ using CommandFunction = absl::Status(const Arguments&);
 
 // Without a server.
 CommandFunction CompileCommand, PackCommand, InspectCommand, VerifyCommand, TokenizeCommand;
-CommandFunction VersionCommand, RunCommand, BenchCommand, SoakCommand, ServeCommand, ProxyCommand;
+CommandFunction PlanCommand, VersionCommand, RunCommand, BenchCommand, SoakCommand, ServeCommand,
+    ProxyCommand;
 // On models.
 CommandFunction LoadCommand, UnloadCommand, ModelsCommand, UploadCommand, UploadsCommand;
 CommandFunction GenerateCommand, EmbedCommand, InferCommand;
@@ -97,7 +104,7 @@ CommandFunction ResetCommand, CordonCommand, DrainCommand, UncordonCommand, Faul
 // A runtime in this process, which reports its chips' faults on standard error.
 absl::StatusOr<std::unique_ptr<Runtime>> StartRuntime(RuntimeOptions options);
 
-// The path of a calbin: `source` itself if it is a file, or else its compiled form in
+// The path of a calbin: `source` itself if it is a file but not GGUF, or else its compiled form in
 // the user's cache.
 absl::StatusOr<std::filesystem::path> CalbinFor(const std::string& source, CompileOptions options);
 

@@ -9,6 +9,7 @@
 #include "calbin/calbin.h"
 #include "calbin/header.h"
 #include "compiler/pack.h"
+#include "compiler/source/gguf.h"
 #include "compiler/text_import.h"
 #include "driver_shim/api/berth_driver.h"
 #include "text/tokenizer.h"
@@ -19,7 +20,9 @@
 namespace berth::cli {
 namespace {
 
-bool IsFile(const std::string& source) { return Exists(source) && !IsFolder(source); }
+bool IsCompiled(const std::string& source) {
+  return Exists(source) && !IsFolder(source) && !Gguf::HasMagic(source);
+}
 
 absl::Status ReportFile(bool json, const Calbin& calbin, std::string_view verdict) {
   File file;
@@ -33,7 +36,7 @@ absl::Status ReportFile(bool json, const Calbin& calbin, std::string_view verdic
 }
 
 absl::StatusOr<text_model::TextModel> TextModelOf(const std::string& source) {
-  if (IsFile(source)) {
+  if (IsCompiled(source)) {
     BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(source));
     return calbin->ReadTextModel();
   }
@@ -44,7 +47,7 @@ absl::StatusOr<text_model::TextModel> TextModelOf(const std::string& source) {
 }  // namespace
 
 absl::StatusOr<std::filesystem::path> CalbinFor(const std::string& source, CompileOptions options) {
-  if (IsFile(source)) return source;
+  if (IsCompiled(source)) return source;
   options.progress = NewProgressBar();
   return CompileCached(source, options);
 }

@@ -2,17 +2,15 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "base/arithmetic.h"
 #include "base/byte_size.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "calbin/calbin.h"
 #include "calbin/conversions.h"
-#include "calbin/verifier.h"
-#include "executor/kv_pages.h"
 #include "kernels/tensor.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.pb.h"
+#include "tools/cli/reservations.h"
 #include "tools/cli/terminal.h"
 
 namespace berth::cli {
@@ -47,23 +45,6 @@ Inspection::Program InspectProgram(const manifest::Program& program, bool disass
     }
   }
   return result;
-}
-
-void InspectChips(const manifest::Manifest& manifest, Inspection& out) {
-  const manifest::Decoder& decoder = manifest.decoder();
-  const uint32_t pages =
-      manifest.has_decoder()
-          ? DivideRoundingUp(decoder.context_length(), decoder.page_length()) + kGoldenPages
-          : 0;
-  for (const manifest::Chip& chip : manifest.chips()) {
-    const manifest::Reservations& stated = chip.reservations();
-    Inspection::Chip& added = *out.add_chips();
-    added.set_parameter_bytes(stated.parameter_bytes());
-    added.set_workspace_bytes(stated.workspace_bytes());
-    added.set_kv_page_bytes(stated.kv_page_bytes());
-    added.set_io_slot_bytes(stated.io_slot_bytes());
-    added.set_total_bytes(ReservedBytes(stated, pages));
-  }
 }
 
 std::string Format(const Inspection& file, const manifest::Manifest& manifest) {
@@ -139,7 +120,7 @@ absl::Status InspectCommand(const Arguments& arguments) {
     *file.add_programs() = InspectProgram(program, arguments.disassemble);
   }
   if (file.programs().empty()) return Invalid("there is no program ", Quoted(arguments.program));
-  InspectChips(manifest, file);
+  *file.mutable_chips() = ReservationsOf(manifest, 0);
   return Report(arguments.json, file, Format(file, manifest));
 }
 

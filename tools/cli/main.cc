@@ -13,6 +13,7 @@
 #include "base/byte_size.h"
 #include "base/host.h"
 #include "base/status.h"
+#include "base/text_file.h"
 #include "base/utf8.h"
 #include "base/version.h"
 #include "tools/cli/commands.h"
@@ -58,6 +59,13 @@ absl::Status HandOverConformance(std::vector<char*> words) {
   const std::string program = InstallationFolder() / "bin/berth-conformance";
   execv(program.c_str(), words.data());
   return absl::ErrnoToStatus(errno, "cannot run " + Quoted(program));
+}
+
+absl::Status ReadPromptFile(RequestArguments& request) {
+  constexpr uint64_t kMaxPromptFileBytes = 16 * kMiB;
+  if (request.prompt_file.empty()) return absl::OkStatus();
+  BERTH_ASSIGN_OR_RETURN(request.prompt, ReadTextFile(request.prompt_file, kMaxPromptFileBytes));
+  return absl::OkStatus();
 }
 
 Grammar GrammarOf(const CLI::App& app) {
@@ -124,7 +132,8 @@ class Parser {
       return kWrongUsage;
     }
     if (!drivers_.empty()) arguments_.runtime.drivers = drivers_;
-    const absl::Status status = command_(arguments_);
+    absl::Status status = ReadPromptFile(arguments_.request);
+    if (status.ok()) status = command_(arguments_);
     if (!status.ok()) ReportFailure(arguments_.json, status);
     return status.ok() ? 0 : kFailure;
   }
@@ -237,8 +246,9 @@ class Parser {
     CompileOptions& options = arguments_.compile;
     command
         ->add_option("--weights", options.weights,
-                     "How to store a source's weights (default: q8, and f32 for an encoder)")
-        ->check(CLI::IsMember({"f32", "bf16", "q8", "q4"}));
+                     "How to store a source's weights (default: a GGUF file's own, f32 for an "
+                     "encoder, else q8)")
+        ->check(CLI::IsMember({"f32", "f16", "bf16", "q8", "q4"}));
     command
         ->add_option("--context", options.context_length,
                      "The most tokens in a sequence (default: the model's, up to 8192)")
@@ -247,12 +257,12 @@ class Parser {
 
   void AddPartitionOptions(CLI::App* command) {
     command
-        ->add_option("--chips", arguments_.compile.chips,
-                     "How many linked chips to split the model over")
+        ->add_option("--chips", arguments_.compile.chips, "How many chips to split the model over")
         ->check(CLI::Range(1, 64))
         ->capture_default_str();
     command->add_option("--parallel", arguments_.compile.parallel, "How to split it")
-        ->check(CLI::IsMember({"tensor"}))
+        ->check(
+            CLI::IsMember(std::vector<std::string>(kPartitionNames.begin(), kPartitionNames.end())))
         ->capture_default_str();
   }
 
@@ -291,10 +301,28 @@ class Parser {
         ->check(CLI::Range(1U, UINT32_MAX).description(""));
   }
 
+  void AddLoadOptions(CLI::App* command) {
+    AddSize(command, "--expert-budget", arguments_.expert_budget,
+            "The most that its experts may take of the chip; the rest are read when chosen");
+    command
+        ->add_option("--assist", arguments_.assist_chip,
+                     "A chip of any driver that helps with long prompts")
+        ->check(Utf8())
+        ->type_name("CHIP");
+  }
+
+  void AddBatches(CLI::App* command) {
+    AddList(command, "--batch", arguments_.compile.batches,
+            "The batch sizes of its programs (default: 1,4,8,16)")
+        ->check(CLI::Range(1U, kMaxDecodeBatch).description(""));
+  }
+
   void AddRequest(CLI::App* command) {
     RequestArguments& request = arguments_.request;
     CLI::App* input = command->add_option_group("Input")->require_option(1);
     input->add_option("--prompt", request.prompt, "The text to continue")->check(Utf8());
+    input->add_option("--prompt-file", request.prompt_file, "A file that holds it")
+        ->type_name("FILE");
     CLI::Option* tokens =
         AddList(input, "--tokens", request.tokens, "The token ids to continue: 1,2,3");
     command->add_flag("--chat", request.chat, "Send the prompt as a user's message")
@@ -321,15 +349,32 @@ class Parser {
 
   void AddFileCommands() {
     group_ = "Without a server";
-    const std::string either = "A calbin, a Hugging Face folder or a hub id";
+    const std::string source =
+        "A Hugging Face folder, a GGUF file, or a hub id with or without :Q4_K_M";
+    const std::string either = "A calbin, a Hugging Face folder, a GGUF file or a hub id";
     CLI::App* compile = WithSource(Add("compile", "Compile a model into a calbin", CompileCommand),
-                                   "SOURCE", "A Hugging Face folder or a hub id");
+                                   "SOURCE", source);
     compile->add_option("-o,--output", arguments_.output, "The calbin to write")->required();
     AddCompileOptions(compile);
-    AddList(compile, "--batch", arguments_.compile.batches,
-            "The batch sizes of its programs (default: 1,4,8,16)")
-        ->check(CLI::Range(1U, kMaxDecodeBatch).description(""));
+    AddBatches(compile);
     AddPartitionOptions(compile);
+    compile->add_flag("--assist", arguments_.compile.assist,
+                      "Add programs that share long prompts with a second chip");
+
+    CLI::App* plan =
+        WithSource(Add("plan", "Compare a model's partitions, without its weights", PlanCommand),
+                   "SOURCE", source);
+    plan->add_option("--profile", arguments_.profile, "A JSON file that describes a chip")
+        ->type_name("FILE");
+    AddList(plan, "--chips", arguments_.chip_counts,
+            "The numbers of chips to try (default: 1,2,4,8)")
+        ->check(CLI::Range(1, 64).description(""));
+    plan->add_option("--prompt-tokens", arguments_.prompt_tokens, "Before the first decoded token")
+        ->check(CLI::Range(1, 1 << 20).description(""))
+        ->capture_default_str();
+    AddCompileOptions(plan);
+    AddBatches(plan);
+    AddKvTokens(plan);
 
     WithSource(Add("pack", "Wrap a vendor's native programs in a calbin", PackCommand), "MANIFEST",
                "A JSON file that lists them, with their ports and goldens")
@@ -356,6 +401,7 @@ class Parser {
     AddCompileOptions(run);
     AddPartitionOptions(run);
     AddKvTokens(run);
+    AddLoadOptions(run);
 
     AddBench();
     // HandOverConformance() has taken it before the flags are parsed.
@@ -400,7 +446,9 @@ class Parser {
         "Run a soak test for this long: mixed traffic, swaps and faults, with every answer checked")
         ->needs(model);
     AddJobsInFlight(bench);
-    for (const char* own : {"--driver", "--threads", "--jobs-in-flight"})
+    AddLoadOptions(bench);
+    for (const char* own :
+         {"--driver", "--threads", "--jobs-in-flight", "--expert-budget", "--assist"})
       bench->get_option(own)->excludes(model);
   }
 
@@ -492,6 +540,7 @@ class Parser {
     load->add_option("--vdevice", arguments_.virtual_device, "Load it onto this virtual device")
         ->check(Utf8());
     AddKvTokens(load);
+    AddLoadOptions(load);
     load->add_flag("--replace", arguments_.replace,
                    "Swap it for the model of this name, failing no request");
     WithName(Add("unload", "Unload a model, and wait until its memory is free", UnloadCommand),

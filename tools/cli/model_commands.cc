@@ -40,11 +40,14 @@ absl::Status LoadCommand(const Arguments& arguments) {
   request.set_virtual_device(arguments.virtual_device);
   request.set_kv_tokens(arguments.kv_tokens);
   request.set_replace(arguments.replace);
+  request.set_expert_budget_bytes(arguments.expert_budget);
+  request.set_assist_chip(arguments.assist_chip);
   BERTH_ASSIGN_OR_RETURN(const v1::Model model, Client(arguments.endpoint).LoadModel(request));
   return Report(arguments.json, model,
                 absl::StrFormat("%s is ready on %s: generation %d, %s\n", arguments.name,
                                 absl::StrJoin(model.chips(), ","), model.generation(),
-                                FormatBytes(model.memory_bytes())));
+                                FormatBytes(model.memory_bytes())) +
+                    NotesOn(model));
 }
 
 absl::Status UnloadCommand(const Arguments& arguments) {

@@ -68,9 +68,14 @@ absl::Status RunCommand(const Arguments& arguments) {
     request.wants_logits = true;
   }
   BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, StartRuntime(arguments.runtime));
-  BERTH_ASSIGN_OR_RETURN(const auto path, CalbinFor(arguments.source, arguments.compile));
-  BERTH_RETURN_IF_ERROR(
-      runtime->Load({.name = kModel, .path = path, .kv_tokens = arguments.kv_tokens}));
+  CompileOptions options = arguments.compile;
+  options.assist = !arguments.assist_chip.empty();
+  BERTH_ASSIGN_OR_RETURN(const auto path, CalbinFor(arguments.source, options));
+  BERTH_RETURN_IF_ERROR(runtime->Load({.name = kModel,
+                                       .path = path,
+                                       .kv_tokens = arguments.kv_tokens,
+                                       .expert_budget_bytes = arguments.expert_budget,
+                                       .assist_chip = arguments.assist_chip}));
   BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Answer> answer, runtime->Generate(kModel, request));
   GenerationPrinter printer(arguments.json);
   return printer.Finish(Stream(*answer, printer, logits));

@@ -55,12 +55,27 @@ Table HealthTable(const v1::Health& health) {
   return table;
 }
 
+std::string NotesOn(const v1::Model& model) {
+  std::string notes;
+  if (!model.reason().empty()) absl::StrAppend(&notes, model.name(), ": ", model.reason(), "\n");
+  if (model.has_experts()) {
+    const v1::Model::Experts& experts = model.experts();
+    absl::StrAppendFormat(&notes, "%s: its experts have %s, with %d hits and %d misses\n",
+                          model.name(), FormatBytes(experts.resident_bytes()), experts.hits(),
+                          experts.misses());
+  }
+  if (model.has_assist()) {
+    const v1::Model::Assist& assist = model.assist();
+    absl::StrAppendFormat(&notes, "%s: its helper %s has a share of %d%%: %s\n", model.name(),
+                          assist.chip(), assist.percent(), assist.reason());
+  }
+  return PrintableLines(notes);
+}
+
 std::string FormatModels(const v1::ListModelsResponse& models) {
   if (models.models().empty()) return "No model is loaded.\n";
   std::string notes;
-  for (const v1::Model& model : models.models()) {
-    if (!model.reason().empty()) absl::StrAppend(&notes, model.name(), ": ", model.reason(), "\n");
-  }
+  for (const v1::Model& model : models.models()) notes += NotesOn(model);
   return WithNotes(ModelsTable(models), notes);
 }
 
@@ -87,7 +102,10 @@ std::string FormatDevices(const v1::ListDevicesResponse& devices) {
           {chip.id(), FormatBytes(chip.memory_bytes()), chip.reset_domain(), List(chip.links())});
     }
   }
-  return WithNotes(boards, FormatTable(chips));
+  std::string notes = FormatTable(chips);
+  for (const auto& driver : devices.unavailable_drivers())
+    absl::StrAppend(&notes, "\n", driver.driver(), " is unavailable: ", driver.reason(), "\n");
+  return WithNotes(boards, notes);
 }
 
 std::string FormatVirtualDevices(const v1::ListVirtualDevicesResponse& devices) {

@@ -19,6 +19,9 @@ std::string FormatHealth(const v1::Health& health);
 std::string FormatDevices(const v1::ListDevicesResponse& devices);
 std::string FormatVirtualDevices(const v1::ListVirtualDevicesResponse& devices);
 
+// Whole lines, if any: why it is not ready, and how its experts or its helper fare.
+std::string NotesOn(const v1::Model& model);
+
 // One line.
 std::string FormatEvent(const v1::Event& event);
 

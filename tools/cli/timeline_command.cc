@@ -1,5 +1,5 @@
 // Writes the server's latest jobs as a trace: a process for each set of chips, and a
-// track in it for each of a model's slots.
+// track in it for each of a model's slots. Segments have a further track for each chip.
 
 #include <algorithm>
 #include <map>
@@ -28,7 +28,20 @@ class TraceBuilder {
     args["tokens"] = absl::StrCat(job.tokens());
     if (job.modelled_ns() > 0) args["modelled_ns"] = absl::StrCat(job.modelled_ns());
     if (!job.error().empty()) args["error"] = job.error();
-    // A driver gives durations and no times, so these are laid back from the end.
+    Slice("deliver", job.completed_ns(), job.delivered_ns());
+    if (job.segments().empty()) return AddStages(job);
+    for (const v1::Job::Segment& segment : job.segments()) {
+      const std::string own = track + " on " + segment.chip();
+      track_ = IdOf(job.chips() + " " + own, "thread_name", own);
+      Slice("segment", segment.submitted_ns(), segment.completed_ns());
+    }
+  }
+
+  const Trace& trace() const { return trace_; }
+
+ private:
+  // A driver gives durations and no times, so these are laid back from the end.
+  void AddStages(const v1::Job& job) {
     uint64_t end = job.completed_ns();
     for (const auto& [name, duration] :
          {std::pair("download", job.download_ns()), std::pair("compute", job.compute_ns()),
@@ -38,12 +51,8 @@ class TraceBuilder {
       end = start;
     }
     Slice("queued", job.submitted_ns(), end);
-    Slice("deliver", job.completed_ns(), job.delivered_ns());
   }
 
-  const Trace& trace() const { return trace_; }
-
- private:
   uint32_t IdOf(const std::string& key, std::string_view kind, const std::string& label) {
     const auto [entry, is_new] = ids_.try_emplace(key, ids_.size() + 1);
     if (is_new) {

@@ -22,6 +22,11 @@ uint64_t AtMost(const Rig& rig, uint64_t size) {
   return std::min(size, rig.info(rig.chip()).memory_bytes / 16);
 }
 
+uint64_t InOnePiece(const Rig& rig, uint64_t size) {
+  const uint64_t most = rig.info(rig.chip()).max_allocation_bytes;
+  return most > 0 ? std::min(size, most) : size;
+}
+
 CONFORMANCE_CASE(Memory, HoldsNothingOfItsLastOwner, M1) {
   for (const uint64_t size :
        {uint64_t{1}, uint64_t{1000}, AtMost(rig, 70'000), AtMost(rig, 3 * kMiB)}) {
@@ -73,7 +78,7 @@ CONFORMANCE_CASE(Memory, RefusesMoreThanTheChipHas, M3) {
 
 CONFORMANCE_CASE(Memory, RunsOutAndComesBack, M3) {
   const uint64_t total = rig.info(rig.chip()).memory_bytes;
-  const uint64_t piece = total / 16;
+  const uint64_t piece = InOnePiece(rig, total / 16);
   const auto fill = [&] {
     std::vector<Owned<berth_memory>> held;
     for (berth_memory* memory = nullptr;; held.push_back(rig.Own("free", rig.api().free, memory))) {
@@ -84,7 +89,8 @@ CONFORMANCE_CASE(Memory, RunsOutAndComesBack, M3) {
     }
   };
   const size_t first = fill();
-  Require(first >= 12, "only ", first, " sixteenths of memory_bytes could be allocated");
+  Require(first >= total / piece * 3 / 4, "only ", first * 16 / (total / piece),
+          " sixteenths of memory_bytes could be allocated");
   const size_t second = fill();
   Require(second == first, first, " pieces fitted at first, and ", second, " after freeing them");
 }
@@ -114,7 +120,8 @@ CONFORMANCE_CASE(Memory, KeepsWhatIsWrittenAtEachOffset, M4) {
 }
 
 CONFORMANCE_CASE(Memory, ReachesFarOffsets, M4) {
-  const uint64_t far = std::min(std::bit_floor(rig.info(rig.chip()).memory_bytes / 2), 4 * kGiB);
+  const uint64_t far = std::min(
+      std::bit_floor(InOnePiece(rig, rig.info(rig.chip()).memory_bytes / 2 + 256) - 256), 4 * kGiB);
   const Owned<berth_memory> memory = rig.Allocate(rig.chip(), far + 256);
   rig.Write({memory.get(), 0}, "near");
   rig.Write({memory.get(), far}, "away");
@@ -162,7 +169,7 @@ CONFORMANCE_CASE(Memory, ComesBackFromManyLoads, M8) {
 }
 
 CONFORMANCE_CASE(Memory, IsReleasedByClose, M8) {
-  const uint64_t most = rig.info(rig.chip()).memory_bytes / 3 * 2;
+  const uint64_t most = InOnePiece(rig, rig.info(rig.chip()).memory_bytes / 3 * 2);
   const Owned<berth_memory> left = rig.Allocate(rig.chip(), most);
   rig.Close();
   rig.TryOpen().Must();

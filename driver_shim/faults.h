@@ -1,5 +1,5 @@
-#ifndef BERTH_SIMULATOR_FAULTS_H_
-#define BERTH_SIMULATOR_FAULTS_H_
+#ifndef BERTH_DRIVER_SHIM_FAULTS_H_
+#define BERTH_DRIVER_SHIM_FAULTS_H_
 
 #include <cstdint>
 #include <initializer_list>
@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace berth::sim {
+namespace berth {
 
 // docs/drivers.md says what each does.
 enum class Fault {
@@ -28,9 +28,11 @@ enum class Fault {
   // A seed never chooses those from here on: they lose tokens, or the process.
   kSilentCorruption,
   kDriverCrash,
+  kIllegalAddress,
 };
 
-absl::StatusOr<Fault> ParseFault(std::string_view name);
+// Refuses those that the driver `lacks`, as it does unknown ones.
+absl::StatusOr<Fault> ParseFault(std::string_view name, std::initializer_list<Fault> lacks);
 
 // The faults that await one chip. Not thread-safe.
 class FaultSchedule {
@@ -59,6 +61,6 @@ class FaultSchedule {
   std::vector<Armed> armed_;
 };
 
-}  // namespace berth::sim
+}  // namespace berth
 
-#endif  // BERTH_SIMULATOR_FAULTS_H_
+#endif  // BERTH_DRIVER_SHIM_FAULTS_H_

@@ -1,4 +1,4 @@
-#include "simulator/faults.h"
+#include "driver_shim/faults.h"
 
 #include <algorithm>
 #include <array>
@@ -7,25 +7,29 @@
 #include "base/status.h"
 #include "base/utf8.h"
 
-namespace berth::sim {
+namespace berth {
 namespace {
 
 // By Fault.
-constexpr std::array<std::string_view, 13> kNames = {"ccu-exception",      "hang",
+constexpr std::array<std::string_view, 14> kNames = {"ccu-exception",      "hang",
                                                      "corrupt-output",     "corrupt-once",
                                                      "device-lost",        "submit-error",
                                                      "allocation-failure", "slow-completion",
                                                      "late-completion",    "duplicate-completion",
                                                      "reset-failure",      "silent-corruption",
-                                                     "driver-crash"};
+                                                     "driver-crash",       "illegal-address"};
 
 }  // namespace
 
-absl::StatusOr<Fault> ParseFault(std::string_view name) {
-  const auto* found = std::ranges::find(kNames, name);
-  if (found != kNames.end()) return static_cast<Fault>(found - kNames.begin());
-  return Unimplemented("there is no fault ", Quoted(name), ". The simulator has ",
-                       absl::StrJoin(kNames, ", "), ".");
+absl::StatusOr<Fault> ParseFault(std::string_view name, std::initializer_list<Fault> lacks) {
+  std::vector<std::string_view> known;
+  for (size_t i = 0; i < kNames.size(); ++i) {
+    if (std::ranges::count(lacks, static_cast<Fault>(i)) > 0) continue;
+    if (kNames[i] == name) return static_cast<Fault>(i);
+    known.push_back(kNames[i]);
+  }
+  return Unimplemented("there is no fault ", Quoted(name), ". This driver has ",
+                       absl::StrJoin(known, ", "), ".");
 }
 
 absl::Status FaultSchedule::Arm(Fault fault, uint32_t after_jobs) {
@@ -52,4 +56,4 @@ void FaultSchedule::CountJob() {
   if (std::ranges::count(armed_, fault, &Armed::fault) == 0) armed_.push_back({fault, 0});
 }
 
-}  // namespace berth::sim
+}  // namespace berth

@@ -1,0 +1,118 @@
+#include "compiler/plan.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/status.h"
+#include "base/utf8.h"
+#include "compiler/assist.h"
+#include "compiler/families/families.h"
+#include "compiler/gguf_import.h"
+#include "compiler/partition.h"
+#include "compiler/pooling_import.h"
+#include "compiler/source/safetensors.h"
+#include "kernels/encoding.h"
+#include "kernels/tensor.h"
+
+namespace berth {
+namespace {
+
+// The largest bounds how long a prompt can keep a chip from other sequences.
+constexpr std::array<uint32_t, 3> kPrefillLengths = {16, 64, 256};
+constexpr uint32_t kShortestEncoding = 16;
+// A batch of more rows is no faster for each row, and keeps the chip for longer.
+constexpr uint32_t kMostEncoderRows = 512;
+constexpr size_t kMaxBatchSizes = 16;
+
+// Each length alone, and then in each batch that is not too large.
+std::vector<DecoderShape> EncoderShapes(uint32_t context, const std::set<uint32_t>& batches) {
+  std::vector<DecoderShape> shapes;
+  for (uint32_t tokens = kShortestEncoding; tokens < context; tokens *= 2)
+    shapes.push_back({.tokens = tokens});
+  shapes.push_back({.tokens = context});
+  for (const DecoderShape single : std::vector(shapes)) {
+    for (const uint32_t lanes : batches) {
+      if (lanes > 1 && lanes * single.tokens <= kMostEncoderRows)
+        shapes.push_back({lanes, single.tokens});
+    }
+  }
+  return shapes;
+}
+
+absl::StatusOr<std::vector<DecoderShape>> ChooseShapes(const Plan& plan,
+                                                       const CompileOptions& options) {
+  const uint32_t context = plan.target.context_length;
+  const std::set<uint32_t> batches(options.batches.begin(), options.batches.end());
+  if (batches.empty() || batches.size() > kMaxBatchSizes || *batches.begin() < 1 ||
+      *batches.rbegin() > kMaxDecodeBatch) {
+    return Invalid("there must be 1 to ", kMaxBatchSizes, " batch sizes, each from 1 to ",
+                   kMaxDecodeBatch);
+  }
+  if (plan.model.encoder) return EncoderShapes(context, batches);
+  std::vector<DecoderShape> shapes;
+  for (const uint32_t lanes : batches) shapes.push_back({.lanes = lanes});
+  for (const uint32_t tokens : kPrefillLengths) {
+    shapes.push_back({.tokens = tokens});
+    if (tokens >= context) break;
+  }
+  return shapes;
+}
+
+absl::Status Describe(ModelSource& source, Plan& plan) {
+  if (!source.is_gguf()) {
+    BERTH_ASSIGN_OR_RETURN(const Json config, source.RequireJson("config.json"));
+    BERTH_ASSIGN_OR_RETURN(plan.model, DescribeModel(config));
+    return absl::OkStatus();
+  }
+  BERTH_ASSIGN_OR_RETURN(ImportedGguf imported, ImportGguf(source));
+  plan.model = std::move(imported.model);
+  return plan.weights.emplace(std::move(imported.checkpoint), plan.model).TieHead(plan.model);
+}
+
+absl::StatusOr<uint32_t> ChooseType(const std::string& asked, Plan& plan) {
+  plan.keeps_types = asked.empty() && plan.weights;
+  if (plan.keeps_types) return plan.weights->KeepTypes(plan.model);
+  const std::string name = !asked.empty() ? asked : plan.model.encoder ? "f32" : "q8";
+  const auto type = std::ranges::find(ElementTypes(), name, &ElementType::name);
+  if (type != ElementTypes().end() && CanEncode(type->id)) return type->id;
+  return Invalid("the weights must be f32, f16, bf16, q8 or q4, not ", Quoted(name));
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options) {
+  const auto* parallel = std::ranges::find(kPartitionNames, options.parallel);
+  if (parallel == kPartitionNames.end())
+    return Unimplemented("Berth splits a model by tensor, pipeline or expert, not by ",
+                         Quoted(options.parallel));
+  Plan plan = {.target = {.chips = options.chips,
+                          .parallel = static_cast<Parallel>(parallel - kPartitionNames.begin()),
+                          .ffn_parts = options.assist ? kAssistParts : 1}};
+  BERTH_RETURN_IF_ERROR(Describe(source, plan));
+  BERTH_ASSIGN_OR_RETURN(plan.target.weight_type, ChooseType(options.weights, plan));
+  BERTH_RETURN_IF_ERROR(Partition(plan.model, plan.target).status());
+
+  const uint32_t longest = std::min(plan.model.max_positions, kMaxContextLength);
+  uint32_t usual = kDefaultContextLimit;
+  if (std::optional<Encoder>& encoder = plan.model.encoder) {
+    BERTH_RETURN_IF_ERROR(ImportPooling(source, *encoder));
+    if (encoder->trained_length > 0) usual = encoder->trained_length;
+  }
+  const uint32_t context =
+      options.context_length > 0 ? options.context_length : std::min(longest, usual);
+  if (context < 2 || context > longest) {
+    return Invalid("the context must be 2 to ", longest, " tokens for this model, not ", context);
+  }
+  plan.target.context_length = context;
+  BERTH_ASSIGN_OR_RETURN(plan.target.shapes, ChooseShapes(plan, options));
+  if (options.assist) BERTH_RETURN_IF_ERROR(CheckAssistable(plan.model, plan.target));
+  return plan;
+}
+
+absl::Status OpenWeights(ModelSource& source, Plan& plan) {
+  if (plan.weights) return absl::OkStatus();
+  BERTH_ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenSafetensors(source));
+  return plan.weights.emplace(std::move(checkpoint), plan.model).TieHead(plan.model);
+}
+
+}  // namespace berth

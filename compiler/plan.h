@@ -1,0 +1,32 @@
+// All that can be decided from a model's settings, and so before its weights are downloaded.
+
+#ifndef BERTH_COMPILER_PLAN_H_
+#define BERTH_COMPILER_PLAN_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "compiler/compile.h"
+#include "compiler/source/model_source.h"
+#include "compiler/target.h"
+#include "compiler/weights.h"
+
+namespace berth {
+
+struct Plan {
+  Transformer model;
+  Target target;
+  bool keeps_types = false;
+  // A GGUF file has them with its settings.
+  std::optional<Weights> weights;
+};
+
+absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options);
+
+// Fills in `plan.weights`, and ties the head.
+absl::Status OpenWeights(ModelSource& source, Plan& plan);
+
+}  // namespace berth
+
+#endif  // BERTH_COMPILER_PLAN_H_

@@ -1,0 +1,14 @@
+#ifndef BERTH_DRIVER_SHIM_CUDA_DEVICE_H_
+#define BERTH_DRIVER_SHIM_CUDA_DEVICE_H_
+
+#include "driver_shim/cuda/api.h"
+#include "driver_shim/gpu/device.h"
+
+namespace berth::cuda {
+
+// `api` must outlive it.
+absl::StatusOr<std::unique_ptr<gpu::Device>> OpenDevice(const Api& api, CUdevice handle);
+
+}  // namespace berth::cuda
+
+#endif  // BERTH_DRIVER_SHIM_CUDA_DEVICE_H_

@@ -1,0 +1,51 @@
+// The GPU drivers' side of the ABI's opaque objects.
+
+#ifndef BERTH_DRIVER_SHIM_GPU_OBJECTS_H_
+#define BERTH_DRIVER_SHIM_GPU_OBJECTS_H_
+
+#include "base/bytes.h"
+#include "driver_shim/gpu/device.h"
+
+namespace berth::gpu {
+
+class Chip;
+
+struct Object {
+  virtual ~Object() = default;
+
+  Chip* chip = nullptr;
+  // Its device has been closed. Then it has neither of the next two.
+  bool is_stale = false;
+  std::unique_ptr<Buffer> buffer;
+  std::unique_ptr<Recording> recording;
+};
+
+// What the host itself copies: to and from mapped memory, or else a staging buffer.
+struct HostCopy {
+  Bytes from;
+  std::byte* to;
+};
+
+}  // namespace berth::gpu
+
+struct berth_memory : berth::gpu::Object {
+  uint64_t size = 0;
+};
+
+// Where memory is not unified, its buffer is the staging area.
+struct berth_host_memory : berth::gpu::Object {
+  berth::MutableBytes bytes;
+};
+
+struct berth_program : berth::gpu::Object {
+  berth::ProgramImage image;
+  uint64_t workspace_bytes = 0;  // With the kernels' scratch.
+};
+
+struct berth_plan : berth::gpu::Object {
+  std::vector<berth::gpu::HostCopy> uploads;
+  std::vector<berth::gpu::HostCopy> downloads;
+  uint32_t dispatch_count = 0;
+};
+
+#endif  // BERTH_DRIVER_SHIM_GPU_OBJECTS_H_

@@ -1,0 +1,20 @@
+#ifndef BERTH_DRIVER_SHIM_VULKAN_DEVICE_H_
+#define BERTH_DRIVER_SHIM_VULKAN_DEVICE_H_
+
+#include "driver_shim/gpu/device.h"
+#include "driver_shim/vulkan/instance.h"
+
+namespace berth::vulkan {
+
+struct Hardware {
+  std::shared_ptr<const Instance> instance;
+  VkPhysicalDevice handle;
+  uint32_t queue_family;
+  bool is_mapped;  // Else it is reached through staging buffers.
+};
+
+absl::StatusOr<std::unique_ptr<gpu::Device>> OpenDevice(const Hardware& hardware);
+
+}  // namespace berth::vulkan
+
+#endif  // BERTH_DRIVER_SHIM_VULKAN_DEVICE_H_

@@ -1,0 +1,372 @@
+// The tiles of quantized weights. Activations become integers, with a scale for each 32 of them.
+// Products are summed as integers, exactly, for as long as the scales stay, and then as floats.
+
+#if defined(BERTH_KERNELS_CPU_QUANTIZED_TILES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef BERTH_KERNELS_CPU_QUANTIZED_TILES_INL_H_
+#undef BERTH_KERNELS_CPU_QUANTIZED_TILES_INL_H_
+#else
+#define BERTH_KERNELS_CPU_QUANTIZED_TILES_INL_H_
+#endif
+
+#include "base/arithmetic.h"
+#include "kernels/cpu/tiles-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace berth::cpu::HWY_NAMESPACE {
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the vectors' attributes.
+
+inline constexpr size_t kGroup = 32;
+// Else products of bytes are summed in pairs, to 16 bits.
+inline constexpr bool kHasByteDot = kHasVnni || !HWY_ARCH_X86;
+inline constexpr hn::ScalableTag<int8_t> kBytes;
+inline constexpr hn::ScalableTag<int16_t> kHalves;
+
+// Keeps the compiler from gathering a long chain of additions into a tree, which spills.
+HWY_INLINE void Pin([[maybe_unused]] Ints& sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
+  asm("" : "+v"(sum.raw));
+#endif
+}
+
+// Calls `quantize(values, index)` for each group of a row, the last ones filled up with zeros.
+template <typename Function>
+HWY_INLINE void ForEachGroup(const float* x, size_t length, size_t block,
+                             const Function& quantize) {
+  size_t i = 0;
+  for (; i + kGroup <= length; i += kGroup) quantize(x + i, i / kGroup);
+  for (; i < RoundUp(length, block); i += kGroup) {
+    std::array<float, kGroup> last{};
+    if (i < length) std::copy(x + i, x + length, last.begin());
+    quantize(last.data(), i / kGroup);
+  }
+}
+
+// The step that takes a group's largest value to `top`. Its last two bits are clear.
+HWY_INLINE float StepOf(const float* x, float top) {
+  Floats magnitude = hn::Abs(hn::LoadU(kFloats, x));
+  for (size_t i = kLanes; i < kGroup; i += kLanes)
+    magnitude = hn::Max(magnitude, hn::Abs(hn::LoadU(kFloats, x + i)));
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(hn::ReduceMax(kFloats, magnitude) / top) &
+                              ~3U);
+}
+
+HWY_INLINE Floats InverseOf(float step) { return hn::Set(kFloats, step > 1e-30F ? 1 / step : 0); }
+
+// Returns the sum of the bytes.
+HWY_INLINE int32_t RoundToBytes(const float* x, size_t count, Floats inverse, int8_t* out) {
+  const hn::Rebind<int8_t, IntTag> narrow;
+  Ints sum = hn::Zero(kInts);
+  for (size_t i = 0; i < count; i += kLanes) {
+    const Ints rounded = hn::NearestInt(hn::Mul(hn::LoadU(kFloats, x + i), inverse));
+    hn::StoreU(hn::DemoteTo(narrow, rounded), narrow, out + i);
+    sum = hn::Add(sum, rounded);
+  }
+  return hn::ReduceSum(kInts, sum);
+}
+
+// Adds the products of each lane's four bytes: to the lane, or without kHasByteDot to its halves.
+HWY_INLINE Ints AddProducts(Ints weights, Ints activations, Ints sum) {
+  const auto a = hn::BitCast(kBytes, activations);
+#if HWY_ARCH_X86
+  const auto w = hn::BitCast(hn::ScalableTag<uint8_t>(), weights);
+  if constexpr (kHasVnni) return hn::SumOfMulQuadAccumulate(kInts, w, a, sum);
+  sum = hn::BitCast(kInts,
+                    hn::Add(hn::BitCast(kHalves, sum), hn::SatWidenMulPairwiseAdd(kHalves, w, a)));
+  Pin(sum);
+  return sum;
+#else
+  return hn::SumOfMulQuadAccumulate(kInts, hn::BitCast(kBytes, weights), a, sum);
+#endif
+}
+
+HWY_INLINE Ints SumOfHalves(Ints sum) {
+  return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kHalves, sum), hn::Set(kHalves, 1));
+}
+
+// A word of each row in one of the panel's two vectors of rows.
+HWY_INLINE Ints WordOf(const std::byte* block, size_t word, size_t half) {
+  return LoadAs(kInts, block + (2 * word + half) * kVectorBytes);
+}
+
+HWY_INLINE Floats ScalesAfter(const std::byte* block, size_t words, size_t half) {
+  return LoadWidened(reinterpret_cast<const hwy::float16_t*>(block + words * 2 * kVectorBytes) +
+                     half * kLanes);
+}
+
+// q4, and q8 with kHasByteDot.
+template <uint32_t kType>
+struct ByteTile {
+  static constexpr BlockFormat kFormat = BlockFormatOf(kType);
+  static constexpr size_t kTileRows = kHas32Registers ? 6 : 5;
+  // Packed weights are this much above their true values.
+  static constexpr int32_t kWeightOffset = kType == BERTH_TYPE_Q4_0 ? 8 : kHasVnni ? 128 : 0;
+  // A small integer added to the bits of this float gives the float of their sum.
+  // Starting from it saves converting each block's sum.
+  static constexpr float kIntegerBase = HWY_NATIVE_FMA && kHasByteDot ? 0x1.8p23F : 0;
+
+  struct Activations {
+    std::array<int8_t, kGroup> values;
+    int32_t start;  // Of the sum: the bits of kIntegerBase, less what kWeightOffset will add.
+    float scale;
+    float base;  // -kIntegerBase * scale, exactly. Sums in halves start at 0, and this has `start`.
+  };
+
+  static void Prepare(const float* x, size_t length, Activations* out, size_t stride) {
+    ForEachGroup(x, length, kGroup, [&](const float* values, size_t index) HWY_ATTR {
+      Activations& block = out[index * stride];
+      block.scale = StepOf(values, 127);
+      const uint32_t excess =
+          kWeightOffset * static_cast<uint32_t>(RoundToBytes(values, kGroup, InverseOf(block.scale),
+                                                             block.values.data()));
+      block.start = static_cast<int32_t>(std::bit_cast<uint32_t>(kIntegerBase) - excess);
+      block.base = (kHasByteDot ? -kIntegerBase : static_cast<float>(block.start)) * block.scale;
+    });
+  }
+
+  // Elements 4 * `quad` to 4 * `quad` + 3.
+  static HWY_INLINE Ints Weights(const std::byte* block, size_t quad, size_t half) {
+    const Ints word = WordOf(block, quad % kFormat.words, half);
+    if constexpr (kType == BERTH_TYPE_Q8_0) return word;
+    return hn::And(quad < kFormat.words ? word : hn::ShiftRight<4>(word),
+                   hn::Set(kInts, 0x0F0F0F0F));
+  }
+
+  template <size_t kRows>
+  static HWY_NOINLINE void Multiply(const std::byte* panel, const Activations* x, size_t blocks,
+                                    Prefetcher prefetcher, float* out) {
+    Floats sums[kRows][2];
+    Clear(sums);
+    for (; blocks > 0; --blocks, x += kRows, panel += kPanelRows * kFormat.bytes()) {
+      prefetcher.Step();
+      Ints dots[kRows][2];
+      HWY_UNROLL(6)
+      for (size_t row = 0; row < kRows; ++row)
+        dots[row][0] = dots[row][1] = kHasByteDot ? hn::Set(kInts, x[row].start) : hn::Zero(kInts);
+      HWY_UNROLL(8)
+      for (size_t quad = 0; quad < kGroup / 4; ++quad) {
+        const Ints low = Weights(panel, quad, 0);
+        const Ints high = Weights(panel, quad, 1);
+        HWY_UNROLL(6)
+        for (size_t row = 0; row < kRows; ++row) {
+          const Ints activations = BroadcastWord(&x[row].values[4 * quad]);
+          dots[row][0] = AddProducts(low, activations, dots[row][0]);
+          dots[row][1] = AddProducts(high, activations, dots[row][1]);
+        }
+      }
+      const Floats low_scales = ScalesAfter(panel, kFormat.words, 0);
+      const Floats high_scales = ScalesAfter(panel, kFormat.words, 1);
+      HWY_UNROLL(6)
+      for (size_t row = 0; row < kRows; ++row) {
+        sums[row][0] = hn::MulAdd(Scaled(dots[row][0], x[row]), low_scales, sums[row][0]);
+        sums[row][1] = hn::MulAdd(Scaled(dots[row][1], x[row]), high_scales, sums[row][1]);
+      }
+    }
+    Spill(sums, out);
+  }
+
+  static HWY_INLINE Floats Scaled(Ints dot, const Activations& x) {
+    const Floats scale = hn::Set(kFloats, x.scale);
+    if constexpr (!kHasByteDot)
+      return hn::MulAdd(hn::ConvertTo(kFloats, SumOfHalves(dot)), scale, hn::Set(kFloats, x.base));
+    if constexpr (kIntegerBase == 0) return hn::Mul(hn::ConvertTo(kFloats, dot), scale);
+    return hn::MulAdd(hn::BitCast(kFloats, dot), scale, hn::Set(kFloats, x.base));
+  }
+};
+
+// q8 without kHasByteDot. Pairs of its products would overflow 16 bits, and getting around that
+// costs more than products of 16 bits do. Those make the activations more exact, too.
+struct HalfTile {
+  static constexpr BlockFormat kFormat = BlockFormatOf(BERTH_TYPE_Q8_0);
+  static constexpr size_t kTileRows = 6;
+
+  struct Activations {
+    std::array<int16_t, kGroup> values;  // Of each four: the first, third, second and fourth.
+    float scale;
+  };
+
+  static void Prepare(const float* x, size_t length, Activations* out, size_t stride) {
+    ForEachGroup(x, length, kGroup, [&](const float* values, size_t index) HWY_ATTR {
+      Activations& block = out[index * stride];
+      block.scale = StepOf(values, 127 * 256);
+      const Floats inverse = InverseOf(block.scale);
+      const hn::Rebind<int16_t, IntTag> narrow;
+      for (size_t i = 0; i < kGroup; i += kLanes) {
+        const Ints rounded = hn::NearestInt(hn::Mul(hn::LoadU(kFloats, values + i), inverse));
+        hn::StoreU(hn::DemoteTo(narrow, hn::Per4LaneBlockShuffle<3, 1, 2, 0>(rounded)), narrow,
+                   &block.values[i]);
+      }
+    });
+  }
+
+  // Both of a word's even bytes, or both of its odd ones.
+  static HWY_INLINE hn::Vec<decltype(kHalves)> Weights(const std::byte* block, size_t pair,
+                                                       size_t half) {
+    const auto word = hn::BitCast(kHalves, WordOf(block, pair / 2, half));
+    return hn::ShiftRight<8>(pair % 2 == 0 ? hn::ShiftLeft<8>(word) : word);
+  }
+
+  template <size_t kRows>
+  static HWY_NOINLINE void Multiply(const std::byte* panel, const Activations* x, size_t blocks,
+                                    Prefetcher prefetcher, float* out) {
+    std::fill_n(out, kRows * kPanelRows, 0);  // The registers are all taken.
+    for (; blocks > 0; --blocks, x += kRows, panel += kPanelRows * kFormat.bytes()) {
+      prefetcher.Step();
+      Ints dots[kRows][2];
+      HWY_UNROLL(16)
+      for (size_t pair = 0; pair < kGroup / 2; ++pair) {
+        asm volatile("" ::: "memory");  // To load a word again is cheaper than to keep it.
+        const hn::Vec<decltype(kHalves)> weights[2] = {Weights(panel, pair, 0),
+                                                       Weights(panel, pair, 1)};
+        HWY_UNROLL(12)
+        for (size_t i = 0; i < kRows * 2; ++i) {
+          const Ints products = hn::WidenMulPairwiseAdd(
+              kInts, weights[i % 2],
+              hn::BitCast(kHalves, BroadcastWord(&x[i / 2].values[2 * pair])));
+          Ints& dot = dots[i / 2][i % 2];
+          dot = pair == 0 ? products : hn::Add(dot, products);
+          Pin(dot);
+        }
+      }
+      const Floats scales[2] = {ScalesAfter(panel, kFormat.words, 0),
+                                ScalesAfter(panel, kFormat.words, 1)};
+      HWY_UNROLL(12)
+      for (size_t i = 0; i < kRows * 2; ++i) {
+        const Floats dot =
+            hn::Mul(hn::ConvertTo(kFloats, dots[i / 2][i % 2]), hn::Set(kFloats, x[i / 2].scale));
+        hn::Store(hn::MulAdd(dot, scales[i % 2], hn::Load(kFloats, out + i * kLanes)), kFloats,
+                  out + i * kLanes);
+      }
+    }
+  }
+};
+
+using Q8Tile = std::conditional_t<kHasByteDot, ByteTile<BERTH_TYPE_Q8_0>, HalfTile>;
+
+// The types of LevelWords.
+template <uint32_t kType>
+struct LevelTile {
+  static constexpr BlockFormat kFormat = BlockFormatOf(kType);
+  static constexpr LevelWords kWords = LevelWords(kType);
+  static constexpr size_t kTileRows = 4;
+  static constexpr size_t kRun = kWords.format.run_length;
+  static constexpr size_t kHighBits = kWords.format.bits - 4;
+  // As many as 16 bits can sum.
+  static constexpr size_t kQuadsAtOnce = kHasByteDot ? kRun / 4 : 8 >> kHighBits;
+
+  struct Group {
+    std::array<int8_t, kGroup> values;
+    float scale;
+    std::array<float, kGroup / kRun> totals;  // Of each run, scaled.
+  };
+  using Activations = std::array<Group, kFormat.elements / kGroup>;
+
+  static void Prepare(const float* x, size_t length, Activations* out, size_t stride) {
+    constexpr size_t kGroups = kFormat.elements / kGroup;
+    ForEachGroup(x, length, kFormat.elements, [&](const float* values, size_t index) HWY_ATTR {
+      Group& group = out[index / kGroups * stride][index % kGroups];
+      group.scale = StepOf(values, 127);
+      for (size_t i = 0; i < kGroup; i += kRun) {
+        group.totals[i / kRun] =
+            group.scale * static_cast<float>(RoundToBytes(values + i, kRun, InverseOf(group.scale),
+                                                          &group.values[i]));
+      }
+    });
+  }
+
+  static HWY_INLINE Ints Weights(const std::byte* block, size_t group, size_t quad, size_t half) {
+    const Ints word = WordOf(block, 4 * group + quad % 4, half);
+    const Ints low = hn::And(quad < 4 ? word : hn::ShiftRight<4>(word), hn::Set(kInts, 0x0F0F0F0F));
+    if constexpr (kHighBits == 0) return low;
+    const Ints high = WordOf(block, kWords.high + kHighBits * group + kHighBits * quad / 8, half);
+    const int at = static_cast<int>(kHighBits * quad % 8);
+    return hn::OrAnd(low,
+                     at < 4 ? hn::ShiftLeftSame(high, 4 - at) : hn::ShiftRightSame(high, at - 4),
+                     hn::Set(kInts, kHighBits == 1 ? 0x10101010 : 0x30303030));
+  }
+
+  // Levels::factors.
+  static HWY_INLINE Floats Factor(const std::byte* block, int index, size_t half) {
+    if constexpr (kFormat.scale_bytes > 0) return ScalesAfter(block, kWords.count, half);
+    const hn::RebindToUnsigned<IntTag> words;
+    const auto bits =
+        hn::ShiftRightSame(hn::BitCast(words, WordOf(block, kWords.factors, half)), 16 * index);
+    return hn::PromoteTo(kFloats,
+                         hn::BitCast(hn::Rebind<hwy::float16_t, IntTag>(),
+                                     hn::TruncateTo(hn::Rebind<uint16_t, IntTag>(), bits)));
+  }
+
+  // `factor` times one of Levels::runs.
+  static HWY_INLINE Floats OfRun(Floats factor, const std::byte* block, size_t index, size_t half) {
+    if constexpr (kFormat.elements == kGroup) return factor;
+    const Ints top = hn::ShiftLeftSame(WordOf(block, kWords.runs + index / 4, half),
+                                       static_cast<int>(24 - index % 4 * 8));
+    return hn::Mul(factor, hn::ConvertTo(kFloats, hn::ShiftRight<24>(top)));
+  }
+
+  // The integer sums of one run of a group.
+  template <size_t kRows>
+  static HWY_INLINE void Dot(const std::byte* block, const Activations* x, size_t group, size_t run,
+                             Ints (&dots)[kRows][2]) {
+    Ints parts[kRows][2];
+    HWY_UNROLL(8)
+    for (size_t step = 0; step < kRun / 4; ++step) {
+      const size_t quad = run * kRun / 4 + step;
+      const Ints weights[2] = {Weights(block, group, quad, 0), Weights(block, group, quad, 1)};
+      HWY_UNROLL(8)
+      for (size_t i = 0; i < kRows * 2; ++i) {
+        Ints& part = parts[i / 2][i % 2];
+        part = AddProducts(weights[i % 2], BroadcastWord(&x[i / 2][group].values[4 * quad]),
+                           step % kQuadsAtOnce == 0 ? hn::Zero(kInts) : part);
+        if ((step + 1) % kQuadsAtOnce != 0) continue;
+        const Ints whole = kHasByteDot ? part : SumOfHalves(part);
+        dots[i / 2][i % 2] = step < kQuadsAtOnce ? whole : hn::Add(dots[i / 2][i % 2], whole);
+      }
+    }
+  }
+
+  template <size_t kRows>
+  static HWY_NOINLINE void Multiply(const std::byte* panel, const Activations* x, size_t blocks,
+                                    Prefetcher prefetcher, float* out) {
+    const Floats offset = hn::Set(kFloats, -kWords.format.offset);
+    Floats sums[kRows][2];
+    Clear(sums);
+    for (; blocks > 0; --blocks, x += kRows, panel += kPanelRows * kFormat.bytes()) {
+      prefetcher.Step();
+      const Floats factors[2][2] = {{Factor(panel, 0, 0), Factor(panel, 0, 1)},
+                                    {Factor(panel, 1, 0), Factor(panel, 1, 1)}};
+      HWY_UNROLL(1)
+      for (size_t group = 0; group < kFormat.elements / kGroup; ++group) {
+        HWY_UNROLL(2)
+        for (size_t run = 0; run < kGroup / kRun; ++run) {
+          Ints dots[kRows][2];
+          Dot(panel, x, group, run, dots);
+          HWY_UNROLL(2)
+          for (size_t half = 0; half < 2; ++half) {
+            const Floats scale = OfRun(factors[0][half], panel, group * kGroup / kRun + run, half);
+            const Floats minimum = kWords.format.offset != 0
+                                       ? hn::Mul(scale, offset)
+                                       : OfRun(factors[1][half], panel, 8 + group, half);
+            HWY_UNROLL(4)
+            for (size_t row = 0; row < kRows; ++row) {
+              const Group& own = x[row][group];
+              const Floats dot =
+                  hn::Mul(hn::ConvertTo(kFloats, dots[row][half]), hn::Set(kFloats, own.scale));
+              sums[row][half] = hn::MulAdd(
+                  dot, scale,
+                  hn::MulAdd(hn::Set(kFloats, own.totals[run]), minimum, sums[row][half]));
+            }
+          }
+        }
+      }
+    }
+    Spill(sums, out);
+  }
+};
+
+// NOLINTEND(modernize-avoid-c-arrays)
+
+}  // namespace berth::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // BERTH_KERNELS_CPU_QUANTIZED_TILES_INL_H_

@@ -1,0 +1,64 @@
+// What all kernels share.
+
+FUNCTION Address At(Address base, uint index) { return base + Address(index) * Address(4u); }
+
+FUNCTION Address RowAt(Address base, uint row, uint width) {
+  return base + Address(row) * Address(width) * Address(4u);
+}
+
+FUNCTION bool Has(Address operand) { return operand != Address(0u); }
+
+FUNCTION float LoadOr(Address optional, uint index, float otherwise) {
+  return Has(optional) ? LoadFloat(At(optional, index)) : otherwise;
+}
+
+// Elements from `first` on, which is a multiple of 4. Those past `length` are zeros.
+FUNCTION Quad LoadQuadOf(Address row, uint first, uint length) {
+  if ((uint(row) & 15u) == 0u && first + 4u <= length) return LoadQuad(At(row, first));
+  Quad quad = Splat(0.0f);
+  UNROLL for (uint i = 0u; i < 4u; ++i) {
+    if (first + i < length) quad[i] = LoadFloat(At(row, first + i));
+  }
+  return quad;
+}
+
+// An index that is not known when compiling would move the quad out of its registers.
+FUNCTION float Pick(Quad quad, uint i) {
+  return i == 0u ? quad[0] : i == 1u ? quad[1] : i == 2u ? quad[2] : quad[3];
+}
+
+FUNCTION uint LiveRows() {
+  if (!Has(ADDRESS(kRowCount))) return NUMBER(kRows);
+  uint count = LoadWord(ADDRESS(kRowCount));
+  return count >= 0x80000000u ? 0u : Min(count, NUMBER(kRows));
+}
+
+FUNCTION float RealAttribute() { return FloatOfBits(NUMBER(kFirstAttribute)); }
+
+// These two are for all threads of the workgroup at once, and use its first kThreads shared quads.
+FUNCTION Quad GroupSum(Quad value) {
+  Quad own = SubgroupSum(value);
+  Barrier();
+  if (LANE == 0u) SHARED[SUBGROUP] = own;
+  Barrier();
+  Quad total = SHARED[0];
+  for (uint i = 1u; i < SUBGROUPS; ++i) total = total + SHARED[i];
+  return total;
+}
+
+FUNCTION Quad GroupMax(Quad value) {
+  Quad own = SubgroupMax(value);
+  Barrier();
+  if (LANE == 0u) SHARED[SUBGROUP] = own;
+  Barrier();
+  Quad most = SHARED[0];
+  for (uint i = 1u; i < SUBGROUPS; ++i) most = Max(most, SHARED[i]);
+  return most;
+}
+
+// Whether this workgroup has work. The device counts its own kernels here.
+FUNCTION bool Begin() {
+  if (GROUP == 0u && THREAD == 0u && Has(ADDRESS(kCounter)))
+    StoreWord(ADDRESS(kCounter), LoadWord(ADDRESS(kCounter)) + NUMBER(kCounted));
+  return GROUP < NUMBER(kGroups);
+}

@@ -1,0 +1,29 @@
+// ENTRY(kernel, type, quads of shared memory) for each compiled form of each kernel.
+
+#define FOR_EACH_WEIGHT_TYPE(kernel, quads)                                            \
+  ENTRY(kernel, kF32, quads)                                                           \
+  ENTRY(kernel, kF16, quads)                                                           \
+  ENTRY(kernel, kBF16, quads)                                                          \
+  ENTRY(kernel, kQ8, quads)                                                            \
+  ENTRY(kernel, kQ4, quads) ENTRY(kernel, kQ41, quads) ENTRY(kernel, kQ5, quads)       \
+      ENTRY(kernel, kQ51, quads) ENTRY(kernel, kQ4K, quads) ENTRY(kernel, kQ5K, quads) \
+          ENTRY(kernel, kQ6K, quads)
+
+FOR_EACH_WEIGHT_TYPE(Matvec, 1)
+FOR_EACH_WEIGHT_TYPE(Tile, 3 * kTileRows * kTilePitch)
+ENTRY(SortByExpert, kF32, kThreads)
+ENTRY(StoreKv, kF32, 1)
+ENTRY(StoreKv, kF16, 1)
+ENTRY(Attention, kF32, 3 * kThreads + kMostHeadWidth)
+ENTRY(Attention, kF16, 3 * kThreads + kMostHeadWidth)
+ENTRY(Attention, kUnpaged, 3 * kThreads + kMostHeadWidth)
+ENTRY(JoinSplits, kF32, 1)
+ENTRY(Embed, kF32, 1)
+ENTRY(Gather, kF32, 1)
+ENTRY(Concat, kF32, 1)
+ENTRY(Mix, kF32, 1)
+ENTRY(Norm, kF32, kThreads)
+ENTRY(Pool, kF32, kThreads)
+ENTRY(Route, kF32, 1)
+
+#undef FOR_EACH_WEIGHT_TYPE

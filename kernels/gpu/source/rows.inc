@@ -1,0 +1,158 @@
+// The light ops. A workgroup takes a row, or a stretch of one. Operands go as in docs/ops.md.
+
+FUNCTION uint OwnRow() { return GROUP / Whole(NUMBER(kWidth), kStretch); }
+FUNCTION uint StretchStart() { return GROUP % Whole(NUMBER(kWidth), kStretch) * kStretch; }
+// 0 in a row that is not live.
+FUNCTION uint StretchEnd() {
+  return OwnRow() < LiveRows() ? Min(StretchStart() + kStretch, NUMBER(kWidth)) : 0u;
+}
+
+FUNCTION Address OwnRowOf(Address optional, uint width) {
+  return Has(optional) ? RowAt(optional, OwnRow(), width) : optional;
+}
+
+// The table's type is the first attribute.
+FUNCTION void Embed() {
+  uint width = NUMBER(kWidth);
+  uint first = StretchStart() + 16u * THREAD;
+  if (first >= StretchEnd()) return;
+  uint type = NUMBER(kFirstAttribute);
+  uint id = Has(ADDRESS(1)) ? LoadWord(At(ADDRESS(1), OwnRow())) : OwnRow() % NUMBER(kDepth);
+  bool exists = id < NUMBER(kDepth);
+  uint blocks = Blocks(type, width);
+  Unit unit =
+      LoadUnit(type, ADDRESS(2) + Address(exists ? id : 0u) * Address(PackedRowBytes(type, blocks)),
+               blocks, first / 16u);
+  UNROLL for (uint i = 0u; i < 16u; ++i) {
+    if (first + i >= width) break;
+    float value = exists ? unit.levels[i / 4u][i % 4u] * unit.scale + unit.minimum : 0.0f;
+    StoreFloat(At(OwnRowOf(ADDRESS(4), width), first + i),
+               value + LoadOr(OwnRowOf(ADDRESS(3), width), first + i, 0.0f));
+  }
+}
+
+FUNCTION void Gather() {
+  uint width = NUMBER(kWidth);
+  uint id = LoadWord(At(ADDRESS(1), OwnRow()));
+  Address from = id < NUMBER(kDepth) ? RowAt(ADDRESS(2), id, width) : Address(0u);
+  Address to = OwnRowOf(ADDRESS(3), width);
+  bool is_aligned = Has(from) && ((uint(from) | uint(to)) & 15u) == 0u && width % 4u == 0u;
+  uint end = StretchEnd();
+  if (is_aligned) {
+    for (uint i = StretchStart() + 4u * THREAD; i < end; i += 4u * kThreads)
+      StoreQuad(At(to, i), LoadQuad(At(from, i)));
+    return;
+  }
+  for (uint i = StretchStart() + THREAD; i < end; i += kThreads)
+    StoreFloat(At(to, i), LoadOr(from, i, 0.0f));
+}
+
+FUNCTION void Concat() {
+  uint left = NUMBER(kDepth);
+  uint end = StretchEnd();
+  for (uint i = StretchStart() + THREAD; i < end; i += kThreads) {
+    Address from = i < left ? At(OwnRowOf(ADDRESS(1), left), i)
+                            : At(OwnRowOf(ADDRESS(2), NUMBER(kWidth) - left), i - left);
+    StoreFloat(At(OwnRowOf(ADDRESS(3), NUMBER(kWidth)), i), LoadFloat(from));
+  }
+}
+
+FUNCTION void Mix() {
+  uint width = NUMBER(kWidth);
+  uint count = NUMBER(kDepth);
+  uint end = StretchEnd();
+  for (uint i = StretchStart() + THREAD; i < end; i += kThreads) {
+    float sum = LoadOr(OwnRowOf(ADDRESS(3), width), i, 0.0f);
+    for (uint pair = OwnRow() * count; pair < (OwnRow() + 1u) * count; ++pair)
+      sum += LoadOr(ADDRESS(2), pair, 1.0f) * LoadFloat(At(RowAt(ADDRESS(1), pair, width), i));
+    StoreFloat(At(OwnRowOf(ADDRESS(4), width), i), sum);
+  }
+}
+
+// The second attribute says whether it takes away the mean.
+FUNCTION void Norm() {
+  if (GROUP >= LiveRows()) return;
+  uint width = NUMBER(kWidth);
+  Address x = RowAt(ADDRESS(1), GROUP, width);
+  float mean = 0.0f;
+  if (NUMBER(kSecondAttribute) != 0u) {
+    for (uint i = THREAD; i < width; i += kThreads) mean += LoadFloat(At(x, i));
+    mean = GroupSum(Splat(mean))[0] / float(width);
+  }
+  float squares = 0.0f;
+  for (uint i = THREAD; i < width; i += kThreads) {
+    float centred = LoadFloat(At(x, i)) - mean;
+    squares += centred * centred;
+  }
+  float factor = 1.0f / Sqrt(GroupSum(Splat(squares))[0] / float(width) + RealAttribute());
+  for (uint i = THREAD; i < width; i += kThreads) {
+    StoreFloat(At(RowAt(ADDRESS(4), GROUP, width), i),
+               (LoadFloat(At(x, i)) - mean) * factor * LoadFloat(At(ADDRESS(2), i)) +
+                   LoadOr(ADDRESS(3), i, 0.0f));
+  }
+}
+
+FUNCTION void Pool() {
+  if (GROUP >= LiveRows()) return;
+  uint width = NUMBER(kWidth);
+  uint length = NUMBER(kDepth);
+  uint most = NUMBER(kFirstAttribute) != 0u ? 1u : length;
+  Address to = RowAt(ADDRESS(3), GROUP, width);
+  float squares = 0.0f;
+  for (uint i = THREAD; i < width; i += kThreads) {
+    float sum = 0.0f;
+    uint count = 0u;
+    for (uint row = GROUP * length; row < (GROUP + 1u) * length && count < most; ++row) {
+      if (LoadWord(At(ADDRESS(2), row)) == 0u) continue;
+      sum += LoadFloat(At(RowAt(ADDRESS(1), row, width), i));
+      ++count;
+    }
+    sum /= float(Max(count, 1u));
+    squares += sum * sum;
+    StoreFloat(At(to, i), sum);
+  }
+  if (NUMBER(kSecondAttribute) == 0u) return;
+  float size = Max(Sqrt(GroupSum(Splat(squares))[0]), 1e-12f);
+  for (uint i = THREAD; i < width; i += kThreads)
+    StoreFloat(At(to, i), LoadFloat(At(to, i)) / size);
+}
+
+// The first subgroup does it all, with no barrier. Lane 0 alone stores.
+FUNCTION void Route() {
+  if (GROUP >= LiveRows() || SUBGROUP > 0u) return;
+  uint experts = NUMBER(kDepth);
+  uint count = NUMBER(kWidth);
+  Address scores = RowAt(ADDRESS(1), GROUP, experts);
+  Address gates = RowAt(ADDRESS(3), GROUP, count);
+  float highest = 0.0f;
+  float total = 0.0f;
+  float last_score = 0.0f;
+  uint last = 0u;
+  for (uint j = 0u; j < count; ++j) {
+    float best_score = -3e38f;
+    uint best = experts;
+    for (uint i = LANE; i < experts; i += LANES) {
+      float score = LoadFloat(At(scores, i));
+      bool is_left = j == 0u || score < last_score || (score == last_score && i > last);
+      if (!is_left || !(score > best_score)) continue;
+      best_score = score;
+      best = i;
+    }
+    last_score = SubgroupMax(Splat(best_score))[0];
+    last = uint(-SubgroupMax(Splat(-float(best_score == last_score ? best : experts)))[0]);
+    if (j == 0u) highest = last_score;
+    float gate = last < experts ? Exp(last_score - highest) : 0.0f;
+    total += gate;
+    if (LANE > 0u) continue;
+    StoreFloat(At(RowAt(ADDRESS(2), GROUP, count), j),
+               last < experts ? float(last) - float(NUMBER(kSecondAttribute)) : -1.0f);
+    StoreFloat(At(gates, j), gate);
+  }
+  if (NUMBER(kFirstAttribute) == 0u) {
+    total = 0.0f;
+    for (uint i = LANE; i < experts; i += LANES) total += Exp(LoadFloat(At(scores, i)) - highest);
+    total = SubgroupSum(Splat(total))[0];
+  }
+  for (uint j = 0u; j < count && LANE == 0u; ++j)
+    StoreFloat(At(gates, j), LoadFloat(At(gates, j)) / total);
+}

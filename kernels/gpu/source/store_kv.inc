@@ -1,0 +1,111 @@
+// store_kv, with a subgroup for each head, and the layout of pages.
+
+FUNCTION Address KeysOf(Address kv, uint page, uint head) {
+  uint quads = 2u * Whole(NUMBER(kWidth), 4u) * KvQuadBytes(kType);
+  return kv + (Address(page) * Address(NUMBER(kKeyHeads)) + Address(head)) *
+                  Address(NUMBER(kPageLength)) * Address(quads);
+}
+
+FUNCTION Address KeyQuadAt(Address keys, uint slot, uint quad) {
+  return keys + Address(quad * NUMBER(kPageLength) + slot) * Address(KvQuadBytes(kType));
+}
+
+FUNCTION Address ValueQuadAt(Address keys, uint slot, uint quad) {
+  return keys + Address((NUMBER(kPageLength) + slot) * Whole(NUMBER(kWidth), 4u) + quad) *
+                    Address(KvQuadBytes(kType));
+}
+
+FUNCTION uint PageOf(uint lane, uint index) {
+  return LoadWord(At(RowAt(ADDRESS(3), lane, NUMBER(kLanePages)), index));
+}
+
+// How many of the lane's first pages exist. For a whole subgroup at once.
+FUNCTION uint ExistingPages(uint lane) {
+  uint count = NUMBER(kLanePages);
+  for (uint i = LANE; i < count; i += LANES) {
+    if (PageOf(lane, i) >= NUMBER(kPageCount)) count = i;
+  }
+  return uint(-SubgroupMax(Splat(-float(count)))[0]);
+}
+
+// The row's position plus one, or 0 if it is masked.
+FUNCTION uint LengthOf(uint row, uint existing_pages) {
+  uint position = LoadWord(At(ADDRESS(2), row));
+  return position < 0x80000000u && position / NUMBER(kPageLength) < existing_pages ? position + 1u
+                                                                                   : 0u;
+}
+
+FUNCTION float Normed(Address head, Address norm, float factor, uint i) {
+  return LoadFloat(At(head, i)) * factor * LoadOr(norm, i, 1.0f);
+}
+
+FUNCTION Quad Rotated(Address head, Address norm, float factor, Address rotation, uint quad) {
+  uint middle = NUMBER(kWidth) / 2u;
+  Quad result = Splat(0.0f);
+  UNROLL for (uint j = 0u; j < 4u; ++j) {
+    uint i = 4u * quad + j;
+    if (i >= NUMBER(kWidth)) break;
+    result[j] = Normed(head, norm, factor, i);
+    if (!Has(rotation) || i >= 2u * middle) continue;
+    uint pair = i < middle ? i : i - middle;
+    float other =
+        i < middle ? -Normed(head, norm, factor, i + middle) : Normed(head, norm, factor, pair);
+    result[j] =
+        result[j] * LoadFloat(At(rotation, pair)) + other * LoadFloat(At(rotation, pair + middle));
+  }
+  return result;
+}
+
+FUNCTION void StoreInPage(Address to, Quad quad) {
+  if (kType == kF32) {
+    StoreQuad(to, quad);
+    return;
+  }
+  UNROLL for (uint i = 0u; i < 4u; ++i) quad[i] = quad[i] > 65504.0f    ? 65504.0f
+                                                  : quad[i] < -65504.0f ? -65504.0f
+                                                                        : quad[i];
+  StoreWord(to, PackHalves(quad[0], quad[1]));
+  StoreWord(At(to, 1u), PackHalves(quad[2], quad[3]));
+}
+
+FUNCTION void StoreHead(uint row, uint head, uint position) {
+  uint width = NUMBER(kWidth);
+  uint queries = NUMBER(kKeyHeads) * NUMBER(kMembers);
+  bool is_value = head >= queries + NUMBER(kKeyHeads);
+  Address x =
+      RowAt(RowAt(ADDRESS(1), row, (queries + 2u * NUMBER(kKeyHeads)) * width), head, width);
+  Address norm = is_value ? Address(0u) : head < queries ? ADDRESS(5) : ADDRESS(6);
+  Address rotation = is_value || !Has(ADDRESS(7)) ? Address(0u) : RowAt(ADDRESS(7), row, width);
+  float factor = 1.0f;
+  if (Has(norm)) {
+    float squares = 0.0f;
+    for (uint i = LANE; i < width; i += LANES) squares += LoadFloat(At(x, i)) * LoadFloat(At(x, i));
+    factor = 1.0f / Sqrt(SubgroupSum(Splat(squares))[0] / float(width) + RealAttribute());
+  }
+  for (uint quad = LANE; quad < Whole(width, 4u); quad += LANES) {
+    Quad result = Rotated(x, norm, factor, rotation, quad);
+    if (head < queries) {
+      Address to = RowAt(RowAt(ADDRESS(8), row, queries * width), head, width);
+      UNROLL for (uint i = 0u; i < 4u; ++i) {
+        if (4u * quad + i < width) StoreFloat(At(to, 4u * quad + i), result[i]);
+      }
+      continue;
+    }
+    uint page = PageOf(row / NUMBER(kLaneRows), position / NUMBER(kPageLength));
+    Address keys = KeysOf(ADDRESS(4), page, (head - queries) % NUMBER(kKeyHeads));
+    uint slot = position % NUMBER(kPageLength);
+    StoreInPage(is_value ? ValueQuadAt(keys, slot, quad) : KeyQuadAt(keys, slot, quad), result);
+  }
+}
+
+FUNCTION void StoreKv() {
+  uint heads = NUMBER(kKeyHeads) * (NUMBER(kMembers) + 2u);
+  uint parts = Whole(heads, NUMBER(kTasks));
+  uint row = GROUP / parts;
+  if (row >= LiveRows()) return;
+  uint length = LengthOf(row, ExistingPages(row / NUMBER(kLaneRows)));
+  uint first = GROUP % parts * NUMBER(kTasks);
+  uint end = length == 0u ? 0u : Min(first + NUMBER(kTasks), heads);
+  for (uint head = first + SUBGROUP; head < end; head += SUBGROUPS)
+    StoreHead(row, head, length - 1u);
+}

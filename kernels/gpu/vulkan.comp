@@ -1,0 +1,78 @@
+// One kernel as a Vulkan shader. KERNEL names it.
+
+#version 460
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_shader_subgroup_arithmetic : require
+
+#define CONSTANT(name, value) const uint name = value;
+#include "kernels/gpu/source/constants.inc"
+
+layout(local_size_x = kThreads) in;
+layout(constant_id = 0) const uint kType = kF32;
+layout(constant_id = 1) const uint kSharedQuads = 1u;
+
+#define Address uint64_t
+#define Quad vec4
+#define Words uvec4
+#define FUNCTION
+#define UNROLL [[unroll]]
+
+layout(push_constant, std430) uniform Arguments {
+  Address addresses[10];
+  uint numbers[12];
+}
+arguments;
+#define ADDRESS(i) arguments.addresses[i]
+#define NUMBER(i) arguments.numbers[i]
+
+// A grid has at most 65,535 workgroups in each direction.
+#define GROUP (gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x)
+#define THREAD gl_LocalInvocationIndex
+#define SUBGROUP gl_SubgroupID
+#define SUBGROUPS gl_NumSubgroups
+#define LANE gl_SubgroupInvocationID
+// Some devices' gl_SubgroupSize is not the size that they run with.
+#define LANES (kThreads / gl_NumSubgroups)
+
+shared Quad shared_quads[kSharedQuads];
+#define SHARED shared_quads
+#define Barrier barrier
+#define SubgroupSum subgroupAdd
+#define SubgroupMax subgroupMax
+
+// Device addresses have no maxStorageBufferRange.
+layout(buffer_reference, std430, buffer_reference_align = 4) buffer WordAt { uint value; };
+layout(buffer_reference, std430, buffer_reference_align = 8) buffer TwoWordsAt { uvec2 value; };
+layout(buffer_reference, std430, buffer_reference_align = 16) buffer WordsAt { Words value; };
+layout(buffer_reference, std430, buffer_reference_align = 4) buffer FloatAt { float value; };
+layout(buffer_reference, std430, buffer_reference_align = 16) buffer QuadAt { Quad value; };
+
+uint LoadWord(Address at) { return WordAt(at).value; }
+Words LoadTwoWords(Address at) { return Words(TwoWordsAt(at).value, 0u, 0u); }
+Words LoadWords(Address at) { return WordsAt(at).value; }
+float LoadFloat(Address at) { return FloatAt(at).value; }
+Quad LoadQuad(Address at) { return QuadAt(at).value; }
+void StoreWord(Address at, uint value) { WordAt(at).value = value; }
+void StoreFloat(Address at, float value) { FloatAt(at).value = value; }
+void StoreQuad(Address at, Quad value) { QuadAt(at).value = value; }
+
+#define MakeQuad vec4
+#define Splat vec4
+#define Dot dot
+#define Min min
+#define Max max
+#define Exp exp
+#define Sqrt sqrt
+#define FloatOfBits uintBitsToFloat
+Quad ByteValues(uint word) { return Quad(ivec4(Words(word) >> Words(0u, 8u, 16u, 24u) & 255u)); }
+Quad Halves(uint first, uint second) { return Quad(unpackHalf2x16(first), unpackHalf2x16(second)); }
+uint PackHalves(float first, float second) { return packHalf2x16(vec2(first, second)); }
+
+#include "kernels/gpu/source/kernels.inc"
+
+void main() {
+  if (Begin()) KERNEL();
+}
