@@ -1,45 +1,101 @@
-"""Berth and llama.cpp in turn, on the same weights at 8 bits and the same threads."""
+"""Berth and the fastest llama.cpp in turn, on the same GGUF file and threads."""
 
 import argparse
+import itertools
 import os
-import statistics
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
 
-from benchmarks.command import berth
-from benchmarks.peer import RATES, run_binding, run_llama_bench
-from benchmarks.shapes import SHAPES, Shape, prepare
+from benchmarks import accuracy
+from benchmarks.command import berth, json_of
+from benchmarks.peer import RATES, Peers, run_binding
+from benchmarks.ratios import HEADER, Pairs, chart
+from benchmarks.shapes import SHAPES, prepare
 
-PROMPT_TOKENS, NEW_TOKENS = 512, 64
+THREADS = len(os.sched_getaffinity(0))
+NEW_TOKENS = 64
+PARTS = ["512", "4096", "avx2", "start", "accuracy", "kernels"]
 
 
-def compare(shape: Shape, threads: int, rounds: int, llama_bench: str | None) -> str:
-    calbin = prepare(shape)
-    sizes = ("--prompt-tokens", PROMPT_TOKENS, "--new-tokens", NEW_TOKENS)
-    run = (calbin.with_suffix(".gguf"), threads, PROMPT_TOKENS, NEW_TOKENS)
+def rates(
+    name: str, calbin: Path, part: str, options: argparse.Namespace, bandwidth: float
+) -> Iterator[Pairs]:
+    prompt, avx2 = (512, True) if part == "avx2" else (int(part), False)
+    peers = Peers(calbin.with_suffix(".gguf"), THREADS, prompt, NEW_TOKENS).add_binding(avx2=avx2)
+    if options.llama_bench and not avx2:
+        peers.add_llama_bench(options.llama_bench)
+    command = ("bench", calbin, "--prompt-tokens", prompt, "--new-tokens", NEW_TOKENS)
+    env = {"BERTH_INSTRUCTIONS": "AVX2"} if avx2 else {}
+    runs = [(berth(*command, env=env), peers.run()) for _ in range(options.rounds)]
+
+    sizes = berth("inspect", calbin)
+    chip = sizes["chips"][0]
+    read = (
+        chip["parameter_bytes"]
+        + chip["kv_page_bytes"] * (prompt + NEW_TOKENS / 2) / sizes["kv_page_tokens"]
+    )
+    for phase, rate in zip(("prefill", "decode"), RATES, strict=True):
+        ours, theirs = ([pair[side][rate] for pair in runs] for side in (0, 1))
+        note = f"`{peers.fastest[rate]}`"
+        if phase == "decode":
+            note += f"; {median(ours) * read / bandwidth:.0%} of the bandwidth"
+        elif part == "512":
+            note += f"; peak {max(own['peak_memory_bytes'] for own, _ in runs) / 2**20:.0f} MiB"
+        target = 1.5 if (phase, part) == ("prefill", "512") else 1
+        yield Pairs(f"{name} {phase}, {part.upper()}", ours, theirs, target, note)
+
+
+def starts(name: str, calbin: Path, rounds: int) -> Pairs:
+    """All of Berth's process, against the peer's load and prompt without Python's own start."""
     ours, theirs = [], []
-    for _ in range(rounds):
-        ours.append(berth("bench", calbin, "--threads", threads, *sizes))
-        theirs.append(run_llama_bench(llama_bench, *run) if llama_bench else run_binding(*run))
+    for _ in range(rounds + 1):
+        start = time.perf_counter()
+        berth("run", calbin, "--tokens", "1,2,3,4,5,6,7,8", "--max-tokens", 1, "--kv-tokens", 256)
+        ours.append(1 / (time.perf_counter() - start))
+        theirs.append(1 / run_binding(calbin.with_suffix(".gguf"), THREADS, 8, 0, 1, 1)["seconds"])
+    return Pairs(f"{name} starts", ours[1:], theirs[1:], 1 / 1.5, "`llama.cpp` without repacking")
 
-    cells = [shape.name]
-    for rate in RATES:
-        ratios = [one[rate] / other[rate] for one, other in zip(ours, theirs, strict=True)]
-        cells += [f"{statistics.median(run[rate] for run in side):.1f}" for side in (ours, theirs)]
-        cells.append(f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f}-{max(ratios):.2f})")
-    peak = max(run["peak_memory_bytes"] for run in ours) / 2**20
-    cells.append(f"{peak:.0f} of {1.15 * ours[0]['reserved_bytes'] / 2**20 + 100:.0f}")
-    return f"| {' | '.join(cells)} |"
+
+def print_kernels() -> None:
+    print("\n| Kernel | µs | GOP/s | Share of one core's peak |\n|---|---|---|---|")
+    for run in json_of("benchmarks/kernels", "--benchmark_format=json")["benchmarks"]:
+        shares = f"{run['OP/s'] / 1e9:.0f} | {run['share_of_peak']:.0%}" if "OP/s" in run else "|"
+        print(f"| `{run['name']}` | {run['real_time'] / 1e3:.3g} | {shares} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--llama-bench", metavar="PATH", help="an absolute path")
+    parser.add_argument("--llama-bench", metavar="PATH", help="a further peer, by absolute path")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="by absolute path")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
-    print("| Shape | Prefill | Peer | Ratio | Decode | Peer | Ratio | Peak memory (MiB) |")
-    print("|---|---|---|---|---|---|---|---|")
-    for shape in SHAPES:
-        print(compare(shape, options.threads, options.rounds, options.llama_bench), flush=True)
+    probe = json_of(
+        "benchmarks/kernels",
+        "--benchmark_format=json",
+        "--benchmark_filter=AllReduce/rows:1/fused:1",
+    )
+    bandwidth = float(probe["context"]["read_bytes_per_s"])
+    print(f"{THREADS} threads read {bandwidth / 1e9:.1f} GB/s.\n\n{HEADER}")
+    rows: list[Pairs] = []
+    for shape, kind in itertools.product(SHAPES, ["Q8_0", "Q4_0"]):
+        name, calbin = f"{shape.name} {kind}", prepare(shape, kind)
+        for part in (part for part in PARTS[:4] if part in options.parts):
+            new = (
+                [starts(name, calbin, options.rounds)]
+                if part == "start"
+                else list(rates(name, calbin, part, options, bandwidth))
+            )
+            print(*new, sep="\n", flush=True)
+            rows += new
+    if options.chart and rows:
+        options.chart.write_text(chart(rows))
+    if "accuracy" in options.parts:
+        accuracy.print_against_llama_cpp()
+    if "kernels" in options.parts:
+        print_kernels()
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def batching(calbin: Path, context: int) -> dict[str, Pair]:
     # The first sequence decodes while the others prefill, and must outlast them.
     new = 32 + 16 * context // 256
     many = decode_rate(calbin, 16, context, new)
-    theirs = peer.run_binding(calbin.with_suffix(".gguf"), THREADS, context, 32, sequences=16)
+    theirs = peer.Peers(calbin.with_suffix(".gguf"), THREADS, context, 32).add_binding(16).run()
     label = f"16 sequences at a context of {context:,}"
     return {
         f"{label}, to one (tokens/s)": (many, decode_rate(calbin, 1, context, 32)),

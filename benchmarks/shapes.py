@@ -5,13 +5,12 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import gguf
 import numpy as np
 import safetensors.numpy
 
 from benchmarks.command import berth
+from tests.gguf_files import Type, write_gguf
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth/benchmarks"
 
@@ -37,32 +36,37 @@ SHAPES = [
 CONTEXT = 8192
 
 
-def _tensors(shape: Shape) -> Iterator[tuple[str, str, tuple[int, ...]]]:
-    """Each tensor's name in safetensors and in GGUF, and its dimensions."""
+def _tensors(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Each tensor's name and its dimensions."""
     queries, keys = shape.heads * shape.head_width, shape.kv_heads * shape.head_width
-    layer: list[tuple[str, str, tuple[int, ...]]] = [
-        ("input_layernorm", "attn_norm", (shape.width,)),
-        ("self_attn.q_proj", "attn_q", (queries, shape.width)),
-        ("self_attn.k_proj", "attn_k", (keys, shape.width)),
-        ("self_attn.v_proj", "attn_v", (keys, shape.width)),
-        ("self_attn.o_proj", "attn_output", (shape.width, queries)),
-        ("post_attention_layernorm", "ffn_norm", (shape.width,)),
-        ("mlp.gate_proj", "ffn_gate", (shape.ffn_width, shape.width)),
-        ("mlp.up_proj", "ffn_up", (shape.ffn_width, shape.width)),
-        ("mlp.down_proj", "ffn_down", (shape.width, shape.ffn_width)),
+    layer: list[tuple[str, tuple[int, ...]]] = [
+        ("input_layernorm", (shape.width,)),
+        ("self_attn.q_proj", (queries, shape.width)),
+        ("self_attn.k_proj", (keys, shape.width)),
+        ("self_attn.v_proj", (keys, shape.width)),
+        ("self_attn.o_proj", (shape.width, queries)),
+        ("post_attention_layernorm", (shape.width,)),
+        ("mlp.gate_proj", (shape.ffn_width, shape.width)),
+        ("mlp.up_proj", (shape.ffn_width, shape.width)),
+        ("mlp.down_proj", (shape.width, shape.ffn_width)),
     ]
     if shape.family == "qwen3":
-        layer += [(f"self_attn.{x}_norm", f"attn_{x}_norm", (shape.head_width,)) for x in "qk"]
-    yield "embed_tokens", "token_embd", (shape.vocabulary, shape.width)
-    yield "norm", "output_norm", (shape.width,)
+        layer += [(f"self_attn.{x}_norm", (shape.head_width,)) for x in "qk"]
+    yield "embed_tokens", (shape.vocabulary, shape.width)
+    yield "norm", (shape.width,)
     for index in range(shape.layers):
-        for ours, theirs, dimensions in layer:
-            yield f"layers.{index}.{ours}", f"blk.{index}.{theirs}", dimensions
+        for name, dimensions in layer:
+            yield f"layers.{index}.{name}", dimensions
 
 
-def write_model(shape: Shape, folder: Path) -> None:
-    """Writes a Hugging Face folder, and the same weights as Q8_0 in model.gguf."""
+def _write_folder(shape: Shape, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(1)
+    stored: dict[str, object] = {}
+    for name, dimensions in _tensors(shape):
+        values = (random.random(dimensions, np.float32) - 0.5) * 0.07
+        stored[f"model.{name}.weight"] = (values + (len(dimensions) == 1)).astype(np.float16)
+    safetensors.numpy.save_file(stored, folder / "model.safetensors")
     config = {
         "model_type": shape.family,
         "num_hidden_layers": shape.layers,
@@ -73,48 +77,19 @@ def write_model(shape: Shape, folder: Path) -> None:
         "head_dim": shape.head_width,
         "vocab_size": shape.vocabulary,
         "max_position_embeddings": CONTEXT,
+        "rms_norm_eps": 1e-6,
         "tie_word_embeddings": True,
     }
     (folder / "config.json").write_text(json.dumps(config))
 
-    writer = gguf.GGUFWriter(folder / "model.gguf.part", shape.family)
-    writer.add_block_count(shape.layers)
-    writer.add_embedding_length(shape.width)
-    writer.add_feed_forward_length(shape.ffn_width)
-    writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.kv_heads)
-    writer.add_key_length(shape.head_width)
-    writer.add_value_length(shape.head_width)
-    writer.add_vocab_size(shape.vocabulary)
-    writer.add_context_length(CONTEXT)
-    writer.add_layer_norm_rms_eps(1e-6)
-    writer.add_tokenizer_model("none")
 
-    random = np.random.default_rng(1)
-    kind = gguf.GGMLQuantizationType.Q8_0
-    stored: dict[str, object] = {}
-    values: Any
-    for ours, theirs, dimensions in _tensors(shape):
-        if len(dimensions) == 1:
-            values = np.ones(dimensions, np.float32)
-            writer.add_tensor(f"{theirs}.weight", values)
-        else:
-            values = (random.random(dimensions, np.float32) - 0.5) * 0.07
-            writer.add_tensor(f"{theirs}.weight", gguf.quantize(values, kind), raw_dtype=kind)
-        stored[f"model.{ours}.weight"] = values.astype(np.float16)
-    safetensors.numpy.save_file(stored, folder / "model.safetensors")
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    (folder / "model.gguf.part").rename(folder / "model.gguf")
-
-
-def prepare(shape: Shape) -> Path:
-    """The shape's q8 calbin, beside a GGUF file of the same name and weights."""
+def prepare(shape: Shape, kind: str = "Q8_0") -> Path:
+    """A calbin, beside the GGUF file of the same name that it is compiled from."""
     folder = CACHE / shape.name
-    if not (folder / "model.gguf").exists():
-        write_model(shape, folder)
-    calbin = folder / "model.calbin"
-    berth("compile", folder, "-o", calbin, "--weights", "q8")
-    return calbin
+    if not (folder / "config.json").exists():
+        _write_folder(shape, folder)
+    file = folder / f"{kind}.gguf"
+    if not file.exists():
+        write_gguf(folder, folder / "part", Type[kind]).rename(file)
+    berth("compile", file, "-o", file.with_suffix(".calbin"))
+    return file.with_suffix(".calbin")

@@ -125,8 +125,8 @@ class Rewriter {
     if (budget < least)
       return Invalid("the expert budget is ", FormatBytes(budget), ", and must be at least ",
                      FormatBytes(least));
-    // The other layers' ids stay, with no elements, so that no command's need change.
-    for (const uint32_t id : stacks_) Replace(id, MakeTensor(BERTH_TYPE_U8, {0}));
+    // The other layers' ids stay, with one element each, so that no command's need change.
+    for (const uint32_t id : stacks_) Replace(id, MakeTensor(BERTH_TYPE_F32, {1}));
     for (ExpertPools::Pool& pool : result_.pools) {
       if (budget < most)
         pool.slots = 1 + static_cast<uint32_t>(static_cast<__uint128_t>(pool.slots - 1) *

@@ -54,13 +54,9 @@ absl::StatusOr<Footprint> Footprint::Measure(const Calbin& calbin, int logical_c
     }
   }
   for (const manifest::Parameter& parameter : manifest.chips(logical_chip).parameters()) {
-    const berth_tensor tensor = FromManifest(parameter.tensor());
-    // No command uses one that is empty, and a span must not be.
-    uint64_t bytes = 1;
-    if (ElementCount(tensor) > 0) {
-      BERTH_ASSIGN_OR_RETURN(bytes,
-                             driver.MeasureTensor(chip.index, BERTH_SPACE_PARAMETER, tensor));
-    }
+    BERTH_ASSIGN_OR_RETURN(
+        const uint64_t bytes,
+        driver.MeasureTensor(chip.index, BERTH_SPACE_PARAMETER, FromManifest(parameter.tensor())));
     result.parameter_bytes.push_back(aligned(bytes));
   }
   for (const manifest::Tensor& page : manifest.chips(logical_chip).kv()) {

@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "driver_shim/thunk.h"
+#include "kernels/cpu/instruction_set.h"
 #include "simulator/simulator.h"
 
 namespace berth::sim {
@@ -18,6 +19,9 @@ berth_status Open(const berth_open_args* args, berth_driver** driver, berth_erro
         args->on_completion == nullptr) {
       return Invalid("open() needs its arguments");
     }
+    // Packed weights depend on it, so it is chosen once for the process.
+    static const absl::Status kChosen = cpu::UseInstructionSetOfEnvironment();
+    BERTH_RETURN_IF_ERROR(kChosen);
     BERTH_ASSIGN_OR_RETURN(const Options options, Options::Parse(*args));
     *driver = reinterpret_cast<berth_driver*>(new Simulator(
         options, [report = args->on_completion, context = args->context](

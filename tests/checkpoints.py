@@ -76,7 +76,10 @@ def edit_json(path, **changes):
 
 def reference_logits(source, prompt, generated):
     """What transformers gives in float32 before each generated token."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    # Its grouped experts cannot have odd sizes.
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        source, dtype=torch.float32, experts_implementation="eager"
+    )
     with torch.no_grad():
         logits = model(torch.tensor([list(prompt) + generated[:-1]])).logits
     return logits[0, len(prompt) - 1 :].numpy()

@@ -28,9 +28,9 @@ archive -C "$root/opt" --transform "s/^berth/berth-$version/" berth | gzip -n >"
 mkdir -p "$root"/{lib64,etc/ssl/certs,tmp}
 chmod 1777 "$root/tmp"
 for name in ld-linux-x86-64.so.2 lib{c,m}.so.6 lib{dl,resolv,nss_dns,nss_files}.so.2 libpthread.so.0 librt.so.1; do
-  install -m 755 "$toolchain/x86_64-conda-linux-gnu/sysroot/lib64/$name" "$root/lib64/$name"
+  command -p install -m 755 "$toolchain/x86_64-conda-linux-gnu/sysroot/lib64/$name" "$root/lib64/$name"
 done
-install -m 644 "$toolchain/ssl/cacert.pem" "$root/etc/ssl/certs/ca-certificates.crt"
+command -p install -m 644 "$toolchain/ssl/cacert.pem" "$root/etc/ssl/certs/ca-certificates.crt"
 echo "hosts: files dns" >"$root/etc/nsswitch.conf"
 
 layout=$work/layout

@@ -43,6 +43,31 @@ absl::StatusOr<std::string> ReadHeader(const File& file, uint64_t file_size) {
   return header;
 }
 
+// transformers may store a layer's experts as two tensors, the first with each one's gate and up.
+absl::StatusOr<Checkpoint> Unstacked(absl::StatusOr<Checkpoint> stored) {
+  constexpr uint64_t kMostTensors = 1 << 18;
+  BERTH_RETURN_IF_ERROR(stored.status());
+  Checkpoint result;
+  for (auto& [name, tensor] : *stored) {
+    const bool is_pair = name.ends_with(".experts.gate_up_proj");
+    if ((!is_pair && !name.ends_with(".experts.down_proj")) || tensor.type == 0 ||
+        tensor.shape.size() != 3 || tensor.shape[0] + result.size() > kMostTensors ||
+        (is_pair && tensor.shape[1] % 2 != 0)) {
+      result.emplace(name, std::move(tensor));
+      continue;
+    }
+    const uint64_t experts = tensor.shape[0];
+    tensor.shape = {tensor.shape[1] / (is_pair ? 2 : 1), tensor.shape[2]};
+    for (uint64_t i = 0; i < experts * (is_pair ? 2 : 1); ++i) {
+      const char* matrix = !is_pair ? ".down" : i % 2 == 0 ? ".gate" : ".up";
+      result[absl::StrCat(name.substr(0, name.rfind('.') + 1), is_pair ? i / 2 : i, matrix,
+                          "_proj.weight")] = tensor;
+      tensor.offset += tensor.shape[0] * tensor.row_bytes();
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
@@ -89,7 +114,7 @@ absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
 
 absl::StatusOr<Checkpoint> OpenSafetensors(ModelSource& source) {
   BERTH_ASSIGN_OR_RETURN(const auto single, source.Find("model.safetensors"));
-  if (single) return OpenSafetensors(*single);
+  if (single) return Unstacked(OpenSafetensors(*single));
   BERTH_ASSIGN_OR_RETURN(const auto index_path, source.Find("model.safetensors.index.json"));
   if (!index_path) {
     return Error(absl::StatusCode::kNotFound, Quoted(source.name()),
@@ -112,7 +137,7 @@ absl::StatusOr<Checkpoint> OpenSafetensors(ModelSource& source) {
                      Quoted(path.native()));
     }
   }
-  return checkpoint;
+  return Unstacked(std::move(checkpoint));
 }
 
 }  // namespace berth

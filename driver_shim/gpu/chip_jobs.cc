@@ -89,7 +89,9 @@ void Chip::AwaitJobs() {
     // Nothing else ends a job that is on the device.
     const Job job = jobs_.front();
     lock.unlock();
-    const absl::StatusOr<bool> ended = job.plan->recording->Await(kAwaitInterval);
+    absl::StatusOr<bool> ended = job.plan->recording->Await(kAwaitInterval);
+    if (ended.value_or(false) && job.fault == Fault::kIllegalAddress)
+      ended = stray_->Await(kAwaitInterval);
     lock.lock();
     if (ended.ok() && !*ended) continue;
     if (!ended.ok()) Noted(Lost(ended.status().message())).IgnoreError();

@@ -40,6 +40,7 @@ class Adapter final : public gpu::Adapter {
     if ((more.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT) == 0)
       return "lacks subgroup arithmetic";
 
+    hardware_.is_lavapipe = later.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
     const bool is_discrete = basics.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
     hardware_.is_mapped = transfers == kAuto ? !is_discrete : transfers == kMapped;
     SetText(info.model,

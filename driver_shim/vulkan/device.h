@@ -11,6 +11,7 @@ struct Hardware {
   VkPhysicalDevice handle;
   uint32_t queue_family;
   bool is_mapped;  // Else it is reached through staging buffers.
+  bool is_lavapipe;
 };
 
 absl::StatusOr<std::unique_ptr<gpu::Device>> OpenDevice(const Hardware& hardware);

@@ -49,8 +49,8 @@ absl::StatusOr<VkPipeline> Pipelines::Get(size_t entry) {
   BERTH_RETURN_IF_ERROR(
       Check(vk_.CreateShaderModule(device_, &source, nullptr, &module), "vkCreateShaderModule"));
 
-  const std::array values = {wanted.type, wanted.shared_quads};
-  const std::array<VkSpecializationMapEntry, 2> places = {{{0, 0, 4}, {1, 4, 4}}};
+  const std::array values = {wanted.type, wanted.shared_quads, VkBool32{hardware_.is_lavapipe}};
+  const std::array<VkSpecializationMapEntry, 3> places = {{{0, 0, 4}, {1, 4, 4}, {2, 8, 4}}};
   const VkSpecializationInfo constants = {places.size(), places.data(), sizeof(values),
                                           values.data()};
   const VkComputePipelineCreateInfo info = {

@@ -1,5 +1,7 @@
 #include "kernels/cpu/instruction_set.h"
 
+#include <cstdlib>
+
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 
@@ -46,6 +48,12 @@ absl::Status UseInstructionSet(std::string_view name) {
   }
   return Invalid("this host's instruction sets are ",
                  absl::StrJoin(AvailableInstructionSets(), ", "));
+}
+
+absl::Status UseInstructionSetOfEnvironment() {
+  const char* name = std::getenv("BERTH_INSTRUCTIONS");
+  return name != nullptr && *name != '\0' ? Annotate(UseInstructionSet(name), "BERTH_INSTRUCTIONS")
+                                          : absl::OkStatus();
 }
 
 }  // namespace berth::cpu

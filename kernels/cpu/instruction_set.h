@@ -30,6 +30,8 @@ std::vector<std::string> AvailableInstructionSets();
 // For tests and benchmarks. It affects the whole process, and weights that were
 // packed earlier must be packed again.
 absl::Status UseInstructionSet(std::string_view name);
+// The one that BERTH_INSTRUCTIONS names, if it is set.
+absl::Status UseInstructionSetOfEnvironment();
 
 }  // namespace berth::cpu
 

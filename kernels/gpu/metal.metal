@@ -69,9 +69,14 @@ struct Kernels {
 #include "kernels/gpu/source/kernels.inc"
 };
 
+// The host's compiler cannot take this word as both an attribute and an address space.
+#ifndef FIRST_SHARED_SLOT
+#define FIRST_SHARED_SLOT [[threadgroup(0)]]
+#endif
+
 #define ENTRY(name, type, quads)                                                  \
   kernel void name##_##type(constant Arguments* arguments [[buffer(0)]],          \
-                            threadgroup Quad* shared_quads [[threadgroup(0)]],    \
+                            threadgroup Quad* shared_quads FIRST_SHARED_SLOT,     \
                             uint own_group [[threadgroup_position_in_grid]],      \
                             uint own_thread [[thread_index_in_threadgroup]],      \
                             uint own_subgroup [[simdgroup_index_in_threadgroup]], \

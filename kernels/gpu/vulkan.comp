@@ -13,6 +13,7 @@
 layout(local_size_x = kThreads) in;
 layout(constant_id = 0) const uint kType = kF32;
 layout(constant_id = 1) const uint kSharedQuads = 1u;
+layout(constant_id = 2) const bool kIsLavapipe = false;
 
 #define Address uint64_t
 #define Quad vec4
@@ -50,11 +51,15 @@ layout(buffer_reference, std430, buffer_reference_align = 16) buffer WordsAt { W
 layout(buffer_reference, std430, buffer_reference_align = 4) buffer FloatAt { float value; };
 layout(buffer_reference, std430, buffer_reference_align = 16) buffer QuadAt { Quad value; };
 
-uint LoadWord(Address at) { return WordAt(at).value; }
-Words LoadTwoWords(Address at) { return Words(TwoWordsAt(at).value, 0u, 0u); }
-Words LoadWords(Address at) { return WordsAt(at).value; }
-float LoadFloat(Address at) { return FloatAt(at).value; }
-Quad LoadQuad(Address at) { return QuadAt(at).value; }
+// Lavapipe makes a load whose address all threads share even on a path that none of them takes,
+// where the address may be null. It cannot tell that this adds 0, and so masks the load.
+Address Masked(Address at) { return kIsLavapipe ? at + Address(THREAD * gl_WorkGroupID.z) : at; }
+
+uint LoadWord(Address at) { return WordAt(Masked(at)).value; }
+Words LoadTwoWords(Address at) { return Words(TwoWordsAt(Masked(at)).value, 0u, 0u); }
+Words LoadWords(Address at) { return WordsAt(Masked(at)).value; }
+float LoadFloat(Address at) { return FloatAt(Masked(at)).value; }
+Quad LoadQuad(Address at) { return QuadAt(Masked(at)).value; }
 void StoreWord(Address at, uint value) { WordAt(at).value = value; }
 void StoreFloat(Address at, float value) { FloatAt(at).value = value; }
 void StoreQuad(Address at, Quad value) { QuadAt(at).value = value; }

@@ -16,7 +16,7 @@ def _compiler_flags(source, compilation):
         "-isystem" + TOOLCHAIN_PREFIX + "/include",
     ] + [
         flag + folder
-        for flag, folders in [("-iquote", compilation.quote_includes), ("-I", compilation.includes), ("-isystem", compilation.system_includes)]
+        for flag, folders in [("-iquote", compilation.quote_includes), ("-I", compilation.includes), ("-isystem", compilation.system_includes), ("-D", compilation.local_defines)]
         for folder in folders.to_list()
     ]
 

@@ -1,0 +1,166 @@
+import json
+import os
+import random
+import subprocess
+
+import pytest
+
+from tests.checkpoints import VOCABULARY, reference_logits, worst_error, write_model
+from tests.harness import (
+    SMOLLM,
+    Server,
+    berth,
+    compiled,
+    eventually,
+    ids,
+    invoke,
+    refusal,
+    run_with_logits,
+)
+
+APIS = ["vulkan", "cuda", "metal"]
+PROMPT = random.Random(1).choices(range(VOCABULARY), k=20)
+REQUEST = ("--tokens", ids(PROMPT), "--max-tokens", 12)
+
+
+def count(file):
+    return len(file.read_text().splitlines()) if file.exists() else 0
+
+
+def serve(*specs, tiny):
+    drivers = [f"--driver={spec}" for spec in specs]
+    return Server(*drivers, "--model-root", tiny.parent, "--allow-faults", "--probe-interval", 0)
+
+
+def kinds(server):
+    return [event["kind"] for event in server("events")["events"]]
+
+
+@pytest.mark.parametrize("name", [*APIS, "vulkan staged"])
+def test_the_driver_conforms(name, specs):
+    result = invoke("conformance", "--driver", specs[name], "--json")
+    report = json.loads(result.stdout)
+    assert not [case for case in report["cases"] if case["outcome"] == "FAILED"]
+    assert report["profiles"] == ["core", "ops"] and report["recovery"] == "proven"
+    assert "Vulkan validation" not in result.stderr
+
+
+def test_the_demo_model_gives_the_simulators_text_on_vulkan(specs, tmp_path):
+    calbin = compiled(SMOLLM, tmp_path, "--context", 64, "--batch", 1)
+    text = "A harbour is a sheltered body of water where ships can be docked. " * 3
+    prompt = berth("tokenize", calbin, "--text", text)["tokens"][:32]
+    ours, _ = run_with_logits(calbin, prompt, 16, "--driver", specs["vulkan"])
+    theirs, logits = run_with_logits(calbin, prompt, 16)
+    assert len(prompt) == 32 and len(ours) == 16
+    for step, (own, other) in enumerate(zip(ours, theirs, strict=True)):
+        if own != other:
+            assert step >= 4 and logits[step, other] - logits[step, own] < 0.2, "no near-tie"
+            break
+
+
+@pytest.mark.parametrize("name", APIS)
+def test_experts_are_routed_on_the_device_and_fit_a_budget(name, specs, tmp_path):
+    source = write_model(tmp_path / "source", "qwen3_moe")
+    calbin = compiled(source, tmp_path, "--weights", "f32", "--batch", 1, "--context", 64)
+    tokens, logits = run_with_logits(calbin, PROMPT, 4, "--driver", specs[name])
+    assert worst_error(logits, reference_logits(source, PROMPT, tokens)) < 1e-4
+    _, squeezed = run_with_logits(
+        calbin, PROMPT, 4, "--driver", specs[name], "--expert-budget", "200KiB"
+    )
+    assert (squeezed == logits).all()
+
+
+@pytest.mark.parametrize("name", APIS)
+def test_a_job_is_one_submission_and_the_device_counts_its_kernels(name, specs, controls, tiny):
+    with serve("sim:chips=1", specs[name], tiny=tiny) as server:
+        server("load", "there", tiny, "--chips", f"{name}0-0")
+        server("load", "here", tiny, "--chips", "sim0-0")
+        before, submitted = server("health")["chips"][1], count(controls / "submissions")
+        both = [server.start("generate", model, *REQUEST, "--json") for model in ("here", "there")]
+        here, there = (json.loads(process.communicate()[0])["tokens"] for process in both)
+        after = server("health")["chips"][1]
+    assert here == there and len(here) == 12
+    assert after["jobs_completed"] - before["jobs_completed"] == 12
+    assert count(controls / "submissions") - submitted == 12
+    assert count(controls / "loose_launches") == 0
+    # Each of the three layers has at least four matmuls, its KV and its attention.
+    assert after["kernels_run"] - before["kernels_run"] >= 12 * 3 * 6
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "reset"),
+    [
+        ("cuda", "CUDA_ERROR_ILLEGAL_ADDRESS", "worker process reset"),
+        ("vulkan", "VK_ERROR_DEVICE_LOST", "domain reset"),
+        ("metal", "GPU page fault", "domain reset"),
+    ],
+)
+def test_a_fatal_error_in_mid_generation_loses_no_token(name, cause, reset, specs, controls, tiny):
+    with serve(specs[name], tiny=tiny) as server:
+        server("load", "model", tiny, "--chips", f"{name}0-0")
+        expected = server("generate", "model", *REQUEST)["tokens"]
+        if name == "vulkan":
+            (controls / "lose_after").write_text("5")
+        else:
+            server("fault", f"{name}0-0", "illegal-address", "--after-jobs", 5)
+        assert server("generate", "model", *REQUEST)["tokens"] == expected
+        events = server("events")["events"]
+    assert any(cause in event["message"] for event in events), events
+    assert any(event["kind"] == "chip_reset" and reset in event["message"] for event in events), (
+        events
+    )
+
+
+def test_nvml_gives_the_sensors_and_tells_a_bad_gpu_from_a_bad_program(specs, controls, tiny):
+    with serve(specs["cuda"], tiny=tiny) as server:
+        first, second = server("health")["chips"]
+        assert (first["temperature_celsius"], first["corrected_memory_errors"]) == (41, 3)
+        assert (second["id"], second["temperature_celsius"]) == ("cuda1-0", 0)
+        (controls / "xid").write_text("13")
+        eventually(lambda: not (controls / "xid").exists())
+        assert server("health")["chips"][0]["state"] == "HEALTHY"
+        (controls / "xid").write_text("48")
+        eventually(lambda: "chip_recovered" in kinds(server))
+        quarantines = [e for e in server("events")["events"] if e["kind"] == "chip_quarantined"]
+        assert quarantines[0]["message"] == "the GPU reported Xid 48"
+
+
+def test_a_helper_may_belong_to_another_driver(specs, tiny, tmp_path):
+    calbin = compiled(tiny.parent / "source", tiny.parent, "--weights", "f32", "--assist")
+    profile = tmp_path / "slow.json"
+    profile.write_text('{"tops": 0.00005}')
+    request = ("--tokens", ids(PROMPT * 13), "--max-tokens", 4)
+    with serve(f"sim:chips=1,pace=1,profile={profile}", specs["vulkan"], tiny=tiny) as server:
+        server("load", "model", calbin, "--assist", "vulkan0-0")
+        assert (
+            server("generate", "model", *request)["tokens"]
+            == berth("run", calbin, *request)["tokens"]
+        )
+        assert server("models")["models"][0]["assist"]["chunks"] == 1
+
+
+def test_devices_says_why_a_driver_is_unavailable(specs, tiny):
+    missing = ["cuda:library=/absent/libcuda.so.1", "metal:library=/absent/Metal"]
+    software = specs["vulkan"].replace("software=true,", "")
+    with serve("sim", *missing, software, tiny=tiny) as server:
+        reasons = {row["driver"]: row["reason"] for row in server("devices")["unavailable_drivers"]}
+        assert "cuda is unavailable" in invoke("devices", "--address", server.address).stdout
+    assert "libcuda.so.1" in reasons["cuda"] and "NVIDIA's driver" in reasons["cuda"]
+    assert "macOS" in reasons["metal"] and "software=true" in reasons["vulkan"]
+    assert "NVIDIA's driver" in refusal("run", tiny, "--tokens", 1, "--driver", missing[0])
+
+
+def test_the_hardware_check_needs_nothing_but_its_bundle(specs, tmp_path):
+    bundle = "tools/hardware_check/berth-hardware-check.tar.gz"
+    assert os.path.getsize(bundle) < 60 << 20
+    subprocess.run(["tar", "-xzf", bundle, "-C", tmp_path], check=True)
+    script = tmp_path / "berth-hardware-check/check.sh"
+    env = os.environ | {
+        "PATH": "/usr/bin:/bin",
+        "HOME": str(tmp_path),
+        "XDG_CACHE_HOME": str(tmp_path),
+    }
+    arguments = ["--small", "--filter", "abi.*", specs["vulkan"]]
+    result = subprocess.run([script, *arguments], env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "llvmpipe" in result.stdout and "% of its limit" in result.stdout
