@@ -135,7 +135,10 @@ absl::StatusOr<ReplacementFile> ReplacementFile::Create(const fs::path& path) {
     return Invalid("cannot write ", Quoted(path.native()), ": it is not a regular file");
   }
   fs::path staging;
-  int descriptor = open(FolderOf(path).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kDefaultMode);
+  int descriptor = -1;
+#ifdef O_TMPFILE
+  descriptor = open(FolderOf(path).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kDefaultMode);
+#endif
   if (descriptor < 0) {
     staging = StagingPath(path);
     descriptor = open(staging.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, kDefaultMode);

@@ -8,6 +8,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "base/posix.h"
 #include "base/utf8.h"
 
 namespace berth {
@@ -20,13 +21,20 @@ sockaddr_un UnixAddress(std::string_view name) {
 
 std::optional<std::string> DescribeListener(std::string_view name) {
   const sockaddr_un address = UnixAddress(name);
-  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  const int probe = NewNonBlockingSocket(AF_UNIX);
   const absl::Cleanup close_probe = [&] { close(probe); };
   // EAGAIN comes from a listener whose backlog is full.
   if (connect(probe, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 &&
       errno != EAGAIN) {
     return std::nullopt;
   }
+#ifdef __APPLE__
+  pid_t pid = 0;
+  socklen_t size = sizeof(pid);
+  return getsockopt(probe, SOL_LOCAL, LOCAL_PEERPID, &pid, &size) == 0
+             ? absl::StrCat("process ", pid)
+             : "another process";
+#else
   ucred peer = {};
   socklen_t size = sizeof(peer);
   if (getsockopt(probe, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.pid <= 0)
@@ -34,6 +42,7 @@ std::optional<std::string> DescribeListener(std::string_view name) {
   std::string program;
   std::getline(std::ifstream(absl::StrCat("/proc/", peer.pid, "/comm")), program);
   return absl::StrCat("process ", peer.pid, " (", Printable(program), ", user ", peer.uid, ")");
+#endif
 }
 
 }  // namespace berth

@@ -1,5 +1,6 @@
 #include "base/mapping.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -19,6 +20,17 @@ absl::Status MappingError(uint64_t size) {
   return absl::ErrnoToStatus(error, "cannot map " + FormatBytes(size) + " of host memory");
 }
 
+int NewMemoryFile() {
+#ifdef __APPLE__
+  const std::string name = absl::StrCat("/berth-", getpid(), "-", arc4random());
+  const int descriptor = shm_open(name.c_str(), O_CREAT | O_EXCL | O_RDWR, 0600);
+  if (descriptor >= 0) shm_unlink(name.c_str());
+  return descriptor;
+#else
+  return memfd_create("berth", MFD_CLOEXEC);
+#endif
+}
+
 }  // namespace
 
 absl::StatusOr<Mapping> Mapping::Private(uint64_t size) {
@@ -34,12 +46,14 @@ absl::StatusOr<Mapping> Mapping::Private(uint64_t size) {
   std::byte* aligned = static_cast<std::byte*>(address) + head;
   if (head > 0) munmap(address, head);
   munmap(aligned + kept, kHugePageBytes - head);
+#ifdef MADV_HUGEPAGE
   madvise(aligned, size, MADV_HUGEPAGE);
+#endif
   return Mapping({aligned, size}, -1);
 }
 
 absl::StatusOr<Mapping> Mapping::Shareable(uint64_t size) {
-  Mapping mapping({}, memfd_create("berth", MFD_CLOEXEC));
+  Mapping mapping({}, NewMemoryFile());
   if (mapping.descriptor_ < 0 || ftruncate(mapping.descriptor_, static_cast<off_t>(size)) != 0) {
     return MappingError(size);
   }

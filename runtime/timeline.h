@@ -41,7 +41,7 @@ class Timeline {
   std::vector<TimelineEntry> Entries() const {
     const std::lock_guard lock(mutex_);
     std::vector<TimelineEntry> entries;
-    for (uint64_t i = added_ - std::min(added_, kCapacity); i < added_; ++i) {
+    for (uint64_t i = added_ - std::min<uint64_t>(added_, kCapacity); i < added_; ++i) {
       entries.push_back(ring_[i % kCapacity]);
     }
     return entries;

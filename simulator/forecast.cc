@@ -41,7 +41,8 @@ class JobModel {
            Forecast& total)
       : manifest_(manifest), profile_(profile), pages_(pages), total_(total) {
     for (const manifest::Chip& chip : manifest.chips())
-      workspace_.resize(std::max(workspace_.size(), chip.reservations().workspace_bytes()));
+      workspace_.resize(
+          std::max<uint64_t>(workspace_.size(), chip.reservations().workspace_bytes()));
   }
 
   void Add(const DecoderProgram& ports, const LaneInput& lane) {

@@ -50,7 +50,8 @@ absl::Status CheckHash(const File& file, uint64_t size, std::string_view expecte
   if (expected.size() == kSha1Digits) hash.Update(AsBytes(absl::StrCat("blob ", size) + '\0'));
   std::vector<std::byte> buffer(kMiB);
   for (uint64_t offset = 0; offset < size; offset += buffer.size()) {
-    const MutableBytes piece = std::span(buffer).first(std::min(buffer.size(), size - offset));
+    const MutableBytes piece =
+        std::span(buffer).first(std::min<uint64_t>(buffer.size(), size - offset));
     BERTH_RETURN_IF_ERROR(file.ReadAt(offset, piece));
     hash.Update(piece);
   }

@@ -167,9 +167,10 @@ std::string ModelSource::Fingerprint() const {
   std::string fingerprint;
   std::error_code ignored;
   for (const auto& [file, path] : found_) {
-    absl::StrAppend(&fingerprint, file, "\n", fs::canonical(path, ignored).native(), "\n",
-                    fs::file_size(path, ignored), "\n",
-                    fs::last_write_time(path, ignored).time_since_epoch().count(), "\n");
+    absl::StrAppend(
+        &fingerprint, file, "\n", fs::canonical(path, ignored).native(), "\n",
+        fs::file_size(path, ignored), "\n",
+        static_cast<int64_t>(fs::last_write_time(path, ignored).time_since_epoch().count()), "\n");
   }
   return fingerprint;
 }

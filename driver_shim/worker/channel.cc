@@ -7,6 +7,7 @@
 #include <array>
 #include <cerrno>
 
+#include "base/posix.h"
 #include "base/status.h"
 
 namespace berth::worker {

@@ -9,6 +9,7 @@
 #include <csignal>
 #include <future>
 
+#include "base/posix.h"
 #include "base/status.h"
 #include "base/utf8.h"
 
@@ -59,9 +60,17 @@ absl::Status Process::Spawn() {
   std::string program = settings_.program;
   std::string plugin = settings_.plugin;
   const std::array<char*, 3> arguments = {program.data(), plugin.data(), nullptr};
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+#ifdef __APPLE__
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_CLOEXEC_DEFAULT);
+  posix_spawn_file_actions_addinherit_np(&actions, STDIN_FILENO);
+  posix_spawn_file_actions_addinherit_np(&actions, STDERR_FILENO);
+#endif
   pid_t pid = 0;
   const int error =
-      posix_spawn(&pid, program.c_str(), &actions, nullptr, arguments.data(), environ);
+      posix_spawn(&pid, program.c_str(), &actions, &attributes, arguments.data(), environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) return absl::ErrnoToStatus(error, "cannot start " + Quoted(program));
   pid_ = pid;

@@ -1,7 +1,6 @@
 // berth-worker PLUGIN: runs a driver plugin for the proxy that started it.
 
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -9,6 +8,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/posix.h"
 #include "base/status.h"
 #include "driver_shim/plugin.h"
 #include "driver_shim/worker/channel.h"
@@ -209,7 +209,7 @@ int main(int argc, char** argv) {
   }
   // It dies with the server, even while a driver hangs. But a signal that is meant
   // to drain the server must not end it first.
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  berth::DieWithParent();
   (void)std::signal(SIGINT, SIG_IGN);
   (void)std::signal(SIGTERM, SIG_IGN);
   berth::worker::Worker worker(argv[1]);

@@ -32,6 +32,7 @@ Gate::Gate(const Gate& node, Caller caller)
       pod_(std::move(caller)) {}
 
 void Gate::SetCredentials(Credentials credentials) {
+  const std::lock_guard lock(mutex_);
   credentials_ = std::make_shared<const Credentials>(std::move(credentials));
 }
 
@@ -42,7 +43,7 @@ absl::StatusOr<Session> Gate::Admit(const Evidence& evidence) const {
     has_admitted_ = true;
     return Session(*this, *pod_, "its pod's socket");
   }
-  const std::shared_ptr<const Credentials> credentials = credentials_;
+  const std::shared_ptr<const Credentials> credentials = this->credentials();
   BERTH_ASSIGN_OR_RETURN(Caller caller, credentials != nullptr ? credentials->Identify(evidence)
                                                                : Caller{.role = Role::kAdmin});
   return Session(*this, std::move(caller),

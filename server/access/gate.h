@@ -36,7 +36,7 @@ class Gate {
   absl::StatusOr<Session> Admit(const Evidence& evidence) const;
   bool has_admitted() const { return has_admitted_; }
 
-  bool needs_credentials() const { return credentials_.load() != nullptr; }
+  bool needs_credentials() const { return credentials() != nullptr; }
   // For calls from now on.
   void SetCredentials(Credentials credentials);
 
@@ -52,6 +52,11 @@ class Gate {
   Uploads* uploads() const { return uploads_.get(); }
 
  private:
+  std::shared_ptr<const Credentials> credentials() const {
+    const std::lock_guard lock(mutex_);
+    return credentials_;
+  }
+
   friend class Session;
 
   const Gate& node_;  // This one, or else the one that it was made from.
@@ -59,7 +64,8 @@ class Gate {
   const ModelRoots roots_;
   const std::shared_ptr<Uploads> uploads_;
   const std::optional<Caller> pod_;
-  std::atomic<std::shared_ptr<const Credentials>> credentials_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Credentials> credentials_;  // Guarded by mutex_.
   mutable std::atomic<bool> has_admitted_ = false;
   std::atomic<bool> is_draining_ = false;
   std::atomic<bool> has_drained_ = false;

@@ -3,7 +3,6 @@
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -16,6 +15,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "base/descriptor.h"
 #include "base/listener.h"
+#include "base/posix.h"
 #include "base/status.h"
 #include "server/http/errors.h"
 #include "server/limits.h"
@@ -83,7 +83,7 @@ class SocketForwarder final : public Forwarder {
   SocketForwarder(Address address, Descriptor socket, std::filesystem::path folder)
       : address_(std::move(address)), socket_(std::move(socket)), folder_(std::move(folder)) {}
 
-  ~SocketForwarder() override { eventfd_write(stop_.get(), 1); }
+  ~SocketForwarder() override { stop_.Ring(); }
 
   const Address& address() const override { return address_; }
 
@@ -104,7 +104,7 @@ class SocketForwarder final : public Forwarder {
  private:
   // False if the time is up, or the forwarder is closing.
   bool Await(pollfd first, pollfd second, int milliseconds) const {
-    std::array watched = {first, second, pollfd{stop_.get(), POLLIN}};
+    std::array watched = {first, second, pollfd{stop_.descriptor(), POLLIN}};
     const int count = poll(watched.data(), watched.size(), milliseconds);
     return (count > 0 || (count < 0 && errno == EINTR)) && watched[2].revents == 0;
   }
@@ -112,7 +112,7 @@ class SocketForwarder final : public Forwarder {
   void Accept() {
     std::list<std::future<void>> connections;
     while (Await({socket_.get(), POLLIN}, {-1}, -1)) {
-      Descriptor client(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      Descriptor client(accept(socket_.get(), nullptr, nullptr));
       std::erase_if(connections, [](const std::future<void>& one) {
         return one.wait_for(Clock::duration()) == std::future_status::ready;
       });
@@ -163,7 +163,7 @@ class SocketForwarder final : public Forwarder {
   const Address address_;
   const Descriptor socket_;
   const std::filesystem::path folder_;
-  const Descriptor stop_{eventfd(0, EFD_CLOEXEC)};
+  const Bell stop_;
   std::atomic<Clock::time_point> last_traffic_;
   std::jthread thread_;
 };
@@ -183,7 +183,7 @@ absl::StatusOr<std::unique_ptr<Forwarder>> Forwarder::Bind(Address address,
   if (error != 0) return Invalid(refusal, ": ", gai_strerror(error));
   const absl::Cleanup release = [&] { freeaddrinfo(found); };
 
-  Descriptor socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  Descriptor socket(NewNonBlockingSocket(found->ai_family));
   SetOption(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   // The port is at the same place for IPv4.
   sockaddr_in6 bound = {};

@@ -14,8 +14,9 @@ def example(name, *arguments, env=None):
 
 def test_openai(real):
     env = {"OPENAI_BASE_URL": f"http://{real.started['http_address']}/v1", "OPENAI_API_KEY": "any"}
-    output = example("openai_chat.py", "What is the capital of France?", "And of Italy?", env=env)
-    assert output.index("Paris") < output.index("> And of") < output.index("Rome")
+    questions = [f"What is the capital of {country}?" for country in ("France", "Italy")]
+    output = example("openai_chat.py", *questions, env=env)
+    assert output.index("Paris") < output.index(questions[1]) < output.index("Rome")
 
 
 def test_tritonclient(real, encoder):

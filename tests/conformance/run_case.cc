@@ -1,6 +1,5 @@
 #include "tests/conformance/run_case.h"
 
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/mapping.h"
+#include "base/posix.h"
 #include "tests/conformance/rig.h"
 
 namespace berth::conformance {
@@ -75,7 +75,7 @@ class CaseTest : public testing::Test {
 };
 
 [[noreturn]] void RunInChild(const Case& one, const Subject& subject, Shared& shared) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  DieWithParent();
   dup2(STDERR_FILENO, STDOUT_FILENO);  // What a driver prints is no part of the report.
   // These are meant for some test that has started the suite.
   for (const char* name : {"TEST_PREMATURE_EXIT_FILE", "GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX"})

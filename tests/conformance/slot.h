@@ -15,7 +15,7 @@ namespace berth::conformance {
 template <typename Container>
 void Wipe(Container& container) {
   const MutableBytes bytes = AsMutableBytes(container);
-  if (!bytes.empty()) explicit_bzero(bytes.data(), bytes.size());
+  for (volatile std::byte& byte : bytes) byte = std::byte{0};
 }
 
 Reply TryCreatePlan(Rig& rig, std::vector<PlanPart> parts, berth_plan** plan);

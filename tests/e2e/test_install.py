@@ -51,7 +51,7 @@ def test_an_installation_can_be_moved_and_needs_no_toolchain(root, tmp_path):
         ("unl", "unload"),
         ("--json vdevice cr", "create"),
         ("serve --allocate-by ''", "chip domain"),
-        ("run x --pro", "--prompt"),
+        ("run x --pro", "--prompt --prompt-file"),
         ("load x --addr", "--address"),
         ("compile x --output ''", ""),
     ],

@@ -19,20 +19,28 @@ tools/bazel --output_base="$work/bazel" --batch build --config=fuzz --symlink_pr
   --repo_env=CC="$clang/bin/x86_64-conda-linux-gnu-clang" //tests/fuzz:fuzzer //tests/fuzz:careless_fuzzer
 
 export BERTH_DRIVER_PATH=lib/berth/drivers ASAN_OPTIONS=detect_container_overflow=0
-export ASAN_SYMBOLIZER_PATH=$clang/bin/llvm-symbolizer
+export ASAN_SYMBOLIZER_PATH=$clang/bin/llvm-symbolizer UBSAN_OPTIONS=print_stacktrace=1
+
+# fuzz PROGRAM ARGUMENT...
+fuzz() (
+  cd "$work/bin/tests/fuzz/$1.runfiles/berth"
+  BERTH_FUZZ_TARGET=${target/planted/calbin} "tests/fuzz/$1" -timeout=20 -malloc_limit_mb=512 "${@:2}"
+)
+
+failed=0
 for target in "$@"; do
-  program=fuzzer
+  program=fuzzer length=8192 found=$work/$target.found log=$work/$target.log
   [[ $target != planted ]] || program=careless_fuzzer
+  [[ $target != @(calbin|planted) ]] || length=33
   mkdir -p "$work/corpus/$target"
-  log=$work/$target.log
-  (cd "$work/bin/tests/fuzz/$program.runfiles/berth" && BERTH_FUZZ_TARGET=${target/planted/calbin} "tests/fuzz/$program" \
-    -max_total_time="$seconds" -timeout=20 -malloc_limit_mb=512 -len_control=0 \
-    -max_len="$([[ $target == @(calbin|planted) ]] && echo 33 || echo 8192)" \
-    -artifact_prefix="$work/$target-" "$work/corpus/$target") &>"$log" && found=no || found=yes
+  rm -f "$found"
+  fuzz $program -max_total_time="$seconds" -max_len=$length -exact_artifact_path="$found" \
+    "$work/corpus/$target" &>"$log" || [[ $target == planted ]] || failed=1
   echo "$target: $(grep -E '^(SUMMARY|Done)' "$log" | head -1) ($log)"
-  if [[ $target == planted ]]; then
-    grep -q heap-buffer-overflow "$log"
-  else
-    [[ $found == no ]]
+  # What it has found must be harmless with the true verifier.
+  if [[ $target == planted ]] && ! { [[ -f $found ]] && fuzz fuzzer "$found" &>/dev/null; }; then
+    echo "The planted bug was not found."
+    failed=1
   fi
 done
+exit $failed

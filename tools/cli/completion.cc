@@ -1,5 +1,7 @@
 #include "tools/cli/completion.h"
 
+#include <set>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
@@ -8,9 +10,9 @@ namespace {
 
 // The branches of three `case` statements.
 struct Branches {
-  void Add(const Grammar& command, const std::string& path, std::string inherited) {
+  void Add(const Grammar& command, const std::string& path, std::set<std::string> inherited) {
     for (const Grammar::Flag& flag : command.flags) {
-      absl::StrAppend(&inherited, " ", flag.name);
+      inherited.insert(flag.name);
       if (!flag.takes_value) continue;
       absl::StrAppend(&values, "    '", path, " '*'/", flag.name, "') choices='",
                       absl::StrJoin(flag.choices, " "), "' ;;\n");
@@ -21,7 +23,8 @@ struct Branches {
       absl::StrAppend(&steps, "      '", path, " ", next.name, "') command+=\" $word\" ;;\n");
       Add(next, path + " " + next.name, inherited);
     }
-    absl::StrAppend(&words, "    '", path, "') choices='", names, "' flags='", inherited, "' ;;\n");
+    absl::StrAppend(&words, "    '", path, "') choices='", names, "' flags='",
+                    absl::StrJoin(inherited, " "), "' ;;\n");
   }
 
   std::string steps;
@@ -33,7 +36,7 @@ struct Branches {
 
 std::string CompletionScript(const Grammar& berth, std::string_view shell) {
   Branches branches;
-  branches.Add(berth, berth.name, "");
+  branches.Add(berth, berth.name, {});
   // Both shells read this the same way. It takes the words before the cursor, and sets `choices`.
   const std::string common = absl::StrCat(
       "_berth_choices() {\n  local command=berth word flags previous\n"

@@ -1,6 +1,6 @@
 #include "tools/cli/daemon.h"
 
-#include <semaphore.h>
+#include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -8,25 +8,25 @@
 #include <atomic>
 #include <csignal>
 
-#include "absl/time/clock.h"
 #include "base/descriptor.h"
 #include "base/host.h"
 #include "base/listener.h"
+#include "base/posix.h"
 
 namespace berth::cli {
 namespace {
 
-sem_t signalled;
+const Bell* signalled = nullptr;  // A handler may need it until the process ends.
 std::atomic<bool> must_stop = false;
 
 }  // namespace
 
 void CatchSignals(bool reloads) {
-  sem_init(&signalled, 0, 0);
+  signalled = new Bell;
   struct sigaction action = {};
   action.sa_handler = [](int signal) {
     if (signal != SIGHUP) must_stop = true;
-    sem_post(&signalled);
+    signalled->Ring();
   };
   action.sa_flags = SA_RESTART;
   if (reloads) sigaction(SIGHUP, &action, nullptr);
@@ -37,8 +37,9 @@ void CatchSignals(bool reloads) {
 }
 
 Signal AwaitSignal(std::chrono::milliseconds patience) {
-  const timespec deadline = absl::ToTimespec(absl::Now() + absl::FromChrono(patience));
-  const bool has_come = !must_stop && sem_timedwait(&signalled, &deadline) == 0;
+  pollfd watched = {signalled->descriptor(), POLLIN};
+  const bool has_come = !must_stop && poll(&watched, 1, static_cast<int>(patience.count())) > 0;
+  if (has_come) signalled->Answer();
   return must_stop ? Signal::kStop : has_come ? Signal::kReload : Signal::kNone;
 }
 

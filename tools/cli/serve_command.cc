@@ -1,4 +1,6 @@
+#ifdef __linux__
 #include <malloc.h>
+#endif
 
 #include <iostream>
 
@@ -19,8 +21,10 @@ namespace {
 // Loads run on any of many threads. By default glibc keeps an arena for each, and keeps in
 // it the most that a load ever took, so the server would grow with every swap.
 void BoundTheHeap() {
+#ifdef __linux__
   mallopt(M_ARENA_MAX, 2);
   mallopt(M_MMAP_THRESHOLD, 1 << 20);
+#endif
 }
 
 void Announce(const Server& server, const Arguments& arguments) {

@@ -1,0 +1,24 @@
+# build.yml, for macOS on Apple silicon.
+channels:
+  - conda-forge
+dependencies:
+  - bazel=7.7.1
+  - clangxx_osx-arm64=21
+  - pkg-config=0.29
+  - libgrpc=1.78
+  - libprotobuf=6.33
+  - libabseil=20260107
+  - openssl=3.6
+  - gtest=1.17
+  - gmock=1.17
+  - benchmark=1.9
+  - libhwy=1.4
+  - nlohmann_json=3.12
+  - xxhash=0.8
+  - pcre2=10.47
+  - libutf8proc=2.11
+  - libcurl=8
+  - cli11=2.7
+  - ftxui=6.1
+  - prometheus-cpp=1.3
+  - cpp-httplib=0.43
