@@ -27,8 +27,10 @@ def rates(
     if options.llama_bench and not avx2:
         peers.add_llama_bench(options.llama_bench)
     command = ("bench", calbin, "--prompt-tokens", prompt, "--new-tokens", NEW_TOKENS)
+    # The first prompt also pays for touching its KV pages, which the peers have cleared by then.
+    rounds = ("--rounds", 3 if prompt == 512 else 1)
     env = {"BERTH_INSTRUCTIONS": "AVX2"} if avx2 else {}
-    runs = [(berth(*command, env=env), peers.run()) for _ in range(options.rounds)]
+    runs = [(berth(*command, *rounds, env=env), peers.run()) for _ in range(options.rounds)]
 
     sizes = berth("inspect", calbin)
     chip = sizes["chips"][0]

@@ -22,22 +22,28 @@ namespace berth::cpu::HWY_NAMESPACE {
 // Enough independent sums to keep every unit busy. Returns how many vectors it has added.
 template <typename Step>
 HWY_INLINE double Repeat(const Step& step) {
-  constexpr int kSums = 12;
+  // NOLINTBEGIN(modernize-loop-convert): only plain indices keep the sums in registers.
+  constexpr size_t kSums = 12;
   constexpr int kRounds = 1'000'000;
   Ints sums[kSums];  // NOLINT(modernize-avoid-c-arrays): std::array would drop the attributes.
-  for (Ints& sum : sums) sum = hn::Zero(kInts);
+  HWY_UNROLL(12)
+  for (size_t i = 0; i < kSums; ++i) sums[i] = hn::Zero(kInts);
   Ints x = hn::Zero(kInts);
   for (int round = 0; round < kRounds; ++round) {
     HWY_UNROLL(12)
-    for (Ints& sum : sums) {
+    for (size_t i = 0; i < kSums; ++i) {
+      Ints sum = step(x, sums[i]);
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
       asm volatile("" : "+v"(x.raw), "+v"(sum.raw));
 #endif
-      sum = step(x, sum);
+      sums[i] = sum;
     }
   }
-  for (const Ints& sum : sums) benchmark::DoNotOptimize(hn::GetLane(sum) + 0);
+  HWY_UNROLL(12)
+  for (size_t i = 0; i < kSums; ++i) x = hn::Xor(x, sums[i]);
+  benchmark::DoNotOptimize(hn::GetLane(x) + 0);
   return double{kSums} * kRounds;
+  // NOLINTEND(modernize-loop-convert)
 }
 
 double Operate(uint32_t type) {

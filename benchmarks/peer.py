@@ -27,7 +27,9 @@ def binding(avx2: bool = False) -> dict[str, str]:
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-cache-dir"]
         settings = {"CMAKE_ARGS": "-DLLAVA_BUILD=OFF " + _AVX2 * avx2}
         subprocess.run([*pip, "--target", folder, PACKAGE], check=True, env=os.environ | settings)
-    return {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{folder}"}
+    # The system's libstdc++, which it would load first, may be too old for Python's own modules.
+    newer = f"{sys.prefix}/lib/libstdc++.so.6"
+    return {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{folder}", "LD_PRELOAD": newer}
 
 
 def _check_instructions(system_info: str, avx2: bool) -> None:
@@ -61,11 +63,13 @@ class Peers:
     def __init__(self, model: Path, threads: int, prompt: int, new: int) -> None:
         self._model, self._threads, self._prompt, self._new = model, threads, prompt, new
         self._ways: dict[str, Callable[[], Any]] = {}
+        # Without flash attention, a long context is far slower.
+        self._flashes = (0, 1) if prompt <= 1024 else (1,)
         self.fastest: dict[str, str] = {}
 
     def add_binding(self, sequences: int = 1, avx2: bool = False) -> "Peers":
         sizes = (self._model, self._threads, self._prompt, self._new, sequences)
-        for flash in (0, 1):
+        for flash in self._flashes:
             self._ways[f"llama.cpp -fa {flash}"] = partial(run_binding, *sizes, flash, avx2=avx2)
         return self
 
@@ -74,8 +78,8 @@ class Peers:
         is_fork = "-rtr" in usage
         common = (program, "-m", self._model, "-t", self._threads, "-r", 1, "-o", "json")
         repackings = ["-rtr 0", "-rtr 1"] if is_fork else [""]
-        for flash, repacking in itertools.product(["-fa 0", "-fa 1"], repackings):
-            name = f"{'ik_llama.cpp' if is_fork else 'llama-bench'} {flash} {repacking}".strip()
+        for flash, repacking in itertools.product(self._flashes, repackings):
+            name = f"{'ik_llama.cpp' if is_fork else 'llama-bench'} -fa {flash} {repacking}".strip()
             command = (*common, *name.split()[1:])
             self._ways[name] = partial(_run_llama_bench, command, self._prompt, self._new, is_fork)
         return self

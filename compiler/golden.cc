@@ -137,14 +137,14 @@ absl::Status AddGolden(std::span<const int32_t> tokens, uint32_t weight_type,
   for (const Step& step :
        manifest.has_decoder() ? DecoderSteps(manifest, tokens) : EncoderSteps(manifest, tokens)) {
     BERTH_ASSIGN_OR_RETURN(const std::vector<std::byte> results, exact.Run(step));
+    BERTH_ASSIGN_OR_RETURN(const std::vector<std::byte> rounded,
+                           weight_type == BERTH_TYPE_F32 ? results : rounding.Run(step));
     const manifest::Program& program = manifest.programs(step.program);
     for (const manifest::Port& port : program.outputs()) {
-      if (AllFinite(FirstRow(port, results))) continue;
+      if (AllFinite(FirstRow(port, results)) && AllFinite(FirstRow(port, rounded))) continue;
       return Invalid("the model's ", port.name(),
                      " are not finite. Try wider --weights, such as f32.");
     }
-    BERTH_ASSIGN_OR_RETURN(const std::vector<std::byte> rounded,
-                           weight_type == BERTH_TYPE_F32 ? results : rounding.Run(step));
 
     manifest::GoldenStep& golden = *output.manifest().add_golden();
     golden.set_program(step.program);

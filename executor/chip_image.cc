@@ -1,8 +1,12 @@
 #include "executor/chip_image.h"
 
 #include <algorithm>
+#include <atomic>
+#include <future>
+#include <numeric>
 
 #include "base/byte_size.h"
+#include "base/host.h"
 #include "base/status.h"
 #include "calbin/conversions.h"
 #include "calbin/expert_pools.h"
@@ -13,6 +17,8 @@ namespace {
 
 // Small enough to stay in a core's cache from the read to the driver's copy.
 constexpr uint64_t kPieceBytes = 256 * kKiB;
+constexpr uint64_t kBytesForAThread = 16 * kMiB;
+constexpr int kMostThreads = 8;
 
 // As few allocations as the chip allows, cut into spans of these sizes.
 absl::StatusOr<std::vector<berth_span>> AllocateSpans(ChipImage& image,
@@ -32,6 +38,36 @@ absl::StatusOr<std::vector<berth_span>> AllocateSpans(ChipImage& image,
       span.memory = image.memory.back().get();
   }
   return spans;
+}
+
+// Reading, hashing and packing are the host's work, so a large model gets several threads.
+absl::Status WriteParameters(const Calbin& calbin, const manifest::Chip& source,
+                             const ChipImage& image) {
+  std::vector<int> ids(source.parameters_size());
+  std::iota(ids.begin(), ids.end(), 0);
+  std::ranges::stable_sort(ids, std::greater(),
+                           [&](int id) { return image.footprint.parameter_bytes[id]; });
+  std::atomic<size_t> next = 0;
+  const auto write = [&] {
+    absl::Status status;
+    for (size_t i = 0; status.ok() && (i = next++) < ids.size();) {
+      const manifest::Parameter& parameter = source.parameters(ids[i]);
+      const std::vector<uint32_t> sections = SectionsOf(parameter);
+      if (sections[0] == kNoSection) continue;
+      status = WriteSections(calbin, sections, FromManifest(parameter.tensor()), *image.chip.driver,
+                             image.bindings.parameters[ids[i]]);
+    }
+    if (!status.ok()) next = ids.size();
+    return status;
+  };
+  const uint64_t threads =
+      std::min<uint64_t>(source.reservations().parameter_bytes() / kBytesForAThread,
+                         std::min(UsableCores(), kMostThreads));
+  std::vector<std::future<absl::Status>> others;
+  while (others.size() + 1 < threads) others.push_back(std::async(std::launch::async, write));
+  absl::Status status = write();
+  for (std::future<absl::Status>& other : others) status.Update(other.get());
+  return status;
 }
 
 }  // namespace
@@ -62,13 +98,7 @@ absl::StatusOr<ChipImage> ChipImage::Load(const Calbin& calbin, int logical_chip
   BERTH_ASSIGN_OR_RETURN(const auto workspace, AllocateSpans(image, {footprint.workspace_bytes}));
   bindings.workspace = workspace[0];
 
-  const auto& parameters = calbin.manifest().chips(logical_chip).parameters();
-  for (int id = 0; id < parameters.size(); ++id) {
-    const std::vector<uint32_t> sections = SectionsOf(parameters[id]);
-    if (sections[0] == kNoSection) continue;
-    BERTH_RETURN_IF_ERROR(WriteSections(calbin, sections, FromManifest(parameters[id].tensor()),
-                                        *chip.driver, bindings.parameters[id]));
-  }
+  BERTH_RETURN_IF_ERROR(WriteParameters(calbin, calbin.manifest().chips(logical_chip), image));
   for (const manifest::Program& program : calbin.manifest().programs()) {
     for (const manifest::Segment& segment : program.segments()) {
       const manifest::Stream& stream = segment.streams(logical_chip);

@@ -32,12 +32,17 @@ float Extreme(const Block& block) {
 // 0 for a scale so small that it is stored as 0 anyway.
 float Inverse(float scale) { return std::isnormal(scale) ? 1 / scale : 0; }
 
+// A NaN becomes `least`, since no integer can be made of it.
+float Bounded(float value, float least, float most) {
+  return value > least ? std::min(value, most) : least;
+}
+
 Q8Block ToQ8(const Block& block) {
   const float scale = std::abs(Extreme(block)) / 127;
   const float inverse = Inverse(scale);
   Q8Block result = {.scale = ToHalf(scale)};
   for (size_t i = 0; i < kBlockLength; ++i) {
-    const double scaled = block[i] * inverse;
+    const double scaled = Bounded(block[i] * inverse, -127, 127);
     result.values[i] = static_cast<int8_t>(scaled + std::copysign(0.5, scaled));
   }
   return result;
@@ -48,7 +53,7 @@ Q4Block ToQ4(const Block& block) {
   const float scale = Extreme(block) / -8;
   const float inverse = Inverse(scale);
   const auto level = [&](size_t i) {
-    return std::min(15, static_cast<int>(block[i] * inverse + 8.5F));
+    return static_cast<int>(Bounded(block[i] * inverse + 8.5F, 0, 15));
   };
   Q4Block result = {.scale = ToHalf(scale)};
   for (size_t i = 0; i < kHalfBlock; ++i) result.pairs[i] = level(i) | level(i + kHalfBlock) << 4;
