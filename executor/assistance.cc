@@ -54,7 +54,10 @@ class Assistance::Relay final : public Course {
   }
 
   void Abandon() override {
-    if (helper_ != nullptr) End(started_ > done_ ? AwaitHelper() : std::nullopt);
+    if (helper_ == nullptr) return;
+    const std::optional<JobFailure> fault = started_ > done_ ? AwaitHelper() : std::nullopt;
+    helper_ = nullptr;
+    owner_.GiveBack(fault, /*is_counted=*/false);
   }
 
   std::optional<JobFailure> Probe(ResidentModel& model) override {
@@ -175,7 +178,7 @@ class Assistance::Relay final : public Course {
 
   void End(const std::optional<JobFailure>& fault) {
     helper_ = nullptr;
-    owner_.GiveBack(fault, is_trial_);
+    owner_.GiveBack(fault, !is_trial_);
   }
 
   Assistance& owner_;
@@ -213,12 +216,12 @@ JobSlot* Assistance::Borrow(bool for_trial) {
   return &helper_->slot(0);
 }
 
-void Assistance::GiveBack(const std::optional<JobFailure>& fault, bool for_trial) {
+void Assistance::GiveBack(const std::optional<JobFailure>& fault, bool is_counted) {
   {
     const std::lock_guard lock(mutex_);
     is_borrowed_ = false;
     fault_ = fault;
-    if (!for_trial) ++(fault ? counters_.failed_chunks : counters_.chunks);
+    if (is_counted) ++(fault ? counters_.failed_chunks : counters_.chunks);
     given_back_.notify_all();
   }
   if (fault) on_fault_();

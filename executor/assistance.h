@@ -61,7 +61,7 @@ class Assistance {
   }
   // Null if there is none to be had. Each one that is not needs a GiveBack().
   JobSlot* Borrow(bool for_trial);
-  void GiveBack(const std::optional<JobFailure>& fault, bool for_trial);
+  void GiveBack(const std::optional<JobFailure>& fault, bool is_counted);
 
   const manifest::Manifest& manifest_;
   const std::vector<Assisted::Way> ways_;

@@ -233,6 +233,15 @@ void JobSlot::Interrupt() {
   bell_->changed.notify_all();
 }
 
+bool JobSlot::IsOver(std::span<const std::string> reset, std::chrono::milliseconds patience) const {
+  const auto was_reset = [&](int chip) {
+    return std::ranges::count(reset, chips_[chip].chip.id) > 0;
+  };
+  if (!in_use_by_device() || std::ranges::any_of(plan().chips, was_reset)) return true;
+  std::unique_lock lock(bell_->mutex);
+  return bell_->changed.wait_for(lock, patience, [&] { return completion_.has_value(); });
+}
+
 bool JobSlot::in_use_by_device() const {
   const std::lock_guard lock(bell_->mutex);
   return (state_ == State::kSubmitted || state_ == State::kQuarantined) && !completion_;

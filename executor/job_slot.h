@@ -75,6 +75,9 @@ class JobSlot final : private CompletionListener {
   bool TakeRepeatedCompletion() { return repeated_completion_.exchange(false); }
 
   bool in_use_by_device() const;
+  // For a job that has been given up: whether its device is done with it, because it is on one of
+  // the chips that have been `reset`, or else ends within `patience`.
+  bool IsOver(std::span<const std::string> reset, std::chrono::milliseconds patience) const;
 
  private:
   enum class State {

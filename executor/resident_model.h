@@ -33,8 +33,11 @@ class ResidentModel {
   // must succeed before any job, and again after a reset.
   absl::Status StartGeneration(uint64_t generation);
 
-  // Call once a reset has ended its job, whether or not a completion said so.
-  void DiscardJobBuffers() { slots_.clear(); }
+  // Call once these chips have been reset, which ends their jobs whether or not a completion says
+  // so. A job on other chips gets `patience` to end, and else keeps its buffers.
+  void DiscardJobBuffers(std::span<const std::string> reset, std::chrono::milliseconds patience) {
+    std::erase_if(slots_, [&](const auto& slot) { return slot->IsOver(reset, patience); });
+  }
 
   uint64_t generation() const { return generation_; }
   std::span<const ChipImage> chips() const { return chips_; }

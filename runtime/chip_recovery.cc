@@ -87,12 +87,22 @@ void Reconciler::ResetChip(ChipIndex chip) {
   // The reset has ended every job in its reach, whether or not a completion said so.
   for (const ChipIndex other : reach) node_.chips[other].ladder.Satisfy(*level);
   status.ladder.Satisfy(BERTH_RESET_LEVEL_COUNT);
+  const std::vector<std::string> ids = node_.fleet.Ids(reach);
   for (Quarantined& entry : node_.quarantine) {
-    if (Touches(entry.reservation, reach)) entry.residence->DiscardJobBuffers();
+    if (Touches(entry.reservation, reach)) entry.residence->DiscardJobBuffers(ids, {});
   }
   for (Deployment* deployment : affected) {
-    if (deployment->detached != nullptr) deployment->detached->DiscardJobBuffers();
-    if (*level >= BERTH_RESET_CONFIGURATION) deployment->detached.reset();
+    if (deployment->detached == nullptr) continue;
+    deployment->detached->DiscardJobBuffers(ids, node_.options.watchdog);
+    if (deployment->detached->in_use_by_device()) {
+      // Another stage of a pipeline is stuck too.
+      for (const ChipIndex other : deployment->reservation.chips) {
+        if (std::ranges::count(reach, other) == 0)
+          Suspect(other, BERTH_RESET_DOMAIN, "a job of its pipeline does not end");
+      }
+    } else if (*level >= BERTH_RESET_CONFIGURATION) {
+      deployment->detached.reset();
+    }
   }
 }
 

@@ -31,8 +31,8 @@ void RouteAtRandom(const Command& route, const Regions& regions, std::mt19937& r
   std::iota(experts.begin(), experts.end(), -static_cast<float>(route.attributes[1]));
   auto* choices = regions.Find<float>(route.operands[BERTH_ROUTE_CHOICES]);
   for (size_t row = regions.LiveRows(route); row > 0; --row)
-    choices =
-        std::ranges::sample(experts, choices, route.dimension(BERTH_ROUTE_CHOICES, 1), random);
+    choices = std::ranges::sample(
+        experts, choices, std::ptrdiff_t{RowLength(route.tensor(BERTH_ROUTE_CHOICES))}, random);
 }
 
 class JobModel {

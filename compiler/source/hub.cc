@@ -92,8 +92,8 @@ absl::StatusOr<HubModel> HubModel::Open(const std::string& id, Progress progress
                                         bool lists_files) {
   HubModel model(id, std::move(progress));
   const absl::Status status = model.PinCommit(lists_files);
-  if (absl::IsUnavailable(status) &&
-      IsHash(model.commit_ = FirstWordOf(model.folder_ / "refs/main"))) {
+  if (absl::IsUnavailable(status)) model.commit_ = FirstWordOf(model.folder_ / "refs/main");
+  if (absl::IsUnavailable(status) && IsHash(model.commit_)) {
     model.offline_ = true;
     const fs::path snapshot = model.folder_ / "snapshots" / model.commit_;
     std::error_code error;

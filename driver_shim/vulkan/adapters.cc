@@ -32,7 +32,8 @@ class Adapter final : public gpu::Adapter {
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT};
     const bool is_on_bus = HasExtension(VK_EXT_PCI_BUS_INFO_EXTENSION_NAME);
     VkPhysicalDeviceVulkan12Properties later = {
-        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES, is_on_bus ? &bus : nullptr};
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES, is_on_bus ? &bus : nullptr,
+        VK_DRIVER_ID_MAX_ENUM};
     VkPhysicalDeviceVulkan11Properties more = {
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, &later};
     VkPhysicalDeviceProperties2 all = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &more};

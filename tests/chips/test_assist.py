@@ -100,7 +100,7 @@ def test_the_primary_recovers_with_its_helper_and_a_drain_takes_the_helper_away(
         server("generate", "model", *request(1))["tokens"]
         == berth("run", calbin, *request(1))["tokens"]
     )
-    assert model(server)["assist"]["chunks"] >= 1
+    assert model(server)["assist"]["chunks"] == 1
     assert server("drain", "sim0-1")["chips"][1]["memory_used_bytes"] == 0
     assert model(server)["assist"]["reason"] == "its chip is drained"
     server("uncordon", "sim0-1")

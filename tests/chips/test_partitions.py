@@ -80,6 +80,25 @@ def test_a_pipeline_needs_no_links_and_its_stages_overlap(experts, profile, tmp_
     assert any(a[0] < b[1] and b[0] < a[1] for a, b in pairs)
 
 
+@pytest.mark.parametrize("hanging", [["sim0-1"], ["sim0-0", "sim0-1"]])
+def test_a_reset_of_one_stage_spares_the_job_on_another(hanging, experts, profile, tmp_path):
+    calbin = compiled(experts, tmp_path, "--chips", 2, "--parallel", "pipeline", "--batch", 1)
+    requests = [("--tokens", token, "--max-tokens", 30) for token in (1, 2)]
+    driver = f"sim:pace=1,profile={profile(command_overhead_us=300)}"
+    with Server(
+        "--driver", driver, "--model-root", tmp_path, "--allow-faults", "--watchdog", 0.5
+    ) as server:
+        server("load", "model", calbin, "--chips", "sim0-0,sim0-1")
+        for index, chip in enumerate(hanging):
+            server("fault", chip, "hang", "--after-jobs", 21 - index)
+        both = [server.start("generate", "model", *request, "--json") for request in requests]
+        server("reset", "sim0-1")
+        answers = [json.loads(process.communicate()[0])["tokens"] for process in both]
+        assert answers == [berth("run", calbin, *request)["tokens"] for request in requests]
+        server("unload", "model")
+        assert [chip["memory_used_bytes"] for chip in server("health")["chips"]] == [0, 0]
+
+
 @pytest.mark.parametrize(
     ("family", "chips", "parallel", "reason"),
     [

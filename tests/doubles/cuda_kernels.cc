@@ -2,7 +2,7 @@
 
 #include "tests/doubles/kernels.h"
 // It defines the macros that follow.
-#include "kernels/gpu/cuda.cu"  // NOLINT(bugprone-suspicious-include)
+#include "cuda_source.h"
 
 static_assert(sizeof(Arguments) == berth::doubles::kArgumentBytes);
 

@@ -92,6 +92,8 @@ struct State {
   std::map<const void*, std::unique_ptr<Object>> objects;
 };
 
+// It is never destroyed, since a driver's threads may outlast the process's own end.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 inline State& state = *new State;
 inline thread_local Context* current = nullptr;
 

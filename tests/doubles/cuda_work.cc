@@ -11,8 +11,8 @@ namespace berth::doubles::cuda {
 namespace {
 
 void* Pointer(CUdeviceptr address) {
-  return reinterpret_cast<void*>(address);
-}  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
 
 // For a call that may synchronize the device.
 void RequireNoCapture() {
@@ -53,9 +53,8 @@ void Free(void* address, bool is_pinned) {
 
 void RequireMemory(const void* start, size_t size, bool is_pinned) {
   const auto address = reinterpret_cast<uint64_t>(start);
-  auto block = current->memory.upper_bound(address);
-  if (block == current->memory.begin() ||
-      (--block, address + size > block->first + block->second) ||
+  const auto block = std::make_reverse_iterator(current->memory.upper_bound(address));
+  if (block == current->memory.rend() || address + size > block->first + block->second ||
       Find<Block>(Pointer(block->first)).is_pinned != is_pinned)
     Refuse(CUDA_ERROR_INVALID_VALUE,
            is_pinned ? "a copy's host memory is not pinned" : "a copy is outside device memory");

@@ -189,8 +189,8 @@ CommandBuffer::CommandBuffer(Queue& queue) {
   });
   On("addCompletedHandler:", [=, this](const Message& m) {
     require_open();
-    handler.assign(m.Pointer<Word>(0),
-                   m.Pointer<Word>(0) + (*m.Pointer<Block>(0)->description)[1] / sizeof(Word));
+    handler.resize((*m.Pointer<Block>(0)->description)[1] / sizeof(Word));
+    std::copy_n(m.Pointer<Word>(0), handler.size(), handler.begin());
   });
   On("commit", [=, this, &queue](const Message&) {
     require_open();

@@ -27,8 +27,8 @@ struct Size {
 struct Message {
   template <typename T>
   T* Pointer(size_t index) const {
-    return reinterpret_cast<T*>(words[index]);
-  }  // NOLINT(performance-no-int-to-ptr)
+    return reinterpret_cast<T*>(words[index]);  // NOLINT(performance-no-int-to-ptr)
+  }
 
   std::array<Word, 4> words;
   std::array<Size, 2> sizes;

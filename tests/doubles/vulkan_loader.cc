@@ -22,7 +22,8 @@ VkResult Submit(VkQueue queue, uint32_t count, const VkSubmitInfo* submissions, 
   if (is_lost) return VK_ERROR_DEVICE_LOST;
   Record("submissions");
   countdown = Take("lose_after").value_or(countdown);
-  if (countdown >= 0 && countdown-- == 0) is_lost = true;
+  is_lost = countdown == 0;
+  if (countdown >= 0) --countdown;
   return real_submit(queue, count, submissions, fence);
 }
 

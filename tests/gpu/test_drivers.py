@@ -125,6 +125,26 @@ def test_nvml_gives_the_sensors_and_tells_a_bad_gpu_from_a_bad_program(specs, co
         assert quarantines[0]["message"] == "the GPU reported Xid 48"
 
 
+def test_a_tensor_may_exceed_the_largest_storage_buffer(specs, tmp_path):
+    sizes = {"vocab_size": 640_000, "num_hidden_layers": 1, "tie_word_embeddings": True}
+    source = write_model(tmp_path / "source", "llama", **sizes)
+    calbin = compiled(source, tmp_path, "--weights", "f32", "--batch", 1, "--context", 16)
+    assert calbin.stat().st_size > 128 << 20
+    tokens, logits = run_with_logits(calbin, [639_999, 1], 2, "--driver", specs["vulkan"])
+    assert worst_error(logits, reference_logits(source, [639_999, 1], tokens)) < 1e-4
+
+
+def test_a_pipeline_may_span_drivers(specs, tiny, tmp_path):
+    options = ("--weights", "f32", "--chips", 3, "--parallel", "pipeline")
+    calbin = compiled(tiny.parent / "source", tiny.parent, *options)
+    with serve("sim", specs["vulkan"], specs["cuda"], tiny=tiny) as server:
+        server("load", "model", calbin, "--chips", "cuda1-0,sim0-0,vulkan0-0")
+        assert (
+            server("generate", "model", *REQUEST)["tokens"]
+            == berth("run", tiny, *REQUEST)["tokens"]
+        )
+
+
 def test_a_helper_may_belong_to_another_driver(specs, tiny, tmp_path):
     calbin = compiled(tiny.parent / "source", tiny.parent, "--weights", "f32", "--assist")
     profile = tmp_path / "slow.json"
