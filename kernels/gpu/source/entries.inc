@@ -1,13 +1,12 @@
 // ENTRY(kernel, type, quads of shared memory) for each compiled form of each kernel.
 
-#define FOR_EACH_WEIGHT_TYPE(kernel, quads)                                            \
-  ENTRY(kernel, kF32, quads)                                                           \
-  ENTRY(kernel, kF16, quads)                                                           \
-  ENTRY(kernel, kBF16, quads)                                                          \
-  ENTRY(kernel, kQ8, quads)                                                            \
-  ENTRY(kernel, kQ4, quads) ENTRY(kernel, kQ41, quads) ENTRY(kernel, kQ5, quads)       \
-      ENTRY(kernel, kQ51, quads) ENTRY(kernel, kQ4K, quads) ENTRY(kernel, kQ5K, quads) \
-          ENTRY(kernel, kQ6K, quads)
+// clang-format off
+#define FOR_EACH_WEIGHT_TYPE(kernel, quads) \
+  ENTRY(kernel, kF32, quads) ENTRY(kernel, kF16, quads) ENTRY(kernel, kBF16, quads) \
+  ENTRY(kernel, kQ8, quads) ENTRY(kernel, kQ4, quads) ENTRY(kernel, kQ41, quads) \
+  ENTRY(kernel, kQ5, quads) ENTRY(kernel, kQ51, quads) \
+  ENTRY(kernel, kQ4K, quads) ENTRY(kernel, kQ5K, quads) ENTRY(kernel, kQ6K, quads)
+// clang-format on
 
 FOR_EACH_WEIGHT_TYPE(Matvec, 1)
 FOR_EACH_WEIGHT_TYPE(Tile, 3 * kTileRows * kTilePitch)
