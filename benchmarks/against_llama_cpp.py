@@ -64,7 +64,7 @@ def print_kernels() -> None:
     print("\n| Kernel | µs | GOP/s | Share of one core's peak |\n|---|---|---|---|")
     for run in json_of("benchmarks/kernels", "--benchmark_format=json")["benchmarks"]:
         shares = f"{run['OP/s'] / 1e9:.0f} | {run['share_of_peak']:.0%}" if "OP/s" in run else "|"
-        print(f"| `{run['name']}` | {run['real_time'] / 1e3:.3g} | {shares} |")
+        print(f"| `{run['name']}` | {run['real_time'] / 1e3:.1f} | {shares} |")
 
 
 def main() -> None:

@@ -7,7 +7,7 @@
 set -euo pipefail
 
 PATH=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/bin:$PATH
-# Layers, width and feed-forward width. These make 4.3 GB at 8 bits.
+# Layers, width and feed-forward width. These make 4.2 GB at 8 bits.
 shape=(36 2560 11776)
 prompt=512
 copied=1GiB
