@@ -32,10 +32,16 @@ std::optional<AnswerPart> Answer::NextWithin(std::chrono::milliseconds timeout) 
   return std::move(part);
 }
 
+void Answer::SetListener(std::function<void()> listener) {
+  const std::lock_guard lock(mutex_);
+  listener_.swap(listener);
+}
+
 void Answer::Add(AnswerPart part, std::string_view text) {
   {
     const std::lock_guard lock(mutex_);
     parts_.emplace_back(std::move(part), text_.append(text).size());
+    if (listener_) listener_();
   }
   added_.notify_one();
 }

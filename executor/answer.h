@@ -7,6 +7,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -56,6 +57,11 @@ class Answer {
   AnswerPart Next();
   std::optional<AnswerPart> NextWithin(std::chrono::milliseconds timeout);
 
+  // For a reader that has no thread to wait on. `listener` is called after each part that is added
+  // from now on, on the executor's thread and under this answer's lock, so it must be quick and
+  // must not call the answer. Once this returns, the previous listener is never called again.
+  void SetListener(std::function<void()> listener);
+
   // Stops further work. A last part still comes, with kCancelled unless it was done.
   void Cancel() { cancelled_ = true; }
 
@@ -74,6 +80,7 @@ class Answer {
   std::vector<std::pair<AnswerPart, size_t>> parts_;  // Each with the end of its text.
   std::string text_;
   size_t parts_read_ = 0;
+  std::function<void()> listener_;
 };
 
 }  // namespace berth
