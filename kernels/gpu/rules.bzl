@@ -40,12 +40,12 @@ def cuda_binary(name, src, hdrs, out, architectures):
         srcs = [src] + hdrs,
         outs = [out],
         cmd = " ".join([
-            "$(location @cuda//:nvcc) -ccbin $(location @toolchain//:cxx) -std=c++20 -I. --fatbin",
+            "$(location @cuda//:nvcc) -ccbin $(location @toolchain//:x86_64-conda-linux-gnu-g++) -std=c++20 -I. --fatbin",
             "--diag-suppress 128",  # Code that is not reached with some types.
             "--Werror all-warnings -Xptxas --warn-on-spills,--warn-on-local-memory-usage",
             "$(location %s) -o $@" % src,
         ] + targets),
-        tools = ["@cuda//:nvcc", "@toolchain//:cxx"],
+        tools = ["@cuda//:nvcc", "@toolchain//:x86_64-conda-linux-gnu-g++"],
     )
 
 def embedded_files(name, srcs, function):

@@ -43,7 +43,8 @@ absl::StatusOr<std::string> Leases::Allocate(const Ids& ids, const Ids& chips, T
     next = entries_.erase(next);
   }
   auto entry = std::ranges::find(entries_, ids, [](const Entry& one) { return one.lease.ids; });
-  if (entry == entries_.end()) entry = entries_.insert(entry, {{landlord_.NewName(), ids, chips}});
+  if (entry == entries_.end())
+    entry = entries_.insert(entry, Entry{{landlord_.NewName(), ids, chips}});
   BERTH_RETURN_IF_ERROR(Open(*entry, now));
   return entry->lease.name;
 }

@@ -11,12 +11,10 @@ seconds=${1:-60}
 [[ $# -gt 1 ]] || set -- "$seconds" planted calbin safetensors gguf tokenizer driver_spec
 shift
 work=${XDG_CACHE_HOME:-$HOME/.cache}/berth/fuzz
-clang=$(tools/environment fuzz)
+clang=$(tools/environment build)
 mkdir -p "$work"
 
-# Another compiler would make Bazel start afresh each time, so this has a folder of its own.
-tools/bazel --output_base="$work/bazel" --batch build --config=fuzz --symlink_prefix="$work/" \
-  --repo_env=CC="$clang/bin/x86_64-conda-linux-gnu-clang" //tests/fuzz:fuzzer //tests/fuzz:careless_fuzzer
+tools/bazel build --config=fuzz --symlink_prefix="$work/" //tests/fuzz:fuzzer //tests/fuzz:careless_fuzzer
 
 export BERTH_DRIVER_PATH=lib/berth/drivers ASAN_OPTIONS=detect_container_overflow=0
 export ASAN_SYMBOLIZER_PATH=$clang/bin/llvm-symbolizer UBSAN_OPTIONS=print_stacktrace=1

@@ -3,6 +3,11 @@ channels:
   - conda-forge
 dependencies:
   - bazel=7.7.1
+  - clangxx_impl_linux-64=22
+  # The sanitizers' and libFuzzer's runtimes, and the symbolizer for their reports.
+  - compiler-rt=22
+  - llvm-tools=22
+  # The C++ library, and the compiler of the CPU kernels: see tools/toolchain/cc.
   - gxx_linux-64=14.4
   # The oldest glibc that the binaries run on.
   - sysroot_linux-64=2.28

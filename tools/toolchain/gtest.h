@@ -1,0 +1,5 @@
+// Precompiled for tests. See common.h.
+
+#include "common.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
