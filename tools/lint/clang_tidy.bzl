@@ -1,4 +1,7 @@
-"""Runs clang-tidy on each source file of a C or C++ target, as a cached action."""
+"""Runs clang-tidy on each source file of a C or C++ target, as a cached action.
+
+The output group `clang_tidy` lints all of a target. A group named by a source's path lints that file.
+"""
 
 load("@toolchain//:prefix.bzl", "TOOLCHAIN_PREFIX")
 
@@ -24,7 +27,7 @@ def _clang_tidy(target, context):
     if CcInfo not in target:
         return []
     compilation = target[CcInfo].compilation_context
-    stamps = []
+    stamps = {}
     for source in getattr(context.rule.files, "srcs", []):
         if not source.is_source or source.extension not in ["c", "cc"]:
             continue
@@ -46,8 +49,8 @@ def _clang_tidy(target, context):
             mnemonic = "ClangTidy",
             progress_message = "Linting " + source.short_path,
         )
-        stamps.append(stamp)
-    return [OutputGroupInfo(clang_tidy = depset(stamps))]
+        stamps[source.short_path] = depset([stamp])
+    return [OutputGroupInfo(clang_tidy = depset(transitive = stamps.values()), **stamps)]
 
 clang_tidy = aspect(
     implementation = _clang_tidy,
