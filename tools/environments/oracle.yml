@@ -8,6 +8,7 @@ dependencies:
   - scikit-learn
   - gguf
   - openai
+  - jsonschema
   - tritonclient
   - grpcio-tools
   - cryptography
@@ -18,5 +19,6 @@ dependencies:
   - mypy
   - pip
   - pip:
-      # conda-forge's build does not allow this transformers.
-      - sentence-transformers==5.3.0
+      # conda-forge's builds do not allow this transformers.
+      - sentence-transformers==6.3.0
+      - peft==0.22.0
