@@ -33,6 +33,8 @@ std::array<NamedTensor, kDecoderInputs> DecoderInputs(const manifest::Decoder& d
 }
 
 NamedTensor DecoderOutput(const manifest::Decoder& decoder, DecoderShape shape) {
+  if (decoder.embedding_width() > 0)
+    return {"embedding", MakeTensor(BERTH_TYPE_F32, {shape.lanes, decoder.embedding_width()})};
   return {"logits", MakeTensor(BERTH_TYPE_F32, {shape.lanes, decoder.vocabulary_size()})};
 }
 
@@ -56,7 +58,7 @@ absl::StatusOr<DecoderProgram> DecoderProgram::Find(const manifest::Manifest& ma
   }
   result.logits_offset_ = program.outputs(0).offset();
   result.pages_per_lane_ = PagesPerLane(manifest.decoder());
-  result.vocabulary_size_ = manifest.decoder().vocabulary_size();
+  result.output_width_ = RowLength(FromManifest(program.outputs(0).tensor()));
   return result;
 }
 
@@ -89,8 +91,7 @@ void DecoderProgram::WriteInput(std::span<const LaneInput> lanes, MutableBytes i
 }
 
 std::span<const float> DecoderProgram::Logits(Bytes output, size_t lane) const {
-  return ViewAs<float>(output.subspan(logits_offset_))
-      .subspan(lane * vocabulary_size_, vocabulary_size_);
+  return ViewAs<float>(output.subspan(logits_offset_)).subspan(lane * output_width_, output_width_);
 }
 
 }  // namespace berth

@@ -10,6 +10,8 @@
 //   picks       i32[lanes]            the row whose logits each lane gets
 //   pick_count  i32[1]                the lanes up to the last that wants logits
 //   logits      f32[lanes, V]         the output
+//
+// A decoder that embeds text has the output `embedding`, f32[lanes, embedding_width], instead.
 
 #ifndef BERTH_CALBIN_DECODER_H_
 #define BERTH_CALBIN_DECODER_H_
@@ -72,7 +74,7 @@ class DecoderProgram {
   int index_ = 0;
   DecoderShape shape_;
   uint32_t pages_per_lane_ = 0;
-  uint32_t vocabulary_size_ = 0;
+  uint32_t output_width_ = 0;
   std::array<uint64_t, kDecoderInputs> input_offsets_{};
   uint64_t logits_offset_ = 0;
 };

@@ -30,6 +30,8 @@ struct SequenceWork {
   std::shared_ptr<const Tokenizer> tokenizer;  // Null gives no text.
   bool wants_logits = false;
   std::string owner;  // It shares KV pages with this owner's requests alone.
+  // If not 0, nothing is sampled: the answer is this many values of the decoder's embedding.
+  uint32_t embedding_dimensions = 0;
 };
 
 // Run one program once. Likewise checked.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/tensor.h"
+
 namespace berth {
 
 Sequence::Sequence(Request request)
@@ -19,6 +21,13 @@ void Sequence::NoteReuse(size_t tokens) {
 }
 
 bool Sequence::Deliver(std::span<const float> logits, Sampler& sampler) {
+  if (const uint32_t dimensions = work.embedding_dimensions; dimensions > 0) {
+    const std::span bytes = ViewAs<char>(AsBytes(logits.first(dimensions)));
+    HostTensor embedding = {
+        "embedding", MakeTensor(BERTH_TYPE_F32, {1, dimensions}), {bytes.begin(), bytes.end()}};
+    ticket.answer->Add({.outputs = {std::move(embedding)}, .is_last = true});
+    return true;
+  }
   const int32_t token = sampler.Sample(logits, work.sampling, work.prompt.size());
   work.prompt.push_back(token);
   ticket.strikes = 0;

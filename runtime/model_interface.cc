@@ -20,6 +20,10 @@ constexpr std::string_view kEmbeddingPort = "embedding";
 
 absl::Status Unsuited(std::string_view why) { return absl::FailedPreconditionError(why); }
 
+bool Generates(const manifest::Manifest& manifest) {
+  return manifest.has_decoder() && manifest.decoder().embedding_width() == 0;
+}
+
 uint64_t RandomSeed() {
   std::random_device device;
   return uint64_t{device()} << 32 | device();
@@ -59,13 +63,19 @@ absl::StatusOr<ModelInterface> ModelInterface::Create(std::shared_ptr<const Calb
   }
   model.stop_tokens_.assign(text.stop_tokens().begin(), text.stop_tokens().end());
   model.chat_ = text.chat();
+  model.embedding_prompt_ = text.embedding_prompt();
+  model.embedding_dimensions_ = text.embedding_dimensions();
   model.calbin_ = std::move(calbin);
   return model;
 }
 
 ModelSignature ModelInterface::Signature() const {
-  ModelSignature signature = {calbin_->manifest().has_decoder(), tokenizer_ != nullptr};
+  ModelSignature signature = {Generates(calbin_->manifest()), tokenizer_ != nullptr};
   if (signature.generates) return signature;
+  if (const uint32_t width = calbin_->manifest().decoder().embedding_width(); width > 0) {
+    signature.outputs.push_back({std::string(kEmbeddingPort), "f32", {1, DimensionsOf(width)}});
+    return signature;
+  }
   const manifest::Program& program =
       *std::ranges::find(calbin_->manifest().programs(), false, &manifest::Program::has_batch);
   std::ranges::transform(program.inputs(), std::back_inserter(signature.inputs), SignatureOf);
@@ -94,7 +104,7 @@ absl::StatusOr<std::vector<int32_t>> ModelInterface::PromptTokens(
 }
 
 absl::StatusOr<Request> ModelInterface::Prepare(const GenerateRequest& request) const {
-  if (!calbin_->manifest().has_decoder()) {
+  if (!Generates(calbin_->manifest())) {
     return Unsuited("this model does not generate tokens. Use `berth embed` or `berth infer`.");
   }
   SequenceWork work = {.sampling = {request.temperature, request.top_k, request.top_p,
@@ -136,7 +146,42 @@ absl::StatusOr<Request> ModelInterface::Prepare(const GenerateRequest& request) 
   return Request{std::move(work), {std::make_shared<Answer>(length), request.urgency}};
 }
 
+uint32_t ModelInterface::DimensionsOf(uint32_t width) const {
+  return embedding_dimensions_ > 0 ? std::min(embedding_dimensions_, width) : width;
+}
+
+absl::StatusOr<std::vector<int32_t>> ModelInterface::TextTokens(const EmbedRequest& request,
+                                                                size_t most) const {
+  BERTH_ASSIGN_OR_RETURN(std::vector<int32_t> tokens,
+                         tokenizer_->EncodePrompt(embedding_prompt_ + request.text,
+                                                  request.truncate ? most : SIZE_MAX));
+  if (tokens.size() > most) {
+    return Invalid("the text is too long: it has ", tokens.size(), " tokens, and the model takes ",
+                   most, ". Shorten it, or use --truncate.");
+  }
+  return tokens;
+}
+
+absl::StatusOr<Request> ModelInterface::PrepareForDecoder(const EmbedRequest& request) const {
+  const manifest::Decoder& decoder = calbin_->manifest().decoder();
+  // An owner of its own, so that no request learns from the prefix cache what another has sent.
+  SequenceWork work = {.owner = absl::StrCat(RandomSeed()),
+                       .embedding_dimensions = DimensionsOf(decoder.embedding_width())};
+  const size_t kv_tokens = size_t{kv_pages_} * decoder.page_length();
+  BERTH_ASSIGN_OR_RETURN(
+      work.prompt, TextTokens(request, std::min<size_t>(decoder.context_length(), kv_tokens)));
+  if (work.prompt.empty()) return Invalid("the text is empty, so it has no last token to embed");
+  if (const auto highest = static_cast<uint32_t>(std::ranges::max(work.prompt));
+      highest >= decoder.vocabulary_size()) {
+    return Invalid("the text has the token ", highest, ", which is outside the model's vocabulary");
+  }
+  auto answer = std::make_shared<Answer>(work.prompt.size());
+  return Request{std::move(work), {std::move(answer), request.urgency}};
+}
+
 absl::StatusOr<Request> ModelInterface::Prepare(const EmbedRequest& request) const {
+  if (tokenizer_ != nullptr && calbin_->manifest().decoder().embedding_width() > 0)
+    return PrepareForDecoder(request);
   // The last program that is no batch is the longest.
   const manifest::Program& program = *std::ranges::find(
       calbin_->manifest().programs() | std::views::reverse, false, &manifest::Program::has_batch);
@@ -145,14 +190,8 @@ absl::StatusOr<Request> ModelInterface::Prepare(const EmbedRequest& request) con
       std::ranges::count(program.outputs(), kEmbeddingPort, &manifest::Port::name) == 0) {
     return Unsuited("this model does not embed text. Use `berth generate` or `berth infer`.");
   }
-  const size_t most = RowLength(FromManifest(ids->tensor()));
-  BERTH_ASSIGN_OR_RETURN(
-      const std::vector<int32_t> tokens,
-      tokenizer_->EncodePrompt(request.text, request.truncate ? most : SIZE_MAX));
-  if (tokens.size() > most) {
-    return Invalid("the text is too long: it has ", tokens.size(), " tokens, and the model takes ",
-                   most, ". Shorten it, or use --truncate.");
-  }
+  BERTH_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens,
+                         TextTokens(request, RowLength(FromManifest(ids->tensor()))));
   const std::array inputs = {Row("input_ids", tokens),
                              Row("attention_mask", std::vector<int32_t>(tokens.size(), 1))};
   BERTH_ASSIGN_OR_RETURN(TensorWork work, FitTensors(calbin_->manifest(), inputs));
@@ -162,13 +201,17 @@ absl::StatusOr<Request> ModelInterface::Prepare(const EmbedRequest& request) con
   });
   if (work.outputs.empty() || work.outputs[0].second.type != BERTH_TYPE_F32)
     return Unsuited("the model's embedding is not f32");
+  berth_tensor& embedding = work.outputs[0].second;
+  embedding.dimensions[embedding.rank - 1] = DimensionsOf(RowLength(embedding));
   return Request{std::move(work), {std::make_shared<Answer>(tokens.size()), request.urgency}};
 }
 
 absl::StatusOr<Request> ModelInterface::Prepare(std::span<const HostTensor> inputs,
                                                 Urgency urgency) const {
   if (calbin_->manifest().has_decoder()) {
-    return Unsuited("this model generates tokens, and takes no tensors. Use `berth generate`.");
+    return Unsuited(Generates(calbin_->manifest())
+                        ? "this model generates tokens, and takes no tensors. Use `berth generate`."
+                        : "this model embeds text, and takes no tensors. Use `berth embed`.");
   }
   BERTH_ASSIGN_OR_RETURN(TensorWork work, FitTensors(calbin_->manifest(), inputs));
   return Request{std::move(work), {std::make_shared<Answer>(), urgency}};

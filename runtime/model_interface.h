@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -38,12 +39,19 @@ class ModelInterface {
 
  private:
   absl::StatusOr<std::vector<int32_t>> PromptTokens(const GenerateRequest& request) const;
+  // The tokens of the model's prompt and the text, of which the model takes `most`.
+  absl::StatusOr<std::vector<int32_t>> TextTokens(const EmbedRequest& request, size_t most) const;
+  absl::StatusOr<Request> PrepareForDecoder(const EmbedRequest& request) const;
+  // How many of the `width` values of the model's embedding are returned.
+  uint32_t DimensionsOf(uint32_t width) const;
 
   std::shared_ptr<const Calbin> calbin_;
   uint32_t kv_pages_ = 0;
   std::shared_ptr<const Tokenizer> tokenizer_;  // May be null.
   std::vector<int32_t> stop_tokens_;
   text_model::ChatFormat chat_;
+  std::string embedding_prompt_;
+  uint32_t embedding_dimensions_ = 0;
 };
 
 }  // namespace berth

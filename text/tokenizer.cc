@@ -79,7 +79,10 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodePrompt(std::string_view te
                                                              size_t most_tokens) const {
   BERTH_ASSIGN_OR_RETURN(std::vector<int32_t> tokens, Encode(text));
   const size_t around = spec_.prefix_size() + spec_.suffix_size();
-  tokens.resize(std::min(tokens.size(), most_tokens - std::min(most_tokens, around)));
+  const size_t kept = std::min(tokens.size(), most_tokens - std::min(most_tokens, around));
+  if (spec_.truncates_left())
+    tokens.erase(tokens.begin(), tokens.end() - static_cast<ptrdiff_t>(kept));
+  tokens.resize(kept);
   tokens.insert(tokens.begin(), spec_.prefix().begin(), spec_.prefix().end());
   tokens.insert(tokens.end(), spec_.suffix().begin(), spec_.suffix().end());
   return tokens;
