@@ -1,6 +1,5 @@
 // berth-conformance, which `berth conformance` runs: its flags, and its exit status.
 
-#include <CLI/CLI.hpp>
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
@@ -14,6 +13,7 @@
 #include "tests/conformance/report.h"
 #include "tests/conformance/run_case.h"
 #include "tests/conformance/selection.h"
+#include "tools/cli/command_line.h"
 #include "tools/cli/terminal.h"
 
 namespace berth::conformance {
@@ -121,37 +121,36 @@ int Main(int argc, char** argv) {
       .command = argv[0] == std::string_view("berth conformance") ? argv[0] : ShellWord(argv[0])};
   Subject& subject = arguments.subject;
   int64_t seconds = subject.timeout.count();
-  CLI::App app("Check a driver against the rules of the driver guide.", arguments.command);
-  app.add_option("--driver", subject.driver,
-                 "A driver's name or path, with options: ./libmine.so:isolate=true")
-      ->type_name("SPEC")
-      ->required();
-  app.add_option("--model", subject.model,
-                 "A calbin to make jobs of, for a driver of native programs")
-      ->type_name("FILE");
-  app.add_option("--profile", arguments.selection.profile, "Run this profile alone")
-      ->check(CLI::IsMember({"core", "ops"}));
-  app.add_option("--filter", arguments.selection.filter,
-                 "Cases, suites or rules: 'Ops.matmul*:Reset:Q3', or '*-Faults'")
-      ->type_name("PATTERN");
-  app.add_option("--chip", subject.chip, "The chip for the cases that need one")
-      ->capture_default_str();
-  app.add_option("--timeout", seconds, "For each case; a job gets half of it")
-      ->check(CLI::Range(1, 86400).description(""))
-      ->type_name("SECONDS")
-      ->capture_default_str();
-  app.add_option("--junit", arguments.junit, "Write a JUnit report too")->type_name("FILE");
-  app.add_flag("--json", arguments.json, "Print one JSON object");
-  app.add_flag("--list", arguments.list, "List the cases, and run none");
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& done) {
-    return app.exit(done);
-  } catch (const CLI::ParseError& error) {
+  cli::CommandLine line(arguments.command, "Check a driver against the rules of the driver guide.");
+  cli::Command command = line.program();
+  command
+      .Add("--driver", subject.driver,
+           "A driver's name or path, with options: ./libmine.so:isolate=true")
+      .Label("SPEC")
+      .Required();
+  command.Add("--model", subject.model, "A calbin to make jobs of, for a driver of native programs")
+      .Label("FILE");
+  command.Add("--profile", arguments.selection.profile, "Run this profile alone")
+      .OneOf({"core", "ops"});
+  command
+      .Add("--filter", arguments.selection.filter,
+           "Cases, suites or rules: 'Ops.matmul*:Reset:Q3', or '*-Faults'")
+      .Label("PATTERN");
+  command.Add("--chip", subject.chip, "The chip for the cases that need one").ShowDefault();
+  command.Add("--timeout", seconds, "For each case; a job gets half of it")
+      .Between(1, 86400)
+      .Label("SECONDS")
+      .ShowDefault();
+  command.Add("--junit", arguments.junit, "Write a JUnit report too").Label("FILE");
+  command.AddSwitch("--json", arguments.json, "Print one JSON object");
+  command.AddSwitch("--list", arguments.list, "List the cases, and run none");
+  const absl::StatusOr<bool> has_work = line.Parse(argc, argv);
+  if (!has_work.ok()) {
     cli::ReportFailure(std::count(argv, argv + argc, std::string_view("--json")) > 0,
-                       Invalid(error.what(), ". See `", arguments.command, " --help`."));
+                       has_work.status());
     return 2;
   }
+  if (!*has_work) return 0;
   subject.timeout = std::chrono::seconds(seconds);
   const absl::StatusOr<bool> is_well = Run(arguments);
   if (!is_well.ok()) cli::ReportFailure(arguments.json, is_well.status());
@@ -161,5 +160,4 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace berth::conformance
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in the flags above can throw.
 int main(int argc, char** argv) { return berth::conformance::Main(argc, argv); }

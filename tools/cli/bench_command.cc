@@ -15,11 +15,22 @@
 #include "server/translation.h"
 #include "tools/cli/client.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/load_flags.h"
+#include "tools/cli/local_runtime.h"
+#include "tools/cli/soak_command.h"
 #include "tools/cli/stream_timing.h"
 #include "tools/cli/terminal.h"
 
 namespace berth::cli {
 namespace {
+
+struct BenchArguments : SoakArguments {
+  std::string source;
+  uint32_t rounds = 1;
+  RuntimeOptions runtime;
+  uint64_t expert_budget = 0;
+  std::string assist_chip;
+};
 
 constexpr const char* kModel = "model";
 
@@ -82,7 +93,7 @@ absl::Status CheckFits(uint32_t context_length, const Bench& bench) {
       context_length);
 }
 
-absl::Status MeasureFile(const Arguments& arguments, Bench& bench) {
+absl::Status MeasureFile(const BenchArguments& arguments, Bench& bench) {
   BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(arguments.source));
   const manifest::Decoder& decoder = calbin->manifest().decoder();
   BERTH_RETURN_IF_ERROR(CheckFits(decoder.context_length(), bench));
@@ -123,7 +134,7 @@ absl::Status MeasureFile(const Arguments& arguments, Bench& bench) {
   return absl::OkStatus();
 }
 
-absl::Status MeasureServer(const Arguments& arguments, Bench& bench) {
+absl::Status MeasureServer(const BenchArguments& arguments, Bench& bench) {
   if (arguments.models.size() > 1)
     return Invalid("only a soak test, with --duration, takes several models");
   const std::string& name = arguments.models[0];
@@ -179,9 +190,7 @@ std::string Format(const Bench& bench) {
   return FormatTable(summary) + "\n" + FormatTable(programs);
 }
 
-}  // namespace
-
-absl::Status BenchCommand(const Arguments& arguments) {
+absl::Status BenchCommand(const BenchArguments& arguments) {
   if (arguments.duration.count() > 0) return SoakCommand(arguments);
   Bench bench;
   bench.set_prompt_tokens(arguments.prompt_tokens);
@@ -191,6 +200,43 @@ absl::Status BenchCommand(const Arguments& arguments) {
   BERTH_RETURN_IF_ERROR(arguments.models.empty() ? MeasureFile(arguments, bench)
                                                  : MeasureServer(arguments, bench));
   return Report(arguments.json, bench, Format(bench));
+}
+
+}  // namespace
+
+void AddBenchCommand(Commands& commands) {
+  auto [command, arguments] =
+      commands.Add("bench", "Measure a calbin here, or a model on a server", BenchCommand);
+  Command subject = command.AddAlternatives("Subject");
+  subject.Add("FILE", arguments.source, "A calbin, to run in this process");
+  const Flag model = subject
+                         .AddRepeated("--model", arguments.models,
+                                      "A model on the server; a soak test takes several")
+                         .Utf8()
+                         .Label("NAME");
+  command.Add("--prompt-tokens", arguments.prompt_tokens, "The tokens in each prompt")
+      .Between(1, 1 << 20)
+      .ShowDefault();
+  command.Add("--new-tokens", arguments.new_tokens, "The decode steps of each sequence")
+      .Between(1, 1 << 20)
+      .ShowDefault();
+  command
+      .Add("--sequences", arguments.sequences,
+           "How many sequences run at once (default: 1, and 16 in a soak test)")
+      .Between(1, 1024);
+  command.Add("--rounds", arguments.rounds, "How often to run the sequences")
+      .Between(1, 1000)
+      .ShowDefault();
+  command
+      .AddSeconds("--duration", arguments.duration, 1,
+                  "Run a soak test for this long: mixed traffic, swaps and faults, with every "
+                  "answer checked")
+      .Needs(model);
+  AddDriverFlag(command, arguments.runtime).Excludes(model);
+  AddThreadsFlag(command, arguments.runtime).Excludes(model);
+  AddJobsInFlightFlag(command, arguments.runtime).Excludes(model);
+  AddExpertBudgetFlag(command, arguments.expert_budget).Excludes(model);
+  AddAssistFlag(command, arguments.assist_chip).Excludes(model);
 }
 
 }  // namespace berth::cli

@@ -12,8 +12,9 @@ namespace {
 struct Branches {
   void Add(const Grammar& command, const std::string& path, std::set<std::string> inherited) {
     for (const Grammar::Flag& flag : command.flags) {
+      if (flag.is_positional) continue;
       inherited.insert(flag.name);
-      if (!flag.takes_value) continue;
+      if (flag.label.empty()) continue;
       absl::StrAppend(&values, "    '", path, " '*'/", flag.name, "') choices='",
                       absl::StrJoin(flag.choices, " "), "' ;;\n");
     }

@@ -3,24 +3,12 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "tools/cli/grammar.h"
 
 namespace berth::cli {
 
-// A command, as far as a shell needs to know it.
-struct Grammar {
-  struct Flag {
-    std::string name;
-    bool takes_value = false;
-    std::vector<std::string> choices;  // With none, files are offered.
-  };
-
-  std::string name;
-  std::vector<Flag> flags;  // They also apply to its commands.
-  std::vector<Grammar> commands;
-};
-
-// For "bash" or "zsh".
+// For "bash" or "zsh". Where a flag has no list of choices, it offers files.
 std::string CompletionScript(const Grammar& berth, std::string_view shell);
 
 }  // namespace berth::cli

@@ -9,20 +9,36 @@
 #include "calbin/calbin.h"
 #include "calbin/header.h"
 #include "compiler/pack.h"
-#include "compiler/source/gguf.h"
 #include "compiler/text_import.h"
 #include "driver_shim/api/berth_driver.h"
 #include "text/tokenizer.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/compilation.h"
 #include "tools/cli/output.pb.h"
 #include "tools/cli/terminal.h"
 
 namespace berth::cli {
 namespace {
 
-bool IsCompiled(const std::string& source) {
-  return Exists(source) && !IsFolder(source) && !Gguf::HasMagic(source);
-}
+struct CompileArguments : CommonArguments {
+  std::string source;
+  std::string output;
+  CompileOptions compile;
+};
+
+struct PackArguments : CommonArguments {
+  std::string source;
+  std::string output;
+};
+
+struct VerifyArguments : CommonArguments {
+  std::string source;
+};
+
+struct TokenizeArguments : CommonArguments {
+  std::string source;
+  std::string text;
+};
 
 absl::Status ReportFile(bool json, const Calbin& calbin, std::string_view verdict) {
   File file;
@@ -44,15 +60,7 @@ absl::StatusOr<text_model::TextModel> TextModelOf(const std::string& source) {
   return ImportTextModel(files);
 }
 
-}  // namespace
-
-absl::StatusOr<std::filesystem::path> CalbinFor(const std::string& source, CompileOptions options) {
-  if (IsCompiled(source)) return source;
-  options.progress = NewProgressBar();
-  return CompileCached(source, options);
-}
-
-absl::Status CompileCommand(const Arguments& arguments) {
+absl::Status CompileCommand(const CompileArguments& arguments) {
   CompileOptions options = arguments.compile;
   options.progress = NewProgressBar();
   BERTH_RETURN_IF_ERROR(Compile(arguments.source, options, arguments.output));
@@ -60,13 +68,35 @@ absl::Status CompileCommand(const Arguments& arguments) {
   return ReportFile(arguments.json, *calbin, "is written");
 }
 
-absl::Status PackCommand(const Arguments& arguments) {
+void AddCompile(Commands& commands) {
+  auto [command, arguments] =
+      commands.Add("compile", "Compile a model into a calbin", CompileCommand);
+  command.Add("SOURCE", arguments.source, kSourceHelp).Required();
+  command.Add("-o,--output", arguments.output, "The calbin to write").Label("FILE").Required();
+  AddCompileFlags(command, arguments.compile);
+  AddBatchFlag(command, arguments.compile);
+  AddPartitionFlags(command, arguments.compile);
+  command.AddSwitch("--assist", arguments.compile.assist,
+                    "Add programs that share long prompts with a second chip");
+}
+
+absl::Status PackCommand(const PackArguments& arguments) {
   BERTH_RETURN_IF_ERROR(Pack(arguments.source, arguments.output));
   BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(arguments.output));
   return ReportFile(arguments.json, *calbin, "is written");
 }
 
-absl::Status VerifyCommand(const Arguments& arguments) {
+void AddPack(Commands& commands) {
+  auto [command, arguments] =
+      commands.Add("pack", "Wrap a vendor's native programs in a calbin", PackCommand);
+  command
+      .Add("MANIFEST", arguments.source,
+           "A JSON file that lists the programs, with their ports and goldens")
+      .Required();
+  command.Add("-o,--output", arguments.output, "The calbin to write").Label("FILE").Required();
+}
+
+absl::Status VerifyCommand(const VerifyArguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(arguments.source));
   BERTH_RETURN_IF_ERROR(calbin->VerifyContents());
   BERTH_ASSIGN_OR_RETURN(const text_model::TextModel text, calbin->ReadTextModel());
@@ -77,7 +107,13 @@ absl::Status VerifyCommand(const Arguments& arguments) {
                         : "is whole, but its native programs cannot be verified");
 }
 
-absl::Status TokenizeCommand(const Arguments& arguments) {
+void AddVerify(Commands& commands) {
+  auto [command, arguments] =
+      commands.Add("verify", "Check a calbin's hashes and commands", VerifyCommand);
+  command.Add("FILE", arguments.source, "A calbin").Required();
+}
+
+absl::Status TokenizeCommand(const TokenizeArguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const text_model::TextModel text, TextModelOf(arguments.source));
   if (!text.has_tokenizer()) return Invalid(Quoted(arguments.source), " has no tokenizer.json");
   BERTH_ASSIGN_OR_RETURN(const auto tokenizer, Tokenizer::Create(text.tokenizer()));
@@ -87,7 +123,14 @@ absl::Status TokenizeCommand(const Arguments& arguments) {
   return Report(arguments.json, tokens, absl::StrJoin(ids, ",") + "\n");
 }
 
-absl::Status VersionCommand(const Arguments& arguments) {
+void AddTokenize(Commands& commands) {
+  auto [command, arguments] =
+      commands.Add("tokenize", "Show the tokens of a text", TokenizeCommand);
+  command.Add("SOURCE", arguments.source, kSourceOrCalbinHelp).Required();
+  command.Add("--text", arguments.text, "The text").Required();
+}
+
+absl::Status VersionCommand(const CommonArguments& arguments) {
   Version version;
   version.set_version(kVersion);
   version.set_calbin_format(kCalbinVersion);
@@ -95,6 +138,16 @@ absl::Status VersionCommand(const Arguments& arguments) {
   return Report(arguments.json, version,
                 absl::StrFormat("berth %s (calbin format %d, driver ABI %d)\n", kVersion,
                                 kCalbinVersion, BERTH_ABI_MAJOR));
+}
+
+}  // namespace
+
+void AddFileCommands(Commands& commands) {
+  AddCompile(commands);
+  AddPack(commands);
+  AddVerify(commands);
+  AddTokenize(commands);
+  commands.Add("version", "Show the versions of Berth and its formats", VersionCommand);
 }
 
 }  // namespace berth::cli

@@ -3,20 +3,44 @@
 #include <unistd.h>
 
 #include "absl/strings/str_join.h"
+#include "base/byte_size.h"
+#include "base/status.h"
+#include "base/text_file.h"
 #include "base/utf8.h"
 #include "tools/cli/terminal.h"
 
 namespace berth::cli {
 
-v1::Urgency ToUrgency(const RequestArguments& arguments) {
-  v1::Urgency urgency;
-  if (arguments.priority == "high") urgency.set_priority(v1::Urgency::HIGH);
-  if (arguments.priority == "low") urgency.set_priority(v1::Urgency::LOW);
-  urgency.set_timeout_seconds(std::chrono::duration<double>(arguments.timeout).count());
-  return urgency;
+void AddRequestFlags(Command command, RequestArguments& request) {
+  Command input = command.AddAlternatives("Input");
+  input.Add("--prompt", request.prompt, "The text to continue").Utf8();
+  input.Add("--prompt-file", request.prompt_file, "A file that holds the text to continue")
+      .Label("FILE")
+      .NotEmpty();
+  const Flag tokens = input.AddList("--tokens", request.tokens, "The token ids to continue: 1,2,3");
+  command.AddSwitch("--chat", request.chat, "Send the prompt as a user's message").Excludes(tokens);
+  command.Add("--system", request.system, "A system prompt; implies --chat")
+      .Utf8()
+      .Excludes(tokens);
+  command.Add("--max-tokens", request.max_tokens, "The most tokens to generate (default: 256)")
+      .Between(1, UINT32_MAX);
+  command.Add("--temperature", request.temperature, "0, the default, is greedy")
+      .BetweenReals(0, 1e6);
+  command.Add("--top-k", request.top_k, "Sample from this many of the likeliest tokens")
+      .Between(0, INT32_MAX);
+  command.Add("--top-p", request.top_p, "Sample from the likeliest tokens with this share")
+      .BetweenReals(1e-30, 1);
+  command.Add("--seed", request.seed, "Makes sampling repeatable");
+  command.AddRepeated("--stop", request.stop, "End before this text").Utf8();
+  command.AddSwitch("--ignore-eos", request.ignore_eos, "Go on past the model's stop tokens");
 }
 
-v1::GenerateRequest ToRequest(const RequestArguments& arguments) {
+absl::StatusOr<v1::GenerateRequest> ToRequest(RequestArguments arguments) {
+  constexpr uint64_t kMaxPromptFileBytes = 16 * kMiB;
+  if (!arguments.prompt_file.empty()) {
+    BERTH_ASSIGN_OR_RETURN(arguments.prompt,
+                           ReadTextFile(arguments.prompt_file, kMaxPromptFileBytes));
+  }
   v1::GenerateRequest request;
   const auto say = [&](std::string_view role, std::string_view content) {
     v1::Message& message = *request.add_messages();
@@ -37,8 +61,6 @@ v1::GenerateRequest ToRequest(const RequestArguments& arguments) {
   if (arguments.seed) request.set_seed(*arguments.seed);
   request.mutable_stop()->Add(arguments.stop.begin(), arguments.stop.end());
   request.set_ignore_eos(arguments.ignore_eos);
-  request.set_owner(arguments.owner);
-  *request.mutable_urgency() = ToUrgency(arguments);
   return request;
 }
 

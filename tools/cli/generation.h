@@ -3,14 +3,36 @@
 #ifndef BERTH_TOOLS_CLI_GENERATION_H_
 #define BERTH_TOOLS_CLI_GENERATION_H_
 
-#include "absl/status/status.h"
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
 #include "proto/berth.pb.h"
-#include "tools/cli/commands.h"
+#include "tools/cli/command_line.h"
 
 namespace berth::cli {
 
-v1::Urgency ToUrgency(const RequestArguments& arguments);
-v1::GenerateRequest ToRequest(const RequestArguments& arguments);
+struct RequestArguments {
+  std::optional<std::string> prompt;
+  std::string prompt_file;
+  std::vector<int32_t> tokens;
+  bool chat = false;
+  std::optional<std::string> system;
+  uint32_t max_tokens = 0;
+  double temperature = 0;
+  int32_t top_k = 0;
+  double top_p = 1;
+  std::optional<uint64_t> seed;
+  std::vector<std::string> stop;
+  bool ignore_eos = false;
+};
+
+void AddRequestFlags(Command command, RequestArguments& request);
+
+// Fails if the prompt's file cannot be read.
+absl::StatusOr<v1::GenerateRequest> ToRequest(RequestArguments arguments);
 
 // Shows text as it arrives, or collects the whole answer for --json.
 class GenerationPrinter {

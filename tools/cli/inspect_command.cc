@@ -16,6 +16,12 @@
 namespace berth::cli {
 namespace {
 
+struct InspectArguments : CommonArguments {
+  std::string source;
+  bool disassemble = false;
+  std::string program;
+};
+
 using Ports = google::protobuf::RepeatedPtrField<Inspection::Port>;
 
 void AddPorts(const google::protobuf::RepeatedPtrField<manifest::Port>& ports, Ports& out) {
@@ -92,9 +98,7 @@ std::string Format(const Inspection& file, const manifest::Manifest& manifest) {
                       disassembly);
 }
 
-}  // namespace
-
-absl::Status InspectCommand(const Arguments& arguments) {
+absl::Status InspectCommand(const InspectArguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(arguments.source));
   BERTH_ASSIGN_OR_RETURN(const text_model::TextModel text, calbin->ReadTextModel());
   const manifest::Manifest& manifest = calbin->manifest();
@@ -122,6 +126,16 @@ absl::Status InspectCommand(const Arguments& arguments) {
   if (file.programs().empty()) return Invalid("there is no program ", Quoted(arguments.program));
   *file.mutable_chips() = ReservationsOf(manifest, 0);
   return Report(arguments.json, file, Format(file, manifest));
+}
+
+}  // namespace
+
+void AddInspectCommand(Commands& commands) {
+  auto [command, arguments] =
+      commands.Add("inspect", "Show a calbin's programs and reservations", InspectCommand);
+  command.Add("FILE", arguments.source, "A calbin").Required();
+  command.AddSwitch("-d,--disassemble", arguments.disassemble, "List every command");
+  command.Add("--program", arguments.program, "Show only this program").Label("NAME");
 }
 
 }  // namespace berth::cli

@@ -14,10 +14,70 @@
 #include "tools/cli/client.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/generation.h"
+#include "tools/cli/load_flags.h"
 #include "tools/cli/tables.h"
 
 namespace berth::cli {
 namespace {
+
+struct UrgencyArguments {
+  std::string priority = "normal";
+  std::chrono::milliseconds timeout{};
+};
+
+struct ModelArguments : CommonArguments {
+  std::string name;
+};
+
+struct LoadArguments : ModelArguments {
+  std::string source;
+  std::vector<std::string> chips;
+  std::string virtual_device;
+  uint32_t kv_tokens = 0;
+  uint64_t expert_budget = 0;
+  std::string assist_chip;
+  bool replace = false;
+};
+
+struct GenerateArguments : ModelArguments {
+  RequestArguments request;
+  std::string owner;
+  UrgencyArguments urgency;
+};
+
+struct EmbedArguments : ModelArguments {
+  std::string text;
+  bool truncate = false;
+  UrgencyArguments urgency;
+};
+
+struct InferArguments : ModelArguments {
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  UrgencyArguments urgency;
+};
+
+void AddName(Command command, ModelArguments& arguments) {
+  command.Add("NAME", arguments.name, "The model's name").Required().Utf8();
+}
+
+void AddUrgencyFlags(Command command, UrgencyArguments& urgency) {
+  command.Add("--priority", urgency.priority, "Among the model's requests")
+      .OneOf({"high", "normal", "low"})
+      .ShowDefault();
+  command
+      .AddSeconds("--timeout", urgency.timeout, 0.001,
+                  "Fail if the request is unfinished after this long")
+      .ShowDefault("none");
+}
+
+v1::Urgency ToUrgency(const UrgencyArguments& arguments) {
+  v1::Urgency urgency;
+  if (arguments.priority == "high") urgency.set_priority(v1::Urgency::HIGH);
+  if (arguments.priority == "low") urgency.set_priority(v1::Urgency::LOW);
+  urgency.set_timeout_seconds(std::chrono::duration<double>(arguments.timeout).count());
+  return urgency;
+}
 
 // Twice a message, for 64-bit values that are narrowed.
 constexpr uint64_t kMaxInputFileBytes = 128 * kMiB;
@@ -26,9 +86,7 @@ std::pair<std::string, std::string> NameAndPath(const std::string& argument) {
   return absl::StrSplit(argument, absl::MaxSplits('=', 1));
 }
 
-}  // namespace
-
-absl::Status LoadCommand(const Arguments& arguments) {
+absl::Status LoadCommand(const LoadArguments& arguments) {
   v1::LoadModelRequest request;
   request.set_name(arguments.name);
   // A file that is not here may be one that the server knows under a model root.
@@ -50,7 +108,26 @@ absl::Status LoadCommand(const Arguments& arguments) {
                     NotesOn(model));
 }
 
-absl::Status UnloadCommand(const Arguments& arguments) {
+void AddLoad(Commands& commands) {
+  auto [command, arguments] =
+      commands.Add("load", "Load a calbin, and wait until it is ready", LoadCommand);
+  AddName(command, arguments);
+  command
+      .Add("FILE", arguments.source,
+           "An upload, or a calbin under a model root (default: NAME.calbin)")
+      .Utf8();
+  command.AddList("--chips", arguments.chips, "Pin the model to these chips: sim0-0,sim0-1").Utf8();
+  command.Add("--vdevice", arguments.virtual_device, "Load the model onto this virtual device")
+      .Utf8()
+      .Label("NAME");
+  AddKvTokensFlag(command, arguments.kv_tokens);
+  AddExpertBudgetFlag(command, arguments.expert_budget);
+  AddAssistFlag(command, arguments.assist_chip);
+  command.AddSwitch("--replace", arguments.replace,
+                    "Swap it for the model of this name, failing no request");
+}
+
+absl::Status UnloadCommand(const ModelArguments& arguments) {
   v1::UnloadModelRequest request;
   request.set_name(arguments.name);
   BERTH_ASSIGN_OR_RETURN(const auto response, Client(arguments.endpoint).UnloadModel(request));
@@ -58,14 +135,22 @@ absl::Status UnloadCommand(const Arguments& arguments) {
                 arguments.name + " is unloaded, and its memory is free\n");
 }
 
-absl::Status ModelsCommand(const Arguments& arguments) {
+void AddUnload(Commands& commands) {
+  auto [command, arguments] =
+      commands.Add("unload", "Unload a model, and wait until its memory is free", UnloadCommand);
+  AddName(command, arguments);
+}
+
+absl::Status ModelsCommand(const CommonArguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const auto models, Client(arguments.endpoint).ListModels());
   return Report(arguments.json, models, FormatModels(models));
 }
 
-absl::Status GenerateCommand(const Arguments& arguments) {
-  v1::GenerateRequest request = ToRequest(arguments.request);
+absl::Status GenerateCommand(const GenerateArguments& arguments) {
+  BERTH_ASSIGN_OR_RETURN(v1::GenerateRequest request, ToRequest(arguments.request));
   request.set_model(arguments.name);
+  request.set_owner(arguments.owner);
+  *request.mutable_urgency() = ToUrgency(arguments.urgency);
   GenerationPrinter printer(arguments.json);
   return printer.Finish(Client(arguments.endpoint).Generate(request, [&](const auto& part) {
     printer.Add(part);
@@ -73,20 +158,39 @@ absl::Status GenerateCommand(const Arguments& arguments) {
   }));
 }
 
-absl::Status EmbedCommand(const Arguments& arguments) {
+void AddGenerate(Commands& commands) {
+  auto [command, arguments] = commands.Add("generate", "Stream text from a model", GenerateCommand);
+  AddName(command, arguments);
+  AddRequestFlags(command, arguments.request);
+  command.Add("--owner", arguments.owner, "Share prompt prefixes with this owner's requests alone")
+      .Utf8()
+      .Label("NAME");
+  AddUrgencyFlags(command, arguments.urgency);
+}
+
+absl::Status EmbedCommand(const EmbedArguments& arguments) {
   v1::EmbedRequest request;
   request.set_model(arguments.name);
   request.set_text(arguments.text);
   request.set_truncate(arguments.truncate);
-  *request.mutable_urgency() = ToUrgency(arguments.request);
+  *request.mutable_urgency() = ToUrgency(arguments.urgency);
   BERTH_ASSIGN_OR_RETURN(const auto response, Client(arguments.endpoint).Embed(request));
   return Report(arguments.json, response, absl::StrJoin(response.embedding(), " ") + "\n");
 }
 
-absl::Status InferCommand(const Arguments& arguments) {
+void AddEmbed(Commands& commands) {
+  auto [command, arguments] = commands.Add("embed", "Embed a text", EmbedCommand);
+  AddName(command, arguments);
+  command.Add("--text", arguments.text, "The text").Required().Utf8();
+  command.AddSwitch("--truncate", arguments.truncate,
+                    "Cut a text that is too long, and do not refuse it");
+  AddUrgencyFlags(command, arguments.urgency);
+}
+
+absl::Status InferCommand(const InferArguments& arguments) {
   v1::InferRequest request;
   request.set_model(arguments.name);
-  *request.mutable_urgency() = ToUrgency(arguments.request);
+  *request.mutable_urgency() = ToUrgency(arguments.urgency);
   for (const std::string& argument : arguments.inputs) {
     const auto [name, path] = NameAndPath(argument);
     BERTH_ASSIGN_OR_RETURN(NpyArray array, ReadNpy(path, kMaxInputFileBytes));
@@ -115,6 +219,30 @@ absl::Status InferCommand(const Arguments& arguments) {
     if (!paths.empty()) tensor.clear_data();
   }
   return Report(arguments.json, response, FormatTable(table));
+}
+
+void AddInfer(Commands& commands) {
+  auto [command, arguments] = commands.Add("infer", "Run a model on tensors", InferCommand);
+  AddName(command, arguments);
+  command.AddRepeated("--input", arguments.inputs, "An input")
+      .NamedValue()
+      .Label("PORT=FILE.npy")
+      .Required();
+  command.AddRepeated("--output", arguments.outputs, "Where to write an output")
+      .NamedValue()
+      .Label("PORT=FILE.npy");
+  AddUrgencyFlags(command, arguments.urgency);
+}
+
+}  // namespace
+
+void AddModelCommands(Commands& commands) {
+  AddLoad(commands);
+  AddUnload(commands);
+  commands.Add("models", "List the models", ModelsCommand);
+  AddGenerate(commands);
+  AddEmbed(commands);
+  AddInfer(commands);
 }
 
 }  // namespace berth::cli

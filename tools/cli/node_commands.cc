@@ -10,7 +10,27 @@
 namespace berth::cli {
 namespace {
 
-absl::Status ActOnChips(const Arguments& arguments,
+// Of the commands that take only the name of a virtual device, a chip, a domain or a device.
+struct NameArguments : CommonArguments {
+  std::string name;
+};
+
+struct EventsArguments : CommonArguments {
+  bool follow = false;
+};
+
+struct VdeviceArguments : NameArguments {
+  std::vector<std::string> chips;
+  uint64_t memory = 0;
+  std::string owner;
+};
+
+struct FaultArguments : NameArguments {
+  std::string fault;
+  uint32_t after_jobs = 0;
+};
+
+absl::Status ActOnChips(const NameArguments& arguments,
                         absl::StatusOr<v1::Health> (Client::*action)(const v1::Target&)) {
   v1::Target target;
   target.set_name(arguments.name);
@@ -18,14 +38,12 @@ absl::Status ActOnChips(const Arguments& arguments,
   return Report(arguments.json, health, FormatHealth(health));
 }
 
-}  // namespace
-
-absl::Status DevicesCommand(const Arguments& arguments) {
+absl::Status DevicesCommand(const CommonArguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const auto devices, Client(arguments.endpoint).ListDevices());
   return Report(arguments.json, devices, FormatDevices(devices));
 }
 
-absl::Status HealthCommand(const Arguments& arguments) {
+absl::Status HealthCommand(const CommonArguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const v1::Health health, Client(arguments.endpoint).GetHealth());
   BERTH_RETURN_IF_ERROR(Report(arguments.json, health, FormatHealth(health)));
   for (const v1::ChipHealth& chip : health.chips()) {
@@ -36,7 +54,7 @@ absl::Status HealthCommand(const Arguments& arguments) {
   return absl::OkStatus();
 }
 
-absl::Status EventsCommand(const Arguments& arguments) {
+absl::Status EventsCommand(const EventsArguments& arguments) {
   Client client(arguments.endpoint);
   if (arguments.follow) {
     return client.WatchEvents([&](const v1::Events& events) {
@@ -50,7 +68,12 @@ absl::Status EventsCommand(const Arguments& arguments) {
   return Report(arguments.json, events, text);
 }
 
-absl::Status CreateVdeviceCommand(const Arguments& arguments) {
+void AddEvents(Commands& commands) {
+  auto [command, arguments] = commands.Add("events", "Show what has happened", EventsCommand);
+  command.AddSwitch("-f,--follow", arguments.follow, "Go on showing new events");
+}
+
+absl::Status CreateVdeviceCommand(const VdeviceArguments& arguments) {
   v1::VirtualDevice request;
   request.set_name(arguments.name);
   request.mutable_chips()->Add(arguments.chips.begin(), arguments.chips.end());
@@ -61,12 +84,12 @@ absl::Status CreateVdeviceCommand(const Arguments& arguments) {
   return Report(arguments.json, device, "The virtual device " + arguments.name + " is created\n");
 }
 
-absl::Status ListVdevicesCommand(const Arguments& arguments) {
+absl::Status ListVdevicesCommand(const CommonArguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const auto devices, Client(arguments.endpoint).ListVirtualDevices());
   return Report(arguments.json, devices, FormatVirtualDevices(devices));
 }
 
-absl::Status DeleteVdeviceCommand(const Arguments& arguments) {
+absl::Status DeleteVdeviceCommand(const NameArguments& arguments) {
   v1::DeleteVirtualDeviceRequest request;
   request.set_name(arguments.name);
   BERTH_ASSIGN_OR_RETURN(const auto response,
@@ -74,20 +97,40 @@ absl::Status DeleteVdeviceCommand(const Arguments& arguments) {
   return Report(arguments.json, response, "The virtual device " + arguments.name + " is deleted\n");
 }
 
-absl::Status ResetCommand(const Arguments& arguments) {
+void AddVdevice(Commands& commands) {
+  Command vdevice = commands.AddBare("vdevice", "Create, list and delete virtual devices");
+  auto [create, created] =
+      commands.Add("create", "Create a virtual device", CreateVdeviceCommand, &vdevice);
+  create.Add("NAME", created.name, "Its name").Required().Utf8();
+  create.AddList("--chips", created.chips, "Its chips").Required().Utf8();
+  create.AddSize("--memory", created.memory, "The most that its models may take of those chips");
+  create.Add("--owner", created.owner, "Whose it is").Utf8().Label("NAME");
+  commands.Add("list", "List the virtual devices", ListVdevicesCommand, &vdevice);
+  auto [remove, removed] = commands.Add("delete", "Delete a virtual device that has no models",
+                                        DeleteVdeviceCommand, &vdevice);
+  remove.Add("NAME", removed.name, "Its name").Required().Utf8();
+}
+
+absl::Status ResetCommand(const NameArguments& arguments) {
   return ActOnChips(arguments, &Client::Reset);
 }
-absl::Status CordonCommand(const Arguments& arguments) {
+absl::Status CordonCommand(const NameArguments& arguments) {
   return ActOnChips(arguments, &Client::Cordon);
 }
-absl::Status DrainCommand(const Arguments& arguments) {
+absl::Status DrainCommand(const NameArguments& arguments) {
   return ActOnChips(arguments, &Client::Drain);
 }
-absl::Status UncordonCommand(const Arguments& arguments) {
+absl::Status UncordonCommand(const NameArguments& arguments) {
   return ActOnChips(arguments, &Client::Uncordon);
 }
 
-absl::Status FaultCommand(const Arguments& arguments) {
+void AddTarget(Commands::Added<NameArguments> added) {
+  added.command.Add("TARGET", added.arguments.name, "A chip, a reset domain or a device")
+      .Required()
+      .Utf8();
+}
+
+absl::Status FaultCommand(const FaultArguments& arguments) {
   v1::Fault request;
   request.set_chip(arguments.name);
   request.set_kind(arguments.fault);
@@ -96,6 +139,32 @@ absl::Status FaultCommand(const Arguments& arguments) {
   return Report(arguments.json, fault,
                 absl::StrFormat("%s will meet %s after %d more jobs\n", fault.chip(),
                                 Printable(fault.kind()), fault.after_jobs()));
+}
+
+void AddFault(Commands& commands) {
+  auto [command, arguments] =
+      commands.Add("fault", "Inject a fault, on a server with --allow-faults", FaultCommand);
+  command.Add("CHIP", arguments.name, "The chip").Required().Utf8();
+  command
+      .Add("KIND", arguments.fault,
+           "ccu-exception, hang, corrupt-output, device-lost, driver-crash, ...")
+      .Required()
+      .Utf8();
+  command.Add("--after-jobs", arguments.after_jobs, "Let the chip start this many jobs first");
+}
+
+}  // namespace
+
+void AddNodeCommands(Commands& commands) {
+  commands.Add("devices", "List the devices, their chips and their links", DevicesCommand);
+  commands.Add("health", "Show each chip's state; fails if one is unhealthy", HealthCommand);
+  AddEvents(commands);
+  AddVdevice(commands);
+  AddTarget(commands.Add("reset", "Reset a domain, and check that it comes back", ResetCommand));
+  AddTarget(commands.Add("cordon", "Close chips to new models", CordonCommand));
+  AddTarget(commands.Add("drain", "Cordon chips, and move or suspend their models", DrainCommand));
+  AddTarget(commands.Add("uncordon", "Put chips back in service", UncordonCommand));
+  AddFault(commands);
 }
 
 }  // namespace berth::cli

@@ -8,11 +8,22 @@
 #include "base/utf8.h"
 #include "simulator/forecast.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/compilation.h"
+#include "tools/cli/load_flags.h"
 #include "tools/cli/reservations.h"
 #include "tools/cli/terminal.h"
 
 namespace berth::cli {
 namespace {
+
+struct PlanArguments : CommonArguments {
+  std::string source;
+  std::string profile;
+  std::vector<uint32_t> chip_counts = {1, 2, 4, 8};
+  uint32_t prompt_tokens = 512;
+  uint32_t kv_tokens = 0;
+  CompileOptions compile;
+};
 
 // Enough to average over the choice of experts.
 constexpr uint32_t kDecodeSteps = 8;
@@ -62,9 +73,7 @@ std::string Format(const Plan& plan) {
       FormatBytes(plan.chip_memory_bytes()));
 }
 
-}  // namespace
-
-absl::Status PlanCommand(const Arguments& arguments) {
+absl::Status PlanCommand(const PlanArguments& arguments) {
   sim::Profile profile;
   if (!arguments.profile.empty()) {
     BERTH_ASSIGN_OR_RETURN(profile, sim::Profile::Read(arguments.profile));
@@ -97,6 +106,24 @@ absl::Status PlanCommand(const Arguments& arguments) {
     }
   }
   return Report(arguments.json, plan, Format(plan));
+}
+
+}  // namespace
+
+void AddPlanCommand(Commands& commands) {
+  auto [command, arguments] =
+      commands.Add("plan", "Compare a model's partitions, without its weights", PlanCommand);
+  command.Add("SOURCE", arguments.source, kSourceHelp).Required();
+  command.Add("--profile", arguments.profile, "A JSON file that describes a chip").Label("FILE");
+  command
+      .AddList("--chips", arguments.chip_counts, "The numbers of chips to try (default: 1,2,4,8)")
+      .Between(1, 64);
+  command.Add("--prompt-tokens", arguments.prompt_tokens, "The tokens before the first decoded one")
+      .Between(1, 1 << 20)
+      .ShowDefault();
+  AddCompileFlags(command, arguments.compile);
+  AddBatchFlag(command, arguments.compile);
+  AddKvTokensFlag(command, arguments.kv_tokens);
 }
 
 }  // namespace berth::cli

@@ -9,17 +9,27 @@
 #include "base/status.h"
 #include "base/utf8.h"
 #include "calbin/calbin.h"
+#include "runtime/requests.h"
 #include "server/limits.h"
 #include "server/proxy/forwarder.h"
 #include "server/proxy/pod_sockets.h"
 #include "tools/cli/client.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/compilation.h"
 #include "tools/cli/daemon.h"
+#include "tools/cli/load_flags.h"
 #include "tools/cli/output.pb.h"
 #include "tools/cli/terminal.h"
 
 namespace berth::cli {
 namespace {
+
+struct ProxyArguments : CommonArguments {
+  std::vector<std::string> loads;
+  std::vector<std::string> addresses;
+  CompileOptions compile;
+  uint32_t kv_tokens = 0;
+};
 
 constexpr auto kLookInterval = std::chrono::seconds(1);
 
@@ -41,7 +51,7 @@ absl::StatusOr<std::filesystem::path> PodFolder(const Endpoint& endpoint) {
       "as `berth.local/sim: 1`.");
 }
 
-absl::StatusOr<std::vector<Wanted>> WantedModels(const Arguments& arguments) {
+absl::StatusOr<std::vector<Wanted>> WantedModels(const ProxyArguments& arguments) {
   std::vector<Wanted> models;
   for (const std::string& load : arguments.loads) {
     const std::string name = load.substr(0, load.find('='));
@@ -58,7 +68,8 @@ absl::StatusOr<std::vector<Wanted>> WantedModels(const Arguments& arguments) {
 
 // Loads those that the server lacks. A failed one is left to a reset of its chip, except at the
 // start: so that restarting the container tries again.
-absl::Status Provide(const Arguments& arguments, std::span<const Wanted> models, bool is_start) {
+absl::Status Provide(const ProxyArguments& arguments, std::span<const Wanted> models,
+                     bool is_start) {
   Client client(arguments.endpoint);
   BERTH_ASSIGN_OR_RETURN(const v1::ListModelsResponse list, client.ListModels());
   for (const Wanted& wanted : models) {
@@ -86,13 +97,11 @@ absl::StatusOr<std::unique_ptr<Forwarder>> Bind(const std::string& text, bool is
                "its models, give --insecure.");
 }
 
-}  // namespace
-
-absl::Status ProxyCommand(const Arguments& arguments) {
+absl::Status ProxyCommand(const ProxyArguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const auto folder, PodFolder(arguments.endpoint));
   std::vector<std::unique_ptr<Forwarder>> forwarders;
   Serving serving;
-  for (const std::string& text : arguments.server.grpc_addresses) {
+  for (const std::string& text : arguments.addresses) {
     BERTH_ASSIGN_OR_RETURN(forwarders.emplace_back(),
                            Bind(text, arguments.endpoint.insecure, folder));
     serving.add_addresses(forwarders.back()->address().ToString());
@@ -129,6 +138,25 @@ absl::Status ProxyCommand(const Arguments& arguments) {
   }
   for (const auto& forwarder : forwarders) forwarder->AwaitQuiet(kClosingTime);
   return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddProxyCommand(Commands& commands) {
+  auto [command, arguments] = commands.Add(
+      "proxy", "In a pod: load models onto its chips, and give them a port", ProxyCommand);
+  command.AddRepeated("--load", arguments.loads, "A calbin, a folder or a hub id")
+      .NamedValue()
+      .Label("NAME=SOURCE")
+      .Required();
+  command
+      .AddRepeated("--listen", arguments.addresses,
+                   "For both gRPC and HTTP. Beyond loopback, it needs --insecure")
+      .Label("HOST:PORT")
+      .Required();
+  AddCompileFlags(command, arguments.compile);
+  AddPartitionFlags(command, arguments.compile);
+  AddKvTokensFlag(command, arguments.kv_tokens);
 }
 
 }  // namespace berth::cli

@@ -1,17 +1,29 @@
 // run: a runtime inside this process.
 
-#include <iostream>
-
 #include "base/file.h"
 #include "base/npy.h"
 #include "base/status.h"
 #include "runtime/runtime.h"
 #include "server/translation.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/compilation.h"
 #include "tools/cli/generation.h"
+#include "tools/cli/load_flags.h"
+#include "tools/cli/local_runtime.h"
 
 namespace berth::cli {
 namespace {
+
+struct RunArguments : CommonArguments {
+  std::string source;
+  RequestArguments request;
+  std::string logits_file;
+  RuntimeOptions runtime;
+  CompileOptions compile;
+  uint32_t kv_tokens = 0;
+  uint64_t expert_budget = 0;
+  std::string assist_chip;
+};
 
 constexpr const char* kModel = "model";
 
@@ -48,22 +60,12 @@ absl::Status Stream(Answer& answer, GenerationPrinter& printer, std::optional<Lo
   return logits ? std::move(*logits).Commit() : absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Runtime>> StartRuntime(RuntimeOptions options) {
-  options.probe_interval = {};
-  options.on_event = [](const Event& event) {
-    if (event.kind.starts_with("chip_"))
-      std::cerr << "berth: " + event.subject + ": " + event.message + "\n";
-  };
-  return Runtime::Create(options);
-}
-
-absl::Status RunCommand(const Arguments& arguments) {
-  BERTH_ASSIGN_OR_RETURN(GenerateRequest request, FromApi(ToRequest(arguments.request)));
+absl::Status RunCommand(const RunArguments& arguments) {
+  BERTH_ASSIGN_OR_RETURN(const v1::GenerateRequest message, ToRequest(arguments.request));
+  BERTH_ASSIGN_OR_RETURN(GenerateRequest request, FromApi(message));
   std::optional<LogitsFile> logits;
-  if (!arguments.output.empty()) {
-    BERTH_ASSIGN_OR_RETURN(ReplacementFile file, ReplacementFile::Create(arguments.output));
+  if (!arguments.logits_file.empty()) {
+    BERTH_ASSIGN_OR_RETURN(ReplacementFile file, ReplacementFile::Create(arguments.logits_file));
     logits.emplace(std::move(file));
     request.wants_logits = true;
   }
@@ -79,6 +81,25 @@ absl::Status RunCommand(const Arguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Answer> answer, runtime->Generate(kModel, request));
   GenerationPrinter printer(arguments.json);
   return printer.Finish(Stream(*answer, printer, logits));
+}
+
+}  // namespace
+
+void AddRunCommand(Commands& commands) {
+  auto [command, arguments] = commands.Add("run", "Generate text in this process", RunCommand);
+  command.Add("SOURCE", arguments.source, kSourceOrCalbinHelp).Required();
+  AddRequestFlags(command, arguments.request);
+  command
+      .Add("--logits", arguments.logits_file,
+           "Write each generated token's logits to this .npy file")
+      .Label("FILE");
+  AddDriverFlag(command, arguments.runtime);
+  AddThreadsFlag(command, arguments.runtime);
+  AddCompileFlags(command, arguments.compile);
+  AddPartitionFlags(command, arguments.compile);
+  AddKvTokensFlag(command, arguments.kv_tokens);
+  AddExpertBudgetFlag(command, arguments.expert_budget);
+  AddAssistFlag(command, arguments.assist_chip);
 }
 
 }  // namespace berth::cli

@@ -10,8 +10,10 @@
 #include "server/server.h"
 #include "server/translation.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/compilation.h"
 #include "tools/cli/daemon.h"
 #include "tools/cli/output.pb.h"
+#include "tools/cli/serve_flags.h"
 #include "tools/cli/tables.h"
 #include "tools/cli/terminal.h"
 
@@ -27,7 +29,7 @@ void BoundTheHeap() {
 #endif
 }
 
-void Announce(const Server& server, const Arguments& arguments) {
+void Announce(const Server& server, const ServeArguments& arguments) {
   Serving serving;
   for (const Address& address : server.grpc_addresses()) serving.add_addresses(address.ToString());
   serving.set_address(serving.addresses(0));
@@ -71,9 +73,7 @@ absl::Status Preload(const std::string& argument, const CompileOptions& options,
       {.name = name, .path = std::filesystem::absolute(path, ignored), .replace = true});
 }
 
-}  // namespace
-
-absl::Status ServeCommand(const Arguments& arguments) {
+absl::Status ServeCommand(const ServeArguments& arguments) {
   BoundTheHeap();
   ServerOptions options = arguments.server;
   if (options.grpc_addresses.empty()) options.grpc_addresses = {arguments.endpoint.address};
@@ -102,6 +102,13 @@ absl::Status ServeCommand(const Arguments& arguments) {
   std::cerr << "Draining: running requests may finish, and new ones are refused.\n";
   server->Drain(runtime_options.drain_timeout);
   return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddServeCommand(Commands& commands) {
+  auto [command, arguments] = commands.Add("serve", "Serve this node's chips", ServeCommand);
+  AddServeFlags(command, arguments);
 }
 
 }  // namespace berth::cli

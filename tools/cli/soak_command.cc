@@ -1,4 +1,4 @@
-// bench --duration: mixed traffic, swaps and faults on a server, with every answer checked.
+#include "tools/cli/soak_command.h"
 
 #include <algorithm>
 #include <array>
@@ -12,7 +12,6 @@
 #include "base/percentile.h"
 #include "base/status.h"
 #include "base/utf8.h"
-#include "tools/cli/commands.h"
 #include "tools/cli/output.pb.h"
 #include "tools/cli/soak_traffic.h"
 #include "tools/cli/terminal.h"
@@ -39,7 +38,7 @@ constexpr std::array kFaults = {
 
 class SoakTest {
  public:
-  explicit SoakTest(const Arguments& arguments)
+  explicit SoakTest(const SoakArguments& arguments)
       : arguments_(arguments), client_(arguments.endpoint) {}
 
   absl::Status Prepare() {
@@ -192,7 +191,7 @@ class SoakTest {
       result_.add_notes(note);
   }
 
-  const Arguments& arguments_;
+  const SoakArguments& arguments_;
   const uint32_t clients_ = arguments_.sequences.value_or(kDefaultClients);
   Client client_;
   std::vector<SoakTraffic> traffic_;  // By model.
@@ -219,7 +218,7 @@ std::vector<std::string> Complaints(const Soak& soak) {
 
 }  // namespace
 
-absl::Status SoakCommand(const Arguments& arguments) {
+absl::Status SoakCommand(const SoakArguments& arguments) {
   SoakTest test(arguments);
   BERTH_RETURN_IF_ERROR(test.Prepare());
   BERTH_ASSIGN_OR_RETURN(Soak soak, test.Run());

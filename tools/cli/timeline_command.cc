@@ -16,6 +16,10 @@
 namespace berth::cli {
 namespace {
 
+struct TimelineArguments : CommonArguments {
+  std::string output;
+};
+
 class TraceBuilder {
  public:
   void Add(const v1::Job& job) {
@@ -86,9 +90,7 @@ class TraceBuilder {
   uint32_t track_ = 0;
 };
 
-}  // namespace
-
-absl::Status TimelineCommand(const Arguments& arguments) {
+absl::Status TimelineCommand(const TimelineArguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const v1::ListJobsResponse jobs, Client(arguments.endpoint).ListJobs());
   TraceBuilder builder;
   for (const v1::Job& job : jobs.jobs()) builder.Add(job);
@@ -99,6 +101,14 @@ absl::Status TimelineCommand(const Arguments& arguments) {
   return Report(
       arguments.json, written,
       absl::StrFormat("%s has %d jobs. Open it in Perfetto.\n", written.path(), written.jobs()));
+}
+
+}  // namespace
+
+void AddTimelineCommand(Commands& commands) {
+  auto [command, arguments] =
+      commands.Add("timeline", "Write the latest jobs as a trace for Perfetto", TimelineCommand);
+  command.Add("-o,--output", arguments.output, "The JSON file to write").Label("FILE").Required();
 }
 
 }  // namespace berth::cli

@@ -97,9 +97,7 @@ ftxui::Element Draw(const Snapshot& now, const Snapshot& before, const absl::Sta
                                          ftxui::color(ftxui::Color::Red)});
 }
 
-}  // namespace
-
-absl::Status TopCommand(const Arguments& arguments) {
+absl::Status TopCommand(const CommonArguments& arguments) {
   Client client(arguments.endpoint);
   BERTH_ASSIGN_OR_RETURN(Snapshot now, TakeSnapshot(client));
   if (arguments.json) {
@@ -135,6 +133,12 @@ absl::Status TopCommand(const Arguments& arguments) {
     screen.PostEvent(ftxui::Event::Custom);
   }
   return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddTopCommand(Commands& commands) {
+  commands.Add("top", "Watch chips, models and events", TopCommand);
 }
 
 }  // namespace berth::cli

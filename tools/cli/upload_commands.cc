@@ -35,7 +35,18 @@ absl::StatusOr<v1::Upload> SendCalbin(Client& client, const std::string& name,
   });
 }
 
-absl::Status UploadCommand(const Arguments& arguments) {
+namespace {
+
+struct UploadArguments : CommonArguments {
+  std::string name;
+  std::string source;
+};
+
+struct UploadsArguments : CommonArguments {
+  std::string name;
+};
+
+absl::Status UploadCommand(const UploadArguments& arguments) {
   Client client(arguments.endpoint);
   BERTH_ASSIGN_OR_RETURN(const v1::Upload upload,
                          SendCalbin(client, arguments.name, arguments.source));
@@ -44,7 +55,13 @@ absl::Status UploadCommand(const Arguments& arguments) {
                              arguments.name, "`.\n"));
 }
 
-absl::Status UploadsCommand(const Arguments& arguments) {
+void AddUpload(Commands& commands) {
+  auto [command, arguments] = commands.Add("upload", "Send a calbin to the server", UploadCommand);
+  command.Add("NAME", arguments.name, "What `load` is to find the upload by").Required().Utf8();
+  command.Add("FILE", arguments.source, "A calbin").Required();
+}
+
+absl::Status UploadsCommand(const UploadsArguments& arguments) {
   Client client(arguments.endpoint);
   if (!arguments.name.empty()) {
     v1::DeleteUploadRequest request;
@@ -57,6 +74,18 @@ absl::Status UploadsCommand(const Arguments& arguments) {
   for (const v1::Upload& upload : list.uploads())
     table.push_back({upload.name(), FormatBytes(upload.size())});
   return Report(arguments.json, list, FormatTable(table));
+}
+
+void AddUploads(Commands& commands) {
+  auto [command, arguments] = commands.Add("uploads", "List the uploads", UploadsCommand);
+  command.Add("--delete", arguments.name, "Delete this upload").Utf8().Label("NAME");
+}
+
+}  // namespace
+
+void AddUploadCommands(Commands& commands) {
+  AddUpload(commands);
+  AddUploads(commands);
 }
 
 }  // namespace berth::cli
