@@ -4,8 +4,29 @@
 
 #include "absl/strings/ascii.h"
 #include "base/status.h"
+#include "driver_shim/interrupt.h"
+#include "driver_shim/timeout.h"
 
 namespace berth {
+namespace {
+
+constexpr auto kInterruptTimeout = std::chrono::seconds(1);
+
+}  // namespace
+
+// The context of the driver's completions. It outlives the Driver if the driver is left open.
+struct Driver::CompletionTarget {
+  std::mutex mutex;
+  Driver* driver = nullptr;  // Guarded by mutex.
+};
+
+Driver::Driver(const berth_driver_api& api)
+    : api_(api), target_(std::make_unique<CompletionTarget>()) {
+  target_->driver = this;
+}
+
+Driver::~Driver() { Close(); }
+
 template <typename Function, typename... Arguments>
 absl::Status Driver::Call(Function function, Arguments... arguments) const {
   berth_error error;
@@ -33,10 +54,12 @@ absl::StatusOr<std::unique_ptr<Driver>> Driver::Open(const berth_driver_api& api
                               .option_count = static_cast<uint32_t>(options.size()),
                               .host_threads = host_threads,
                               .on_completion =
-                                  [](void* self, const berth_completion* completion) {
-                                    static_cast<Driver*>(self)->Complete(CopyIn(*completion));
+                                  [](void* context, const berth_completion* completion) {
+  auto& target = *static_cast<CompletionTarget*>(context);
+  const std::lock_guard lock(target.mutex);
+  if (target.driver != nullptr) target.driver->Complete(CopyIn(*completion));
                                   },
-                              .context = driver.get()});
+                              .context = driver->target_.get()});
   berth_error error = {};
   berth_driver* handle = nullptr;
   const berth_status status = api.open(&args, &handle, &error);
@@ -52,8 +75,36 @@ absl::StatusOr<std::unique_ptr<Driver>> Driver::Open(const berth_driver_api& api
 }
 
 void Driver::Close() {
-  overdue_resets_.clear();  // Waits for them: nothing may overlap close().
-  if (handle_ != nullptr) api_.close(std::exchange(handle_, nullptr));
+  if (handle_ == nullptr) return;
+  if (EndOverdueResets()) return api_.close(std::exchange(handle_, nullptr));
+  // Nothing may overlap close(), so the driver stays open.
+  handle_ = nullptr;
+  CompletionTarget& target = *target_.release();
+  const std::lock_guard lock(target.mutex);
+  target.driver = nullptr;
+}
+
+bool Driver::PendingReset::EndsWithin(std::chrono::milliseconds timeout) const {
+  return WaitInLooks(timeout,
+                     [&](auto look) { return result.wait_for(look) == std::future_status::ready; });
+}
+
+bool Driver::EndOverdueResets() {
+  std::unique_lock lock(mutex_);
+  std::vector<PendingReset> resets = std::exchange(overdue_resets_, {});
+  lock.unlock();
+  if (!resets.empty() && BERTH_HAS_MEMBER(berth_driver_api, &api_, get_extension) &&
+      api_.get_extension != nullptr) {
+    const auto* extension = static_cast<const InterruptExtension*>(
+        api_.get_extension(handle_, InterruptExtension::kName));
+    if (extension != nullptr) extension->interrupt(handle_);
+  }
+  bool have_ended = true;
+  for (PendingReset& reset : resets) {
+    have_ended = have_ended && reset.EndsWithin(kInterruptTimeout);
+    have_ended ? reset.thread.join() : reset.thread.detach();
+  }
+  return have_ended;
 }
 
 absl::StatusOr<DriverObject<berth_memory>> Driver::Allocate(uint32_t chip, uint64_t size) {
@@ -170,10 +221,23 @@ absl::StatusOr<berth_chip_health> Driver::QueryHealth(uint32_t chip) {
 }
 
 absl::Status Driver::Reset(uint32_t chip, uint32_t level, std::chrono::milliseconds deadline) {
-  std::future<absl::Status> reset =
-      std::async(std::launch::async, [this, chip, level] { return Call(api_.reset, chip, level); });
-  if (reset.wait_for(deadline) == std::future_status::ready) return reset.get();
+  // It may outlive this object, so it takes copies.
+  std::packaged_task<absl::Status()> call([reset = api_.reset, handle = handle_, chip, level] {
+    berth_error error = {};
+    const berth_status status = reset(handle, chip, level, &error);
+    return FromAbi(status, GetText(error.message));
+  });
+  PendingReset reset = {.result = call.get_future()};
+  reset.thread = std::thread(std::move(call));
+  if (reset.EndsWithin(deadline)) {
+    reset.thread.join();
+    return reset.result.get();
+  }
   const std::lock_guard lock(mutex_);
+  for (PendingReset& earlier : overdue_resets_) {
+    if (earlier.EndsWithin({})) earlier.thread.join();
+  }
+  std::erase_if(overdue_resets_, [](const auto& earlier) { return !earlier.thread.joinable(); });
   overdue_resets_.push_back(std::move(reset));
   return Error(absl::StatusCode::kDeadlineExceeded, "the reset did not end within ",
                deadline.count(), " ms");

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <span>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -51,10 +52,13 @@ class Driver {
   static absl::StatusOr<std::unique_ptr<Driver>> Open(const berth_driver_api& api,
                                                       const DriverSpec& spec,
                                                       uint32_t host_threads);
-  ~Driver() { Close(); }
+  ~Driver();
 
   // Ends all jobs. After it, all that may be done is to destroy objects, which is
-  // how to be rid of those that a hung job still uses.
+  // how to be rid of those that a hung job still uses. No other call may overlap it.
+  //
+  // It interrupts resets that are overdue. A driver in this process whose reset still does not
+  // return cannot be closed: after a second it is left open for good, and is no longer heard.
   void Close();
 
   const std::string& name() const { return name_; }
@@ -78,12 +82,24 @@ class Driver {
   uint64_t stray_completions() const;
 
   absl::StatusOr<berth_chip_health> QueryHealth(uint32_t chip);
-  // Gives up with kDeadlineExceeded, and leaves the driver's call to go on.
+  // Gives up with kDeadlineExceeded, and leaves the driver's call to go on. Time for which this
+  // process was stopped hardly counts (see timeout.h). It may overlap any other call: a load on
+  // a chip in its reach then fails with kAborted, and a reset of the worker ends an overdue one.
   absl::Status Reset(uint32_t chip, uint32_t level, std::chrono::milliseconds deadline);
   absl::Status InjectFault(uint32_t chip, const std::string& kind, uint32_t after_jobs);
 
  private:
-  explicit Driver(const berth_driver_api& api) : api_(api) {}
+  struct CompletionTarget;
+  struct PendingReset {
+    bool EndsWithin(std::chrono::milliseconds timeout) const;
+
+    std::future<absl::Status> result;
+    std::thread thread;
+  };
+
+  explicit Driver(const berth_driver_api& api);
+  // Returns whether all of them have returned.
+  bool EndOverdueResets();
   void Complete(const berth_completion& completion);
 
   template <typename Function, typename... Arguments>
@@ -93,6 +109,7 @@ class Driver {
 
   const berth_driver_api& api_;
   berth_driver* handle_ = nullptr;
+  std::unique_ptr<CompletionTarget> target_;
   std::string name_;
   Inventory inventory_;
 
@@ -103,7 +120,7 @@ class Driver {
   std::array<Job, 64> recent_jobs_{};  // Completed ones, by their id modulo the size.
   uint64_t last_job_id_ = 0;
   uint64_t stray_completions_ = 0;
-  std::vector<std::future<absl::Status>> overdue_resets_;
+  std::vector<PendingReset> overdue_resets_;
 };
 
 }  // namespace berth

@@ -11,13 +11,13 @@ namespace berth {
 namespace {
 
 // By Fault.
-constexpr std::array<std::string_view, 14> kNames = {"ccu-exception",      "hang",
+constexpr std::array<std::string_view, 16> kNames = {"ccu-exception",      "hang",
                                                      "corrupt-output",     "corrupt-once",
                                                      "device-lost",        "submit-error",
                                                      "allocation-failure", "slow-completion",
                                                      "late-completion",    "duplicate-completion",
                                                      "reset-failure",      "silent-corruption",
-                                                     "driver-crash",       "illegal-address"};
+                                                     "driver-crash",       "illegal-address", "reset-hang", "slow-load"};
 
 }  // namespace
 

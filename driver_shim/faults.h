@@ -25,10 +25,12 @@ enum class Fault {
   kLateCompletion,
   kDuplicateCompletion,
   kResetFailure,
-  // A seed never chooses those from here on: they lose tokens, or the process.
+  // A seed never chooses those from here on: they lose tokens or the process, or take seconds.
   kSilentCorruption,
   kDriverCrash,
   kIllegalAddress,
+  kResetHang,
+  kSlowLoad,
 };
 
 // Refuses those that the driver `lacks`, as it does unknown ones.

@@ -122,6 +122,10 @@ Seconds Profile::TransferTime(uint64_t bytes) const {
                            : 0);
 }
 
+Seconds Profile::WriteTime(uint64_t bytes) const {
+  return Seconds(Real(bytes) / (host_link_gb_per_s * 1e9));
+}
+
 Seconds Profile::LinkTime(uint64_t bytes) const {
   return Seconds(bytes > 0 ? chip_link_latency_us * 1e-6 + Real(bytes) / (chip_link_gb_per_s * 1e9)
                            : 0);

@@ -22,6 +22,8 @@ struct Profile {
 
   // In one direction between the host and the chip.
   Seconds TransferTime(uint64_t bytes) const;
+  // For weights, whose pieces follow each other so closely that no latency shows.
+  Seconds WriteTime(uint64_t bytes) const;
   Seconds LinkTime(uint64_t bytes) const;
   // For the rows and lengths that `regions` holds now. A collective's links are apart.
   Seconds ComputeTime(const Command& command, const Regions& regions, size_t kv_page_count) const;

@@ -1,10 +1,10 @@
 #include "simulator/engine.h"
 
 #include <algorithm>
-#include <csignal>
 #include <limits>
 
 #include "base/status.h"
+#include "kernels/tensor.h"
 
 namespace berth::sim {
 namespace {
@@ -33,7 +33,22 @@ void Corrupt(Fault fault, MutableBytes bytes) {
   }
 }
 
+// Makes every second element of the command's last result too large, and the others too small.
+void Skew(const Command& command, const Regions& regions, uint32_t percent) {
+  const berth_operand& result = command.operands.back();
+  const float error = static_cast<float>(percent) / 100;
+  auto* values = regions.Find<float>(result);
+  for (uint64_t i = 0, count = ElementCount(result.tensor); i < count; ++i) {
+    values[i] *= i % 2 == 0 ? 1 + error : 1 - error;
+  }
+}
+
 }  // namespace
+
+bool Engine::Job::RunsOn(uint32_t chip) const {
+  return std::ranges::any_of(plan->parts,
+                             [&](const BoundPart& part) { return part.origin.chip == chip; });
+}
 
 Engine::Engine(const Options& options, Report report)
     : options_(options),
@@ -127,54 +142,12 @@ berth_chip_health Engine::Health(uint32_t index) {
   return health;
 }
 
-absl::Status Engine::Reset(uint32_t named, std::span<const uint32_t> reach, uint32_t level) {
-  std::unique_lock lock(mutex_);
-  AwaitStep(lock);
-  if (chips_[named].faults.Take({Fault::kResetFailure})) {
-    return absl::InternalError("the chip did not come back from its reset (injected)");
-  }
-  if (level < BERTH_RESET_DOMAIN) BERTH_RETURN_IF_ERROR(CheckLocked({named, chips_[named].epoch}));
-  for (const uint32_t index : reach) {
-    FailJobsOn(index, absl::AbortedError("the chip was reset"));
-    Chip& chip = chips_[index];
-    chip.fault = absl::OkStatus();
-    chip.affliction.reset();
-    pacer_.Clear(index);
-    chip.epoch += level >= BERTH_RESET_CONFIGURATION ? 1 : 0;
-    ++chip.counters.resets;
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Engine::Inject(uint32_t chip, Fault fault, uint32_t after_jobs) {
-  std::unique_lock lock(mutex_);
-  // These need no job to strike.
-  if (after_jobs == 0 && (fault == Fault::kDeviceLost || fault == Fault::kDriverCrash)) {
-    AwaitStep(lock);
-    Break(chip, fault);
-    return absl::OkStatus();
-  }
-  return chips_[chip].faults.Arm(fault, after_jobs);
-}
-
-bool Engine::TakeFault(uint32_t chip, Fault fault) {
-  const std::lock_guard lock(mutex_);
-  return chips_[chip].faults.Take({fault}).has_value();
-}
-
-void Engine::AwaitStep(std::unique_lock<std::mutex>& lock) {
-  ++interrupters_;
-  changed_.wait(lock, [&] { return !stepping_; });
-  --interrupters_;
-  changed_.notify_all();  // The engine goes on once the caller lets go of the lock.
-}
-
 void Engine::Run() {
   std::unique_lock lock(mutex_);
   while (!stopping_) {
-    if (interrupters_ > 0) {
+    if (step_waiters_ > 0) {
       changed_.notify_all();
-      changed_.wait(lock, [&] { return interrupters_ == 0; });
+      changed_.wait(lock, [&] { return step_waiters_ == 0; });
     } else if (!held_jobs_.empty() && held_jobs_.front()->due <= Clock::now()) {
       Finish(*held_jobs_.front(), absl::OkStatus(), 0);
     } else if (Chip* chip = NextChip()) {
@@ -219,14 +192,14 @@ void Engine::Step(Chip& chip, std::unique_lock<std::mutex>& lock) {
 
   const std::optional<Fault> corruption =
       job.faults[own] == Fault::kCorruptOnce ? job.faults[own] : chip.affliction;
-  stepping_ = true;
+  stepping_ = &job;
   lock.unlock();
   const Clock::time_point start = Clock::now();
   Execute(job, own, step, corruption);
   const Clock::duration elapsed = Clock::now() - start;
   Model(job, own, step);
   lock.lock();
-  stepping_ = false;
+  stepping_ = nullptr;
 
   time_floor_ = std::max(time_floor_, chip.time_used);
   chip.time_used += elapsed;
@@ -277,13 +250,17 @@ void Engine::CountLinks(Job& job) {
 void Engine::Execute(const Job& job, size_t own, size_t step, std::optional<Fault> corruption) {
   const std::vector<BoundPart>& parts = job.plan->parts;
   const BoundPart& part = parts[own];
+  const auto run = [&](const Command& command, const cpu::Bindings& bindings) {
+    cpu::Execute(command, bindings, pool_);
+    if (command.op == options_.skewed_op) Skew(command, bindings.regions, options_.skew_percent);
+  };
   if (step == 0 || step == DownloadStep(part)) {
     for (const Copy& copy : step == 0 ? part.uploads : part.downloads) {
       std::ranges::copy(copy.from, copy.to.begin());
       if (step > 0 && corruption) Corrupt(*corruption, copy.to);
     }
   } else if (CollectiveAt(part, step) == nullptr) {
-    cpu::Execute(part.program->image.commands[step - 1], part.bindings, pool_);
+    run(part.program->image.commands[step - 1], part.bindings);
   } else {
     collective_parts_.clear();
     for (size_t i = 0; i < parts.size(); ++i) {
@@ -293,7 +270,7 @@ void Engine::Execute(const Job& job, size_t own, size_t step, std::optional<Faul
     for (size_t i = 0; i < parts.size(); ++i) {
       cpu::Bindings bindings = parts[i].bindings;
       bindings.regions.parts = collective_parts_;
-      cpu::Execute(*CollectiveAt(parts[i], job.next_steps[i]), bindings, pool_);
+      run(*CollectiveAt(parts[i], job.next_steps[i]), bindings);
     }
   }
 }
@@ -318,23 +295,6 @@ bool Engine::Strike(uint32_t index, Job& job, size_t part) {
   }
   Break(index, *fault);
   return true;
-}
-
-void Engine::Break(uint32_t index, Fault fault) {
-  if (fault == Fault::kDriverCrash) {
-    (void)std::raise(SIGKILL);
-  } else if (fault == Fault::kHang) {
-    chips_[index].affliction = fault;
-  } else if (fault == Fault::kCcuException) {
-    chips_[index].fault = FromAbi(BERTH_COMPUTE_FAULT, "compute unit exception (injected)");
-    FailJobsOn(index, chips_[index].fault);
-  } else {
-    const uint32_t width = options_.resets_whole_board ? options_.chips_per_board : 1;
-    for (uint32_t lost = index / width * width; lost < (index / width + 1) * width; ++lost) {
-      chips_[lost].fault = FromAbi(BERTH_DEVICE_LOST, "the device fell off the bus (injected)");
-      FailJobsOn(lost, chips_[lost].fault);
-    }
-  }
 }
 
 void Engine::Retire(Job& job) {
@@ -392,8 +352,7 @@ void Engine::Finish(Job& job, const absl::Status& status, uint32_t culprit) {
 void Engine::FailJobsOn(uint32_t chip, const absl::Status& status) {
   for (auto next = jobs_.begin(); next != jobs_.end();) {
     Job& job = *next++;
-    const auto is_on_chip = [&](const BoundPart& part) { return part.origin.chip == chip; };
-    if (std::ranges::any_of(job.plan->parts, is_on_chip)) Finish(job, status, chip);
+    if (job.RunsOn(chip)) Finish(job, status, chip);
   }
 }
 

@@ -27,8 +27,12 @@ namespace berth::sim {
 // gives each the whole pool. The chip that has had least time goes next. So chips
 // progress independently, a collective is just a step that waits for the peers, and
 // the host never runs more threads than it was asked to.
+//
+// A call waits only for its own chip: no lock is held through a step, a stall or a reset's time.
+// engine.cc runs the jobs, and engine_control.cc has resets, stalls and injected faults.
 class Engine {
  public:
+  using Clock = std::chrono::steady_clock;
   using Report = std::function<void(const berth_completion&)>;
 
   Engine(const Options& options, Report report);
@@ -49,10 +53,17 @@ class Engine {
   absl::Status Inject(uint32_t chip, Fault fault, uint32_t after_jobs);
   bool TakeFault(uint32_t chip, Fault fault);
 
- private:
-  using Clock = std::chrono::steady_clock;
+  // When a write of `bytes` that starts now ends on a paced chip. Unpaced, that is long past.
+  Clock::time_point BookWrite(uint32_t chip, uint64_t bytes);
+  // Sleeps until `end`. Fails at once if the chip is reset or lost meanwhile, or on Interrupt().
+  absl::Status Stall(uint32_t chip, Clock::time_point end);
+  // Ends every stall and every reset that is waiting, now and from now on.
+  void Interrupt();
 
+ private:
   struct Job {
+    bool RunsOn(uint32_t chip) const;
+
     const berth_plan* plan;
     // For each part: 0 is the upload, then come the commands and the download.
     std::vector<size_t> next_steps;
@@ -87,7 +98,10 @@ class Engine {
   void Retire(Job& job);
   void Finish(Job& job, const absl::Status& status, uint32_t culprit);
   void FailJobsOn(uint32_t chip, const absl::Status& status);
-  void AwaitStep(std::unique_lock<std::mutex>& lock);
+  // The chips that are lost together with this one.
+  std::vector<uint32_t> DomainOf(uint32_t chip) const;
+  // Waits until no job that runs on one of `chips` is in the middle of a step.
+  void AwaitStep(std::span<const uint32_t> chips, std::unique_lock<std::mutex>& lock);
 
   // These two run with mutex_ released.
   void Model(Job& job, size_t own, size_t step) const;
@@ -100,6 +114,7 @@ class Engine {
 
   std::mutex mutex_;
   std::condition_variable changed_;
+  std::condition_variable stall_ended_;
   // The rest is guarded by mutex_.
   std::vector<Chip> chips_;
   std::list<Job> jobs_;
@@ -108,8 +123,9 @@ class Engine {
   std::vector<Job*> held_jobs_;  // Done, and not yet due. The soonest is first.
   std::vector<std::pair<Origin, berth_completion>> late_completions_;
   Clock::duration time_floor_{};  // The time_used of the chip that ran last.
-  bool stepping_ = false;
-  int interrupters_ = 0;  // Threads that wait for the step to end.
+  const Job* stepping_ = nullptr;
+  int step_waiters_ = 0;  // Threads that wait for the step to end.
+  bool is_interrupted_ = false;
   bool stopping_ = false;
 
   std::thread thread_;

@@ -7,11 +7,13 @@
 #include "base/host.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "driver_shim/api/op_table.h"
 
 namespace berth::sim {
 namespace {
 
 constexpr uint32_t kMaxThreads = 1024;
+constexpr uint32_t kPacedResetMs = 20;
 
 absl::Status ReadCount(std::string_view text, uint32_t lowest, uint32_t highest, uint32_t& count) {
   if (absl::SimpleAtoi(text, &count) && count >= lowest && count <= highest)
@@ -25,6 +27,13 @@ absl::Status ReadChoice(std::string_view text, std::string_view no, std::string_
   return choice || text == no ? absl::OkStatus() : Invalid("expected ", no, " or ", yes);
 }
 
+absl::Status ReadOp(std::string_view name, uint32_t& op) {
+  for (op = 1; berth_find_op(op) != nullptr; ++op) {
+    if (berth_find_op(op)->name == name) return absl::OkStatus();
+  }
+  return Invalid("expected the name of an op, such as store_kv");
+}
+
 absl::Status Read(std::string_view key, std::string_view value, Options& options) {
   if (key == "boards") return ReadCount(value, 1, 64, options.boards);
   if (key == "chips") return ReadCount(value, 1, 64, options.chips_per_board);
@@ -34,6 +43,9 @@ absl::Status Read(std::string_view key, std::string_view value, Options& options
   if (key == "fault_period") return ReadCount(value, 0, UINT32_MAX, options.fault_period);
   if (key == "fault_seed") return ReadCount(value, 0, UINT32_MAX, options.fault_seed);
   if (key == "pace") return ReadCount(value, 0, 1'000'000, options.pace);
+  if (key == "reset_ms") return ReadCount(value, 0, 3'600'000, options.reset_ms.emplace());
+  if (key == "skew") return ReadOp(value, options.skewed_op);
+  if (key == "skew_percent") return ReadCount(value, 1, 1000, options.skew_percent);
   if (key == "profile") {
     BERTH_ASSIGN_OR_RETURN(options.profile, Profile::Read(value));
     return absl::OkStatus();
@@ -48,7 +60,7 @@ absl::Status Read(std::string_view key, std::string_view value, Options& options
   }
   return Invalid(
       "the simulator's options are boards, chips, memory, reset, links, threads, serial, "
-      "profile, pace, fault_period and fault_seed");
+      "profile, pace, reset_ms, skew, skew_percent, fault_period and fault_seed");
 }
 
 }  // namespace
@@ -59,6 +71,7 @@ absl::StatusOr<Options> Options::Parse(const berth_open_args& args) {
     BERTH_RETURN_IF_ERROR(Annotate(Read(option.key, option.value, options),
                                    Quoted(absl::StrCat(option.key, "=", option.value))));
   }
+  if (!options.reset_ms) options.reset_ms = options.pace > 0 ? kPacedResetMs : 0;
   if (options.threads == 0) options.threads = UsableCores();
   if (options.memory_bytes == 0) {
     // Full chips still leave the host an eighth of its memory.

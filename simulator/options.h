@@ -2,6 +2,7 @@
 #define BERTH_SIMULATOR_OPTIONS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -29,6 +30,11 @@ struct Options {
   Profile profile;
   // If not 0, a job completes no sooner than this many times its modelled time allows.
   uint32_t pace = 0;
+  // How long a reset takes, whatever the pace. Parse() sets it if the spec does not.
+  std::optional<uint32_t> reset_ms;
+  // If not 0, the op whose results are finite but wrong, by `skew_percent`.
+  uint32_t skewed_op = 0;
+  uint32_t skew_percent = 50;
 };
 
 }  // namespace berth::sim

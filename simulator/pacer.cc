@@ -19,6 +19,11 @@ std::chrono::nanoseconds Pacer::Scale(Seconds modelled) const {
       std::min<Seconds>(modelled * slowdown_, std::chrono::hours(24)));
 }
 
+Pacer::Time Pacer::BookWrite(uint32_t chip, Seconds modelled, Time now) {
+  Time& free = units_[chip].upload;
+  return free = std::max(free, now) + Scale(modelled);
+}
+
 Pacer::Time Pacer::Book(std::span<const PartCost> parts, Time submitted) {
   Time start = submitted;
   for (const PartCost& part : parts) {

@@ -32,6 +32,8 @@ class Pacer {
 
   std::chrono::nanoseconds Scale(Seconds modelled) const;
   Time Book(std::span<const PartCost> parts, Time submitted);
+  // A write outside any job, which shares the unit for uploads with the jobs.
+  Time BookWrite(uint32_t chip, Seconds modelled, Time now);
   // The chip's jobs were aborted.
   void Clear(uint32_t chip) { units_[chip] = {}; }
 

@@ -1,6 +1,7 @@
 // The simulator's table of calls.
 
 #include "base/status.h"
+#include "driver_shim/interrupt.h"
 #include "driver_shim/thunk.h"
 #include "kernels/cpu/instruction_set.h"
 #include "simulator/simulator.h"
@@ -61,7 +62,7 @@ constexpr berth_driver_api kApi = {
     .submit = kThunk<&Simulator::Submit>,
     .query_health = kThunk<&Simulator::QueryHealth>,
     .reset = kThunk<&Simulator::Reset>,
-    .get_extension = FaultsExtension<&Simulator::Inject>,
+    .get_extension = FaultsAndInterruptExtensions<Simulator>,
 };
 
 }  // namespace

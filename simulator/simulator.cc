@@ -13,6 +13,11 @@
 #include "simulator/binding.h"
 
 namespace berth::sim {
+namespace {
+
+constexpr auto kSlowLoadStall = std::chrono::seconds(2);
+
+}  // namespace
 
 Simulator::Simulator(const Options& options, Engine::Report report)
     : options_(options), memory_(options.chip_count()), engine_(options, std::move(report)) {}
@@ -66,8 +71,12 @@ absl::Status Simulator::Allocate(uint32_t chip, uint64_t size, berth_memory** me
   if (engine_.TakeFault(chip, Fault::kAllocationFailure)) {
     return absl::ResourceExhaustedError("the allocation failed (injected)");
   }
-  const std::lock_guard lock(mutex_);
-  const uint64_t free = options_.memory_bytes - UsedBytes(chip);
+  if (engine_.TakeFault(chip, Fault::kSlowLoad)) {
+    BERTH_RETURN_IF_ERROR(engine_.Stall(chip, Engine::Clock::now() + kSlowLoadStall));
+  }
+  const std::lock_guard lock(memory_[chip].mutex);
+  BERTH_RETURN_IF_ERROR(engine_.Check(origin));
+  const uint64_t free = options_.memory_bytes - memory_[chip].UsedBytes();
   if (size > free || RoundUp(size, kAlignment) > free) {
     return Error(absl::StatusCode::kResourceExhausted, "cannot allocate ", FormatBytes(size),
                  " on a chip that has ", FormatBytes(free), " free");
@@ -75,22 +84,24 @@ absl::Status Simulator::Allocate(uint32_t chip, uint64_t size, berth_memory** me
   BERTH_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Private(size));
   auto owned = std::make_unique<berth_memory>(berth_memory{origin, std::move(mapping)});
   *memory = owned.get();
-  memory_[chip].emplace(*memory, std::move(owned));
+  memory_[chip].allocations.emplace(*memory, std::move(owned));
   return absl::OkStatus();
 }
 
 void Simulator::Free(berth_memory* memory) {
   if (memory == nullptr) return;
-  std::unique_lock lock(mutex_);
+  ChipMemory& owner = memory_[memory->origin.chip];
+  std::unique_lock lock(owner.mutex);
   // Unmapping takes a while, so it happens after the lock has gone.
-  const auto released = memory_[memory->origin.chip].extract(memory);
+  const auto released = owner.allocations.extract(memory);
   lock.unlock();
 }
 
 absl::Status Simulator::Write(const berth_span* to, const void* data) {
   BERTH_ASSIGN_OR_RETURN(const MutableBytes bytes, Access(*to));
+  return PaceWrite(*to, bytes.size(), [&] {
   std::copy_n(static_cast<const std::byte*>(data), bytes.size(), bytes.begin());
-  return absl::OkStatus();
+  });
 }
 
 absl::Status Simulator::Read(const berth_span* from, void* data) {
@@ -107,15 +118,28 @@ absl::Status Simulator::WriteTensor(const berth_span* to, const berth_tensor_row
       !FitsWithin(rows->first_row, rows->row_count, RowCount(rows->tensor))) {
     return Invalid("the rows of ", Describe(rows->tensor), " do not fit their span");
   }
+  return PaceWrite(*to, rows->row_count * RowBytes(rows->tensor), [&] {
   cpu::PackRows(rows->tensor, rows->first_row, rows->row_count,
                 static_cast<const std::byte*>(rows->data), bytes.data());
-  return absl::OkStatus();
+  });
+}
+
+absl::Status Simulator::PaceWrite(const berth_span& to, uint64_t bytes,
+                                  absl::FunctionRef<void()> write) {
+  if (to.memory == nullptr) return absl::OkStatus();
+  const Origin origin = to.memory->origin;
+  const Engine::Clock::time_point end = engine_.BookWrite(origin.chip, bytes);
+  write();
+  // A reset may have come meanwhile.
+  BERTH_RETURN_IF_ERROR(engine_.Check(origin));
+  return engine_.Stall(origin.chip, end);
 }
 
 absl::Status Simulator::GetMemoryStatistics(uint32_t chip, berth_memory_statistics* statistics) {
   BERTH_RETURN_IF_ERROR(CheckChip(chip));
-  const std::lock_guard lock(mutex_);
-  CopyOut({.used_bytes = UsedBytes(chip), .allocation_count = memory_[chip].size()}, statistics);
+  ChipMemory& memory = memory_[chip];
+  const std::lock_guard lock(memory.mutex);
+  CopyOut({.used_bytes = memory.UsedBytes(), .allocation_count = memory.allocations.size()}, statistics);
   return absl::OkStatus();
 }
 
@@ -171,8 +195,9 @@ absl::Status Simulator::CreatePlan(const berth_plan_desc* desc, berth_plan** pla
 }
 
 void Simulator::Release(void* object) {
-  const std::lock_guard lock(mutex_);
-  objects_.erase(object);
+  std::unique_lock lock(mutex_);
+  const auto released = objects_.extract(object);
+  lock.unlock();
 }
 
 absl::Status Simulator::Submit(const berth_job* job) {
@@ -196,9 +221,9 @@ absl::Status Simulator::Reset(uint32_t chip, uint32_t level) {
   }
   BERTH_RETURN_IF_ERROR(engine_.Reset(chip, reach, level));
   if (level < BERTH_RESET_CONFIGURATION) return absl::OkStatus();
-  const std::lock_guard lock(mutex_);
   for (const uint32_t reached : reach) {
-    for (const auto& [key, memory] : memory_[reached]) {
+    const std::lock_guard lock(memory_[reached].mutex);
+    for (const auto& [key, memory] : memory_[reached].allocations) {
       if (!engine_.Check(memory->origin).ok()) memory->mapping.Discard();
     }
   }
@@ -230,9 +255,9 @@ int32_t Simulator::ResetGroup(uint32_t chip, uint32_t level) const {
   return static_cast<int32_t>(whole_board ? chip / options_.chips_per_board : chip);
 }
 
-uint64_t Simulator::UsedBytes(uint32_t chip) const {
+uint64_t Simulator::ChipMemory::UsedBytes() const {
   uint64_t used = 0;
-  for (const auto& [key, memory] : memory_[chip]) {
+  for (const auto& [key, memory] : allocations) {
     used += RoundUp(memory->mapping.bytes().size(), kAlignment);
   }
   return used;

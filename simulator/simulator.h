@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "simulator/engine.h"
 #include "simulator/objects.h"
@@ -45,21 +46,31 @@ class Simulator {
   absl::Status QueryHealth(uint32_t chip, berth_chip_health* health);
   absl::Status Reset(uint32_t chip, uint32_t level);
   absl::Status Inject(uint32_t chip, const char* kind, uint32_t after_jobs);
+  // See driver_shim/interrupt.h.
+  void Interrupt() { engine_.Interrupt(); }
 
  private:
+  // Each chip's has a lock of its own, since a reset holds it while it gives the pages back.
+  struct ChipMemory {
+    uint64_t UsedBytes() const;  // Needs the mutex.
+
+    std::mutex mutex;
+    std::map<const berth_memory*, std::unique_ptr<berth_memory>> allocations;  // Guarded by it.
+  };
+
   absl::Status CheckChip(uint32_t chip) const;
   absl::StatusOr<MutableBytes> Access(const berth_span& span);
   int32_t LinkGroup(uint32_t chip) const;
   int32_t ResetGroup(uint32_t chip, uint32_t level) const;
-  uint64_t UsedBytes(uint32_t chip) const;  // Needs mutex_.
+  // Calls `write`, and then waits for what is left of the modelled time of `bytes`.
+  absl::Status PaceWrite(const berth_span& to, uint64_t bytes, absl::FunctionRef<void()> write);
   template <typename T>
   T* Keep(T object);
 
   const Options options_;
+  std::vector<ChipMemory> memory_;  // By chip.
   std::mutex mutex_;
-  // These two are guarded by mutex_.
-  std::vector<std::map<const berth_memory*, std::unique_ptr<berth_memory>>> memory_;  // By chip.
-  std::map<const void*, std::shared_ptr<void>> objects_;
+  std::map<const void*, std::shared_ptr<void>> objects_;  // Guarded by mutex_.
   Engine engine_;  // Last, so that it stops before the objects go.
 };
 

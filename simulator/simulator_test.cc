@@ -4,6 +4,7 @@
 
 #include "base/byte_size.h"
 #include "base/testing.h"
+#include "driver_shim/copy_job.h"
 #include "driver_shim/open_driver.h"
 #include "driver_shim/plugin.h"
 #include "kernels/tensor.h"
@@ -11,60 +12,9 @@
 namespace berth {
 namespace {
 
+using std::chrono::milliseconds;
+
 constexpr auto kPatience = std::chrono::minutes(1);
-
-// A plan that gathers row 0 of its input into its output.
-class CopyJob final : public CompletionListener {
- public:
-  CopyJob(Driver& driver, uint32_t chip)
-      : driver_(driver),
-        registration_(Must(driver.Register(chip, host_))),
-        memory_(Must(driver.Allocate(chip, 512))) {
-    const berth_tensor row = MakeTensor(BERTH_TYPE_F32, {1, 1});
-    const Command gather = {BERTH_OP_GATHER,
-                            {{},
-                             {BERTH_SPACE_INPUT, 0, 4, MakeTensor(BERTH_TYPE_I32, {1})},
-                             {BERTH_SPACE_INPUT, 0, 0, row},
-                             {BERTH_SPACE_OUTPUT, 0, 0, row}}};
-    program_ = Must(
-        driver.LoadProgram(chip, {.commands = {gather}, .regions = {.input = 8, .output = 4}}));
-    part = {.program = program_.get(),
-            .input = {memory_.get(), 0, 8},
-            .output = {memory_.get(), 256, 4}};
-    part.uploads = {{registration_.get(), 0, part.input}};
-    part.downloads = {{registration_.get(), 8, part.output}};
-    plan_ = Must(driver.CreatePlan({&part, 1}));
-  }
-  virtual ~CopyJob() { driver_.Forget(*this); }
-
-  absl::Status Submit(float value) {
-    MutableViewAs<float>(host_.bytes())[0] = value;
-    done_ = {};
-    result_ = done_.get_future();
-    return driver_.Submit(plan_.get(), *this);
-  }
-
-  absl::StatusOr<float> Await() {
-    const absl::Status status = result_.get();
-    driver_.Forget(*this);  // Waits for OnCompletion() to return.
-    BERTH_RETURN_IF_ERROR(status);
-    return ViewAs<float>(host_.bytes())[2];
-  }
-
-  PlanPart part;
-
- private:
-  void OnCompletion(Completion completion) override { done_.set_value(completion.status); }
-
-  Driver& driver_;
-  Mapping host_ = Must(Mapping::Shareable(12));
-  DriverObject<berth_host_memory> registration_;
-  DriverObject<berth_memory> memory_;
-  DriverObject<berth_program> program_;
-  DriverObject<berth_plan> plan_;
-  std::promise<absl::Status> done_;
-  std::future<absl::Status> result_;
-};
 
 class SimulatorTest : public testing::TestWithParam<std::string> {
  protected:
@@ -133,11 +83,69 @@ TEST_P(SimulatorTest, ADuplicateCompletionReachesNobody) {
   EXPECT_EQ(driver->stray_completions(), 1U);
 }
 
+TEST_P(SimulatorTest, AHungResetHoldsUpNothingElse) {
+  const auto driver = Open("");
+  CopyJob other(*driver, 1);
+  ASSERT_OK(driver->InjectFault(0, "reset-hang", 0));
+  EXPECT_TRUE(absl::IsDeadlineExceeded(driver->Reset(0, BERTH_RESET_DOMAIN, milliseconds(100))));
+  EXPECT_EQ(Must(driver->QueryHealth(0)).resets, 0U);
+  ASSERT_OK(other.Submit(2));
+  EXPECT_EQ(Must(other.Await()), 2);
+  EXPECT_OK(driver->Reset(1, BERTH_RESET_DOMAIN, kPatience));
+  driver->Close();  // It would never return if the reset were not interrupted.
+}
+
+TEST_P(SimulatorTest, ASlowLoadHoldsUpNothingElseAndEndsWithAReset) {
+  const auto driver = Open("");
+  CopyJob beside(*driver, 0);
+  ASSERT_OK(driver->InjectFault(0, "slow-load", 0));
+  auto load = std::async(std::launch::async, [&] { return driver->Allocate(0, 8).status(); });
+  ASSERT_EQ(load.wait_for(milliseconds(200)), std::future_status::timeout);
+  ASSERT_OK(beside.Submit(2));
+  EXPECT_EQ(Must(beside.Await()), 2);
+  EXPECT_EQ(Must(driver->QueryHealth(0)).status, BERTH_OK);
+  EXPECT_OK(driver->Allocate(1, 8));
+  EXPECT_OK(driver->Reset(1, BERTH_RESET_DOMAIN, kPatience));
+  // The load would have succeeded by now if any of that had waited for it.
+  ASSERT_OK(driver->Reset(0, BERTH_RESET_DOMAIN, kPatience));
+  EXPECT_TRUE(absl::IsAborted(load.get()));
+  EXPECT_EQ(Must(driver->MemoryStatistics(0)).allocation_count, 1U);
+}
+
+TEST_P(SimulatorTest, APacedChipSleepsThroughWritesAndResets) {
+  const auto driver = Open("pace=1000,reset_ms=100");
+  const berth_tensor tensor = MakeTensor(BERTH_TYPE_F32, {197, 1000});  // 0.1 ms at 7.88 GB/s.
+  const uint64_t size = Must(driver->MeasureTensor(0, BERTH_SPACE_PARAMETER, tensor));
+  const auto memory = Must(driver->Allocate(0, size));
+  const std::vector<float> values(ElementCount(tensor));
+  const auto start = std::chrono::steady_clock::now();
+  ASSERT_OK(driver->WriteTensor(
+      {memory.get(), 0, size},
+      Sized<berth_tensor_rows>({.tensor = tensor, .row_count = 197, .data = values.data()})));
+  const auto written = std::chrono::steady_clock::now();
+  EXPECT_GE(written - start, milliseconds(99));
+  ASSERT_OK(driver->Reset(0, BERTH_RESET_DOMAIN, kPatience));
+  EXPECT_GE(std::chrono::steady_clock::now() - written, milliseconds(100));
+}
+
+TEST_P(SimulatorTest, ASkewChangesOnlyItsOwnOp) {
+  const auto gather_two = [&](const std::string& options) {
+    const auto driver = Open(options);
+    CopyJob job(*driver, 0);
+    CHECK_OK(job.Submit(2));
+    return Must(job.Await());
+  };
+  EXPECT_EQ(gather_two("skew=gather"), 3);
+  EXPECT_EQ(gather_two("skew=gather,skew_percent=25"), 2.5);
+  EXPECT_EQ(gather_two("skew=store_kv"), 2);
+}
+
 TEST_P(SimulatorTest, WrongSpecsAreExplained) {
   const auto open = [](const std::string& options) {
     return OpenDriver("sim:isolate=" + GetParam() + "," + options);
   };
   EXPECT_THAT(open("chip=2"), FailsWith("options are boards, chips"));
+  EXPECT_THAT(open("skew=rope"), FailsWith("the name of an op"));
   EXPECT_THAT(open("chips=0"), FailsWith("from 1 to 64"));
   EXPECT_THAT(open("chips=1,chips=2"), FailsWith("twice"));
   EXPECT_THAT(OpenDriver("tpu"), FailsWith("there is no libberth_tpu.so"));

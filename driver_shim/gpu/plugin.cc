@@ -163,7 +163,7 @@ class Plugin {
     BERTH_ASSIGN_OR_RETURN(
         const Fault fault,
         ParseFault(kind, /*lacks=*/{kCorruptOnce, kSlowCompletion, kLateCompletion,
-                                    kDuplicateCompletion, kResetFailure, kSilentCorruption}));
+                                    kDuplicateCompletion, kResetFailure, kSilentCorruption, kResetHang, kSlowLoad}));
     return chip->Inject(fault, after_jobs);
   }
 

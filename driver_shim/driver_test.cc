@@ -1,0 +1,92 @@
+// Resets that overlap other calls, or never return.
+
+#include "driver_shim/driver.h"
+
+#include <atomic>
+#include <future>
+
+#include "base/testing.h"
+#include "driver_shim/copy_job.h"
+#include "driver_shim/open_driver.h"
+#include "driver_shim/plugin.h"
+
+namespace berth {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr auto kPatience = std::chrono::minutes(1);
+
+TEST(DriverTest, ADriverWhoseResetCannotBeInterruptedIsLeftOpen) {
+  // The simulator as a third party would write it: with no extension, and a reset that blocks.
+  static std::atomic<bool> may_return = false;
+  static std::atomic<bool> was_closed = false;
+  static std::atomic<berth_driver*> left_open = nullptr;
+  static const berth_driver_api& sim = *Must(LoadPlugin(Must(FindPlugin({.plugin = "sim"}))));
+  static berth_driver_api api = sim;
+  api.get_extension = nullptr;
+  api.close = [](berth_driver*) { was_closed = true; };
+  api.reset = [](berth_driver* driver, uint32_t, uint32_t, berth_error*) -> berth_status {
+    left_open = driver;
+    may_return.wait(false);
+    return BERTH_OK;
+  };
+  auto driver = Must(Driver::Open(api, {}, 1));
+  EXPECT_THAT(driver->Reset(0, BERTH_RESET_DOMAIN, milliseconds(10)),
+              FailsWith("did not end within 10 ms"));
+  driver.reset();
+  EXPECT_FALSE(was_closed);
+  may_return = true;
+  may_return.notify_all();
+  sim.close(left_open);
+}
+
+// Allocates, writes and plans, as a load does.
+absl::Status Load(Driver& driver) {
+  const berth_tensor tensor = MakeTensor(BERTH_TYPE_F32, {64, 256});
+  const std::vector<float> values(ElementCount(tensor), 1);
+  BERTH_ASSIGN_OR_RETURN(const uint64_t size,
+                         driver.MeasureTensor(0, BERTH_SPACE_PARAMETER, tensor));
+  BERTH_ASSIGN_OR_RETURN(const auto memory, driver.Allocate(0, size));
+  const berth_span span = {memory.get(), 0, size};
+  for (uint64_t row = 0; row < 64; row += 16) {
+    BERTH_RETURN_IF_ERROR(driver.WriteTensor(
+        span, Sized<berth_tensor_rows>(
+                  {.tensor = tensor, .first_row = row, .row_count = 16, .data = values.data()})));
+  }
+  BERTH_ASSIGN_OR_RETURN(const auto program, driver.LoadProgram(0, {}));
+  const PlanPart part = {.program = program.get(), .workspace = span};
+  return driver.CreatePlan({&part, 1}).status();
+}
+
+class ResetDuringLoadTest : public testing::TestWithParam<std::pair<std::string, uint32_t>> {};
+INSTANTIATE_TEST_SUITE_P(Levels, ResetDuringLoadTest,
+                         testing::Values(std::pair("sim:threads=1", BERTH_RESET_DOMAIN),
+                                         std::pair("sim:threads=1,isolate=true", BERTH_RESET_DOMAIN),
+                                         std::pair("sim:threads=1,isolate=true", BERTH_RESET_WORKER)));
+
+TEST_P(ResetDuringLoadTest, TheLoadIsAbortedAndLeavesNothingBehind) {
+  const auto driver = Must(OpenDriver(GetParam().first));
+  std::atomic<int> aborted = 0;
+  const auto keep_loading = [&] {
+    while (aborted < 20) {
+      const absl::Status status = Load(*driver);
+      EXPECT_TRUE(status.ok() || absl::IsAborted(status)) << status;
+      if (!status.ok()) ++aborted;
+    }
+  };
+  std::array loaders = {std::async(std::launch::async, keep_loading),
+                        std::async(std::launch::async, keep_loading)};
+  for (const auto& loader : loaders) {
+    while (loader.wait_for(milliseconds(2)) != std::future_status::ready) {
+      EXPECT_OK(driver->Reset(0, GetParam().second, kPatience));
+    }
+  }
+  EXPECT_EQ(Must(driver->MemoryStatistics(0)).used_bytes, 0U);
+  CopyJob job(*driver, 0);
+  ASSERT_OK(job.Submit(3));
+  EXPECT_EQ(Must(job.Await()), 3);
+}
+
+}  // namespace
+}  // namespace berth
