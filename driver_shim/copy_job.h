@@ -43,6 +43,10 @@ class CopyJob final : public CompletionListener {
     return driver_.Submit(plan_.get(), *this);
   }
 
+  bool HasEnded() const {
+    return result_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  }
+
   absl::StatusOr<float> Await() {
     const absl::Status status = result_.get();
     driver_.Forget(*this);  // Waits for OnCompletion() to return.

@@ -55,9 +55,10 @@ absl::StatusOr<std::unique_ptr<Driver>> Driver::Open(const berth_driver_api& api
                               .host_threads = host_threads,
                               .on_completion =
                                   [](void* context, const berth_completion* completion) {
-  auto& target = *static_cast<CompletionTarget*>(context);
-  const std::lock_guard lock(target.mutex);
-  if (target.driver != nullptr) target.driver->Complete(CopyIn(*completion));
+                                    auto& target = *static_cast<CompletionTarget*>(context);
+                                    const std::lock_guard lock(target.mutex);
+                                    if (target.driver != nullptr)
+                                      target.driver->Complete(CopyIn(*completion));
                                   },
                               .context = driver->target_.get()});
   berth_error error = {};

@@ -60,10 +60,11 @@ absl::Status Load(Driver& driver) {
 }
 
 class ResetDuringLoadTest : public testing::TestWithParam<std::pair<std::string, uint32_t>> {};
-INSTANTIATE_TEST_SUITE_P(Levels, ResetDuringLoadTest,
-                         testing::Values(std::pair("sim:threads=1", BERTH_RESET_DOMAIN),
-                                         std::pair("sim:threads=1,isolate=true", BERTH_RESET_DOMAIN),
-                                         std::pair("sim:threads=1,isolate=true", BERTH_RESET_WORKER)));
+INSTANTIATE_TEST_SUITE_P(
+    Levels, ResetDuringLoadTest,
+    testing::Values(std::pair("sim:threads=1", BERTH_RESET_DOMAIN),
+                    std::pair("sim:threads=1,isolate=true", BERTH_RESET_DOMAIN),
+                    std::pair("sim:threads=1,isolate=true", BERTH_RESET_WORKER)));
 
 TEST_P(ResetDuringLoadTest, TheLoadIsAbortedAndLeavesNothingBehind) {
   const auto driver = Must(OpenDriver(GetParam().first));

@@ -17,7 +17,8 @@ constexpr std::array<std::string_view, 16> kNames = {"ccu-exception",      "hang
                                                      "allocation-failure", "slow-completion",
                                                      "late-completion",    "duplicate-completion",
                                                      "reset-failure",      "silent-corruption",
-                                                     "driver-crash",       "illegal-address", "reset-hang", "slow-load"};
+                                                     "driver-crash",       "illegal-address",
+                                                     "reset-hang",         "slow-load"};
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "calbin/conversions.h"
+#include "driver_shim/timeout.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -239,7 +240,9 @@ bool JobSlot::IsOver(std::span<const std::string> reset, std::chrono::millisecon
   };
   if (!in_use_by_device() || std::ranges::any_of(plan().chips, was_reset)) return true;
   std::unique_lock lock(bell_->mutex);
-  return bell_->changed.wait_for(lock, patience, [&] { return completion_.has_value(); });
+  return WaitInLooks(patience, [&](auto look) {
+    return bell_->changed.wait_for(lock, look, [&] { return completion_.has_value(); });
+  });
 }
 
 bool JobSlot::in_use_by_device() const {

@@ -100,7 +100,7 @@ void Simulator::Free(berth_memory* memory) {
 absl::Status Simulator::Write(const berth_span* to, const void* data) {
   BERTH_ASSIGN_OR_RETURN(const MutableBytes bytes, Access(*to));
   return PaceWrite(*to, bytes.size(), [&] {
-  std::copy_n(static_cast<const std::byte*>(data), bytes.size(), bytes.begin());
+    std::copy_n(static_cast<const std::byte*>(data), bytes.size(), bytes.begin());
   });
 }
 
@@ -119,8 +119,8 @@ absl::Status Simulator::WriteTensor(const berth_span* to, const berth_tensor_row
     return Invalid("the rows of ", Describe(rows->tensor), " do not fit their span");
   }
   return PaceWrite(*to, rows->row_count * RowBytes(rows->tensor), [&] {
-  cpu::PackRows(rows->tensor, rows->first_row, rows->row_count,
-                static_cast<const std::byte*>(rows->data), bytes.data());
+    cpu::PackRows(rows->tensor, rows->first_row, rows->row_count,
+                  static_cast<const std::byte*>(rows->data), bytes.data());
   });
 }
 
@@ -139,7 +139,8 @@ absl::Status Simulator::GetMemoryStatistics(uint32_t chip, berth_memory_statisti
   BERTH_RETURN_IF_ERROR(CheckChip(chip));
   ChipMemory& memory = memory_[chip];
   const std::lock_guard lock(memory.mutex);
-  CopyOut({.used_bytes = memory.UsedBytes(), .allocation_count = memory.allocations.size()}, statistics);
+  CopyOut({.used_bytes = memory.UsedBytes(), .allocation_count = memory.allocations.size()},
+          statistics);
   return absl::OkStatus();
 }
 

@@ -162,8 +162,9 @@ class Plugin {
     BERTH_ASSIGN_OR_RETURN(Chip * chip, Find(index));
     BERTH_ASSIGN_OR_RETURN(
         const Fault fault,
-        ParseFault(kind, /*lacks=*/{kCorruptOnce, kSlowCompletion, kLateCompletion,
-                                    kDuplicateCompletion, kResetFailure, kSilentCorruption, kResetHang, kSlowLoad}));
+        ParseFault(kind,
+                   /*lacks=*/{kCorruptOnce, kSlowCompletion, kLateCompletion, kDuplicateCompletion,
+                              kResetFailure, kSilentCorruption, kResetHang, kSlowLoad}));
     return chip->Inject(fault, after_jobs);
   }
 

@@ -29,13 +29,15 @@ Channel::~Channel() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-absl::Status Channel::Send(const Message& message, std::chrono::milliseconds patience) const {
+void Channel::ShutDown() const { shutdown(descriptor_, SHUT_RDWR); }
+
+absl::Status Channel::Send(const Message& message, const Patience& patience) const {
   Message framed = Message::Of(message.bytes_);
   int descriptor = message.descriptor;
   return Transfer(/*sending=*/true, AsMutableBytes(framed.bytes_), descriptor, patience);
 }
 
-absl::StatusOr<Message> Channel::Receive(std::chrono::milliseconds patience) const {
+absl::StatusOr<Message> Channel::Receive(const Patience& patience) const {
   Message message;
   std::array<size_t, 1> size{};
   BERTH_RETURN_IF_ERROR(
@@ -48,7 +50,7 @@ absl::StatusOr<Message> Channel::Receive(std::chrono::milliseconds patience) con
 }
 
 absl::Status Channel::Transfer(bool sending, MutableBytes bytes, int& descriptor,
-                               std::chrono::milliseconds patience) const {
+                               const Patience& patience) const {
   while (!bytes.empty()) {
     iovec data = {.iov_base = bytes.data(), .iov_len = bytes.size()};
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
@@ -77,9 +79,8 @@ absl::Status Channel::Transfer(bool sending, MutableBytes bytes, int& descriptor
       return absl::UnavailableError("it closed its socket");
     }
     pollfd wanted = {.fd = descriptor_, .events = static_cast<int16_t>(sending ? POLLOUT : POLLIN)};
-    if (poll(&wanted, 1, patience.count() > 0 ? static_cast<int>(patience.count()) : -1) == 0) {
-      return Error(absl::StatusCode::kDeadlineExceeded, "it did not answer for ", patience.count(),
-                   " ms");
+    if (poll(&wanted, 1, static_cast<int>(patience.interval.count())) == 0) {
+      BERTH_RETURN_IF_ERROR(patience.look());
     }
   }
   return absl::OkStatus();

@@ -1,5 +1,8 @@
 // Messages between the proxy and a worker. Both come from one build, so values
 // travel as their bytes.
+//
+// A worker starts with one socket, its control channel. Down it the proxy sends the sockets of
+// new connections (see connection.h), and up it the worker sends completions.
 
 #ifndef BERTH_DRIVER_SHIM_WORKER_CHANNEL_H_
 #define BERTH_DRIVER_SHIM_WORKER_CHANNEL_H_
@@ -7,6 +10,7 @@
 #include <chrono>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -18,12 +22,15 @@
 
 namespace berth::worker {
 
-// Where a worker finds its two sockets.
-inline constexpr int kCallDescriptor = 3;
-inline constexpr int kCompletionDescriptor = 4;
+// Where a worker finds its control channel.
+inline constexpr int kControlDescriptor = 3;
+
+// Both ends of a connection keep a shared buffer of up to this size for its next call.
+inline constexpr uint64_t kMostKeptBufferBytes = uint64_t{4} << 20;
 
 // A request is a Call and its arguments. A reply is a berth_status, a message, and
-// the results. Objects travel as the worker's own pointers.
+// the results. Objects travel as the worker's own pointers. The data of kWrite, kRead and
+// kWriteTensor is in the connection's shared buffer.
 enum class Call : uint8_t {
   kOpen,
   kClose,
@@ -45,6 +52,7 @@ enum class Call : uint8_t {
   kQueryHealth,
   kReset,
   kInjectFault,
+  kPing,  // The worker answers it without calling its driver.
 };
 
 // Values in sequence. Reading past the end gives empty values, never a crash.
@@ -126,6 +134,13 @@ class Message {
   size_t taken_ = 0;
 };
 
+// How long to wait for the other end. The default waits for ever.
+struct Patience {
+  // After each such time without progress, `look` is called. Its error ends the wait.
+  std::chrono::milliseconds interval{-1};
+  std::function<absl::Status()> look;
+};
+
 // One end of a unix stream socket, which it owns. One thread at a time may send,
 // and one may receive.
 class Channel {
@@ -142,14 +157,16 @@ class Channel {
 
   int descriptor() const { return descriptor_; }
 
-  // Both fail if the other end has closed, or makes no progress for `patience`.
-  // Zero waits for ever.
-  absl::Status Send(const Message& message, std::chrono::milliseconds patience = {}) const;
-  absl::StatusOr<Message> Receive(std::chrono::milliseconds patience = {}) const;
+  // Both fail if either end has been closed or shut down, or `patience` runs out.
+  absl::Status Send(const Message& message, const Patience& patience = {}) const;
+  absl::StatusOr<Message> Receive(const Patience& patience = {}) const;
+
+  // Ends every wait on the channel, from any thread.
+  void ShutDown() const;
 
  private:
   absl::Status Transfer(bool sending, MutableBytes bytes, int& descriptor,
-                        std::chrono::milliseconds patience) const;
+                        const Patience& patience) const;
 
   int descriptor_;
 };

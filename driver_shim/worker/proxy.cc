@@ -1,11 +1,13 @@
 #include "driver_shim/worker/proxy.h"
 
 #include <algorithm>
+#include <future>
 #include <numeric>
 #include <optional>
 
 #include "absl/strings/numbers.h"
 #include "base/status.h"
+#include "driver_shim/interrupt.h"
 #include "driver_shim/thunk.h"
 #include "driver_shim/worker/process.h"
 #include "kernels/tensor.h"
@@ -58,24 +60,30 @@ class Proxy {
                            const berth_completion& completion) { report(context, &completion); };
     open_request_ = Message::Of(Call::kOpen, uint32_t{0}, words, args.host_threads);
 
-    BERTH_ASSIGN_OR_RETURN(processes_[0], StartWorker(inventory_));
+    BERTH_ASSIGN_OR_RETURN(processes_[0], Process::Start(settings_));
+    BERTH_ASSIGN_OR_RETURN(inventory_, OpenIn(*processes_[0]));
     workers_ = AssignWorkers(inventory_.chips);
     counters_.resize(workers_.size());
     for (size_t chip = 0; chip < workers_.size(); ++chip) {
       inventory_.chips[chip].reset_groups[BERTH_RESET_WORKER] =
           static_cast<int32_t>(workers_[chip]);
       if (processes_.contains(workers_[chip])) continue;
-      Inventory again;
-      BERTH_ASSIGN_OR_RETURN(processes_[workers_[chip]], StartWorker(again));
+      BERTH_ASSIGN_OR_RETURN(processes_[workers_[chip]], Process::Start(settings_));
+      BERTH_RETURN_IF_ERROR(OpenIn(*processes_[workers_[chip]]).status());
     }
     return absl::OkStatus();
   }
 
+  // Side by side, so that workers that do not answer are waited for only once.
   ~Proxy() {
-    for (const auto& [worker, process] : processes_) {
+    remotes_.clear();
+    std::vector<std::future<void>> closing;
+    for (auto& [worker, process] : processes_) {
       if (process == nullptr) continue;
-      process->Ask(Call::kClose, Message::Of(Call::kClose, worker)).IgnoreError();
-      process->Stop();
+      closing.push_back(std::async([last = &process] {
+        (*last)->Ask(Call::kClose, Message::Of(Call::kClose)).IgnoreError();
+        last->reset();
+      }));
     }
   }
 
@@ -99,19 +107,17 @@ class Proxy {
     return Create(chip, Call::kAllocate, Message::Of(Call::kAllocate, chip, size), memory);
   }
   absl::Status Write(const berth_span* to, const void* data) {
-    return Access(Call::kWrite, *to, {static_cast<const char*>(data), to->size}).status();
+    return Access(Call::kWrite, *to, {static_cast<const std::byte*>(data), to->size}, {});
   }
   absl::Status Read(const berth_span* from, void* data) {
-    BERTH_ASSIGN_OR_RETURN(Message reply, Access(Call::kRead, *from, ""));
-    reply.Take<std::string>().copy(static_cast<char*>(data), from->size);
-    return absl::OkStatus();
+    return Access(Call::kRead, *from, {}, {static_cast<std::byte*>(data), from->size});
   }
   absl::Status WriteTensor(const berth_span* to, const berth_tensor_rows* rows) {
     BERTH_RETURN_IF_ERROR(CheckTensor(rows->tensor));
     if (rows->row_count > RowCount(rows->tensor)) return Invalid("the tensor has fewer rows");
-    const std::string data(static_cast<const char*>(rows->data),
-                           rows->row_count * RowBytes(rows->tensor));
-    return Access(Call::kWriteTensor, *to, data, Sized(*rows)).status();
+    const Bytes data(static_cast<const std::byte*>(rows->data),
+                     rows->row_count * RowBytes(rows->tensor));
+    return Access(Call::kWriteTensor, *to, data, {}, Sized(*rows));
   }
   absl::Status GetMemoryStatistics(uint32_t chip, berth_memory_statistics* statistics) {
     BERTH_ASSIGN_OR_RETURN(Message reply, Ask(Call::kGetMemoryStatistics, chip));
@@ -171,7 +177,8 @@ class Proxy {
       }
     }
     if (foreign) return FromAbi(BERTH_ABORTED, "the plan uses an object of another worker process");
-    return Create(chip, Call::kCreatePlan, Message::Of(Call::kCreatePlan, chip, parts), plan);
+    return CreateIn(process, chip, Call::kCreatePlan, Message::Of(Call::kCreatePlan, chip, parts),
+                    plan);
   }
 
   // A dead worker has released everything already.
@@ -197,11 +204,13 @@ class Proxy {
     BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
     absl::StatusOr<Message> reply =
         process->Ask(Call::kQueryHealth, Message::Of(Call::kQueryHealth, chip));
-    const std::lock_guard lock(mutex_);
-    Counters& counters = counters_[chip];
-    if (reply.ok() && process == processes_[workers_[chip]]) {
-      counters.latest = reply->Take<berth_chip_health>();
+    std::unique_lock lock(mutex_);
+    if (process != processes_[workers_[chip]]) {
+      lock.unlock();
+      return QueryHealth(chip, out);  // That answer was of a worker that has been replaced.
     }
+    Counters& counters = counters_[chip];
+    if (reply.ok()) counters.latest = reply->Take<berth_chip_health>();
     berth_chip_health health = counters.Total();
     if (!reply.ok()) {
       health.status = BERTH_DEVICE_LOST;
@@ -214,22 +223,22 @@ class Proxy {
   }
 
   absl::Status Reset(uint32_t chip, uint32_t level) {
-    BERTH_ASSIGN_OR_RETURN(std::shared_ptr<Process> process, ProcessOf(chip));
+    BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
     if (level != BERTH_RESET_WORKER) return process->Reset(chip, level);
-    process->Stop();
-    Inventory again;
-    BERTH_ASSIGN_OR_RETURN(process, StartWorker(again));
-    if (again.chips.size() != inventory_.chips.size()) {
-      return absl::InternalError("the new worker process sees other chips than the old one");
-    }
+    // Until it has exited it may hold the device, so no other is started.
+    BERTH_RETURN_IF_ERROR(process->Stop());
+    return Restart(workers_[chip]);
+  }
+
+  // See driver_shim/interrupt.h.
+  void Interrupt() {
     const std::lock_guard lock(mutex_);
-    processes_[workers_[chip]].swap(process);
-    for (size_t other = 0; other < workers_.size(); ++other) {
-      if (workers_[other] != workers_[chip]) continue;
-      counters_[other] = {.earlier = counters_[other].Total()};
-      ++counters_[other].earlier.resets;
+    is_interrupted_ = true;
+    for (const auto* processes : {&processes_, &successors_}) {
+      for (const auto& [worker, process] : *processes) {
+        if (process != nullptr) process->Interrupt();
+      }
     }
-    return absl::OkStatus();
   }
 
   absl::Status Inject(uint32_t chip, const char* kind, uint32_t after_jobs) {
@@ -255,11 +264,43 @@ class Proxy {
     berth_chip_health latest = {};
   };
 
-  absl::StatusOr<std::shared_ptr<Process>> StartWorker(Inventory& inventory) const {
-    BERTH_ASSIGN_OR_RETURN(std::shared_ptr<Process> process, Process::Start(settings_));
-    BERTH_ASSIGN_OR_RETURN(Message reply, process->Ask(Call::kOpen, open_request_));
-    inventory = reply.Take<Inventory>();
-    return process;
+  absl::StatusOr<Inventory> OpenIn(Process& process) const {
+    absl::StatusOr<Message> reply = process.Ask(Call::kOpen, open_request_);
+    if (reply.ok()) return reply->Take<Inventory>();
+    process.Stop().IgnoreError();  // It has no driver to close.
+    return reply.status();
+  }
+
+  // Starts a worker in place of one that has exited. A later restart of the same worker ends this
+  // one, which may be stuck in the driver's open().
+  absl::Status Restart(uint32_t worker) {
+    BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, Process::Start(settings_));
+    // These two are let go after the lock, since that may wait for a process.
+    std::shared_ptr<Process> overtaken;
+    std::shared_ptr<Process> replaced;
+    std::unique_lock lock(mutex_);
+    if (is_interrupted_) return absl::AbortedError("the driver is being closed");
+    overtaken = std::exchange(successors_[worker], process);
+    replaced = processes_[worker];
+    lock.unlock();
+    // An earlier restart may be under way, or have just ended.
+    absl::Status status = replaced->Stop();
+    if (overtaken != nullptr) status.Update(overtaken->Stop());
+    const absl::StatusOr<Inventory> again = status.ok() ? OpenIn(*process) : status;
+    lock.lock();
+    if (successors_[worker] != process) return absl::AbortedError("another reset overtook it");
+    successors_.erase(worker);
+    BERTH_RETURN_IF_ERROR(again.status());
+    if (again->chips.size() != inventory_.chips.size()) {
+      return absl::InternalError("the new worker process sees other chips than the old one");
+    }
+    processes_[worker] = process;
+    for (size_t chip = 0; chip < workers_.size(); ++chip) {
+      if (workers_[chip] != worker) continue;
+      counters_[chip] = {.earlier = counters_[chip].Total()};
+      ++counters_[chip].earlier.resets;
+    }
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::shared_ptr<Process>> ProcessOf(uint32_t chip) {
@@ -277,6 +318,12 @@ class Proxy {
   template <typename T>
   absl::Status Create(uint32_t chip, Call call, const Message& request, T** handle) {
     BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
+    return CreateIn(process, chip, call, request, handle);
+  }
+
+  template <typename T>
+  absl::Status CreateIn(const std::shared_ptr<Process>& process, uint32_t chip, Call call,
+                        const Message& request, T** handle) {
     BERTH_ASSIGN_OR_RETURN(Message reply, process->Ask(call, request));
     auto remote = std::make_unique<Remote>(Remote{process, chip, reply.Take<void*>()});
     *handle = reinterpret_cast<T*>(remote.get());
@@ -285,12 +332,12 @@ class Proxy {
     return absl::OkStatus();
   }
 
-  static absl::StatusOr<Message> Access(Call call, berth_span span, const std::string& data,
-                                        const berth_tensor_rows& rows = {}) {
+  static absl::Status Access(Call call, berth_span span, Bytes in, MutableBytes out,
+                             const berth_tensor_rows& rows = {}) {
     if (span.memory == nullptr) return Invalid("the span has no memory");
     const Remote& remote = RemoteOf(span.memory);
     span.memory = static_cast<berth_memory*>(remote.object);
-    return remote.process->Ask(call, Message::Of(call, remote.chip, span, data, rows));
+    return remote.process->Transfer(call, Message::Of(call, remote.chip, span, rows), in, out);
   }
 
   // These do not change once Open() has returned.
@@ -300,8 +347,10 @@ class Proxy {
   std::vector<uint32_t> workers_;  // By chip.
 
   std::mutex mutex_;
-  // These three are guarded by mutex_.
-  std::map<uint32_t, std::shared_ptr<Process>> processes_;  // By worker.
+  // The rest is guarded by mutex_, which is never held while a worker is awaited.
+  std::map<uint32_t, std::shared_ptr<Process>> processes_;   // By worker.
+  std::map<uint32_t, std::shared_ptr<Process>> successors_;  // Those that are being opened.
+  bool is_interrupted_ = false;
   std::map<const void*, std::unique_ptr<Remote>> remotes_;
   std::vector<Counters> counters_;  // By chip.
 };
@@ -352,7 +401,7 @@ const berth_driver_api& ProxyApi() {
       .submit = kThunk<&Proxy::Submit>,
       .query_health = kThunk<&Proxy::QueryHealth>,
       .reset = kThunk<&Proxy::Reset>,
-      .get_extension = FaultsExtension<&Proxy::Inject>,
+      .get_extension = FaultsAndInterruptExtensions<Proxy>,
   };
   return kApi;
 }
