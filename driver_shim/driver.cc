@@ -1,6 +1,10 @@
 #include "driver_shim/driver.h"
 
 #include <algorithm>
+#include <condition_variable>
+#include <optional>
+#include <system_error>
+#include <thread>
 
 #include "absl/strings/ascii.h"
 #include "base/status.h"
@@ -18,6 +22,47 @@ constexpr auto kInterruptTimeout = std::chrono::seconds(1);
 struct Driver::CompletionTarget {
   std::mutex mutex;
   Driver* driver = nullptr;  // Guarded by mutex.
+};
+
+// A call to the driver's reset() on a thread of its own, which shares the ownership of this.
+class Driver::PendingReset {
+ public:
+  template <typename Function>
+  static absl::StatusOr<std::shared_ptr<PendingReset>> Start(Function call) {
+    auto reset = std::make_shared<PendingReset>();
+    try {
+      reset->thread_ = std::thread([reset, call] {
+        absl::Status result = call();
+        const std::lock_guard lock(reset->mutex_);
+        reset->result_ = std::move(result);
+        reset->ended_.notify_all();
+      });
+    } catch (const std::system_error&) {
+      return absl::ResourceExhaustedError("the host has no room for a thread");
+    }
+    return reset;
+  }
+
+  // Null if the call has not returned. After a result or Abandon(), nothing may be called.
+  std::optional<absl::Status> Await(std::chrono::milliseconds timeout,
+                                    const std::stop_token& cancellation = {}) {
+    std::unique_lock lock(mutex_);
+    WaitInLooks(timeout, [&](auto look) {
+      return ended_.wait_for(lock, cancellation, look, [&] { return result_.has_value(); });
+    });
+    if (!result_) return std::nullopt;
+    lock.unlock();
+    thread_.join();
+    return result_;
+  }
+
+  void Abandon() { thread_.detach(); }
+
+ private:
+  std::thread thread_;
+  std::mutex mutex_;
+  std::condition_variable_any ended_;
+  std::optional<absl::Status> result_;  // Guarded by mutex_.
 };
 
 Driver::Driver(const berth_driver_api& api)
@@ -85,14 +130,9 @@ void Driver::Close() {
   target.driver = nullptr;
 }
 
-bool Driver::PendingReset::EndsWithin(std::chrono::milliseconds timeout) const {
-  return WaitInLooks(timeout,
-                     [&](auto look) { return result.wait_for(look) == std::future_status::ready; });
-}
-
 bool Driver::EndOverdueResets() {
   std::unique_lock lock(mutex_);
-  std::vector<PendingReset> resets = std::exchange(overdue_resets_, {});
+  const auto resets = std::exchange(overdue_resets_, {});
   lock.unlock();
   if (!resets.empty() && BERTH_HAS_MEMBER(berth_driver_api, &api_, get_extension) &&
       api_.get_extension != nullptr) {
@@ -101,9 +141,9 @@ bool Driver::EndOverdueResets() {
     if (extension != nullptr) extension->interrupt(handle_);
   }
   bool have_ended = true;
-  for (PendingReset& reset : resets) {
-    have_ended = have_ended && reset.EndsWithin(kInterruptTimeout);
-    have_ended ? reset.thread.join() : reset.thread.detach();
+  for (const auto& reset : resets) {
+    have_ended = have_ended && reset->Await(kInterruptTimeout).has_value();
+    if (!have_ended) reset->Abandon();
   }
   return have_ended;
 }
@@ -221,25 +261,22 @@ absl::StatusOr<berth_chip_health> Driver::QueryHealth(uint32_t chip) {
   return health;
 }
 
-absl::Status Driver::Reset(uint32_t chip, uint32_t level, std::chrono::milliseconds deadline) {
+absl::Status Driver::Reset(uint32_t chip, uint32_t level, std::chrono::milliseconds deadline,
+                           const std::stop_token& cancellation) {
   // It may outlive this object, so it takes copies.
-  std::packaged_task<absl::Status()> call([reset = api_.reset, handle = handle_, chip, level] {
+  const auto call = [reset = api_.reset, handle = handle_, chip, level] {
     berth_error error = {};
     const berth_status status = reset(handle, chip, level, &error);
     return FromAbi(status, GetText(error.message));
-  });
-  PendingReset reset = {.result = call.get_future()};
-  reset.thread = std::thread(std::move(call));
-  if (reset.EndsWithin(deadline)) {
-    reset.thread.join();
-    return reset.result.get();
-  }
+  };
+  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<PendingReset> reset, PendingReset::Start(call));
+  if (const std::optional<absl::Status> result = reset->Await(deadline, cancellation))
+    return *result;
   const std::lock_guard lock(mutex_);
-  for (PendingReset& earlier : overdue_resets_) {
-    if (earlier.EndsWithin({})) earlier.thread.join();
-  }
-  std::erase_if(overdue_resets_, [](const auto& earlier) { return !earlier.thread.joinable(); });
+  std::erase_if(overdue_resets_,
+                [](const auto& earlier) { return earlier->Await({}).has_value(); });
   overdue_resets_.push_back(std::move(reset));
+  if (cancellation.stop_requested()) return absl::CancelledError("the reset was not waited for");
   return Error(absl::StatusCode::kDeadlineExceeded, "the reset did not end within ",
                deadline.count(), " ms");
 }

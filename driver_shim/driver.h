@@ -9,8 +9,8 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <stop_token>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -82,20 +82,19 @@ class Driver {
   uint64_t stray_completions() const;
 
   absl::StatusOr<berth_chip_health> QueryHealth(uint32_t chip);
-  // Gives up with kDeadlineExceeded, and leaves the driver's call to go on. Time for which this
-  // process was stopped hardly counts (see timeout.h). It may overlap any other call: a load on
-  // a chip in its reach then fails with kAborted, and a reset of the worker ends an overdue one.
-  absl::Status Reset(uint32_t chip, uint32_t level, std::chrono::milliseconds deadline);
+  // Gives up with kDeadlineExceeded or kCancelled, and leaves the driver's call to go on. Time for
+  // which this process was stopped hardly counts (see timeout.h). kResourceExhausted means that
+  // the host lacks descriptors, memory or processes, and says nothing about the chip.
+  //
+  // It may overlap any other call: a load on a chip in its reach then fails with kAborted, and a
+  // reset of the worker ends an overdue reset.
+  absl::Status Reset(uint32_t chip, uint32_t level, std::chrono::milliseconds deadline,
+                     const std::stop_token& cancellation = {});
   absl::Status InjectFault(uint32_t chip, const std::string& kind, uint32_t after_jobs);
 
  private:
   struct CompletionTarget;
-  struct PendingReset {
-    bool EndsWithin(std::chrono::milliseconds timeout) const;
-
-    std::future<absl::Status> result;
-    std::thread thread;
-  };
+  class PendingReset;
 
   explicit Driver(const berth_driver_api& api);
   // Returns whether all of them have returned.
@@ -120,7 +119,7 @@ class Driver {
   std::array<Job, 64> recent_jobs_{};  // Completed ones, by their id modulo the size.
   uint64_t last_job_id_ = 0;
   uint64_t stray_completions_ = 0;
-  std::vector<PendingReset> overdue_resets_;
+  std::vector<std::shared_ptr<PendingReset>> overdue_resets_;
 };
 
 }  // namespace berth

@@ -41,6 +41,18 @@ TEST(DriverTest, ADriverWhoseResetCannotBeInterruptedIsLeftOpen) {
   sim.close(left_open);
 }
 
+TEST(DriverTest, TheWaitForAResetCanBeCancelled) {
+  const auto driver = Must(OpenDriver("sim:threads=1"));
+  ASSERT_OK(driver->InjectFault(0, "reset-hang", 0));
+  std::stop_source stop;
+  auto reset = std::async(std::launch::async, [&] {
+    return driver->Reset(0, BERTH_RESET_DOMAIN, std::chrono::hours(1), stop.get_token());
+  });
+  EXPECT_EQ(reset.wait_for(milliseconds(20)), std::future_status::timeout);
+  stop.request_stop();
+  EXPECT_TRUE(absl::IsCancelled(reset.get()));
+}
+
 // Allocates, writes and plans, as a load does.
 absl::Status Load(Driver& driver) {
   const berth_tensor tensor = MakeTensor(BERTH_TYPE_F32, {64, 256});

@@ -20,6 +20,11 @@ constexpr uint64_t kPieceBytes = 256 * kKiB;
 constexpr uint64_t kBytesForAThread = 16 * kMiB;
 constexpr int kMostThreads = 8;
 
+absl::Status Check(const std::stop_token& cancellation) {
+  return cancellation.stop_requested() ? absl::CancelledError("the load was cancelled")
+                                       : absl::OkStatus();
+}
+
 // As few allocations as the chip allows, cut into spans of these sizes.
 absl::StatusOr<std::vector<berth_span>> AllocateSpans(ChipImage& image,
                                                       const std::vector<uint64_t>& sizes) {
@@ -42,7 +47,7 @@ absl::StatusOr<std::vector<berth_span>> AllocateSpans(ChipImage& image,
 
 // Reading, hashing and packing are the host's work, so a large model gets several threads.
 absl::Status WriteParameters(const Calbin& calbin, const manifest::Chip& source,
-                             const ChipImage& image) {
+                             const ChipImage& image, const std::stop_token& cancellation) {
   std::vector<int> ids(source.parameters_size());
   std::iota(ids.begin(), ids.end(), 0);
   std::ranges::stable_sort(ids, std::greater(),
@@ -55,7 +60,7 @@ absl::Status WriteParameters(const Calbin& calbin, const manifest::Chip& source,
       const std::vector<uint32_t> sections = SectionsOf(parameter);
       if (sections[0] == kNoSection) continue;
       status = WriteSections(calbin, sections, FromManifest(parameter.tensor()), *image.chip.driver,
-                             image.bindings.parameters[ids[i]]);
+                             image.bindings.parameters[ids[i]], cancellation);
     }
     if (!status.ok()) next = ids.size();
     return status;
@@ -73,12 +78,14 @@ absl::Status WriteParameters(const Calbin& calbin, const manifest::Chip& source,
 }  // namespace
 
 absl::Status WriteSections(const Calbin& calbin, std::span<const uint32_t> sections,
-                           const berth_tensor& tensor, Driver& driver, const berth_span& to) {
+                           const berth_tensor& tensor, Driver& driver, const berth_span& to,
+                           const std::stop_token& cancellation) {
   auto rows = Sized<berth_tensor_rows>({.tensor = tensor});
   const uint64_t row_bytes = RowBytes(rows.tensor);
   const uint64_t piece_bytes = std::max<uint64_t>(kPieceBytes / row_bytes, 1) * row_bytes;
   for (const uint32_t section : sections) {
     BERTH_RETURN_IF_ERROR(calbin.StreamSection(section, piece_bytes, [&](Bytes piece) {
+      BERTH_RETURN_IF_ERROR(Check(cancellation));
       rows.first_row += rows.row_count;
       rows.row_count = piece.size() / row_bytes;
       rows.data = piece.data();
@@ -89,7 +96,9 @@ absl::Status WriteSections(const Calbin& calbin, std::span<const uint32_t> secti
 }
 
 absl::StatusOr<ChipImage> ChipImage::Load(const Calbin& calbin, int logical_chip, const Chip& chip,
-                                          const Footprint& footprint, uint32_t kv_pages) {
+                                          const Footprint& footprint, uint32_t kv_pages,
+                                          const std::stop_token& cancellation) {
+  BERTH_RETURN_IF_ERROR(Check(cancellation));
   ChipImage image = {.chip = chip, .footprint = footprint};
   PlanPart& bindings = image.bindings;
   bindings.kv_page_count = kv_pages;
@@ -98,11 +107,13 @@ absl::StatusOr<ChipImage> ChipImage::Load(const Calbin& calbin, int logical_chip
   BERTH_ASSIGN_OR_RETURN(const auto workspace, AllocateSpans(image, {footprint.workspace_bytes}));
   bindings.workspace = workspace[0];
 
-  BERTH_RETURN_IF_ERROR(WriteParameters(calbin, calbin.manifest().chips(logical_chip), image));
+  BERTH_RETURN_IF_ERROR(
+      WriteParameters(calbin, calbin.manifest().chips(logical_chip), image, cancellation));
   for (const manifest::Program& program : calbin.manifest().programs()) {
     for (const manifest::Segment& segment : program.segments()) {
       const manifest::Stream& stream = segment.streams(logical_chip);
       if (IsEmpty(stream)) continue;
+      BERTH_RETURN_IF_ERROR(Check(cancellation));
       BERTH_ASSIGN_OR_RETURN(const ProgramImage code,
                              ImageOf(calbin, program, segment, logical_chip));
       BERTH_ASSIGN_OR_RETURN(image.programs[&stream], chip.driver->LoadProgram(chip.index, code));

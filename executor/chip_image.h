@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <span>
+#include <stop_token>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -16,9 +17,11 @@ namespace berth {
 // One logical chip of a calbin, in a real chip's memory: parameters, KV pages,
 // workspace and programs.
 struct ChipImage {
-  // Checks each parameter's hash as it is copied.
+  // Checks each parameter's hash as it is copied. `cancellation` ends it with kCancelled, between
+  // one call to the driver and the next.
   static absl::StatusOr<ChipImage> Load(const Calbin& calbin, int logical_chip, const Chip& chip,
-                                        const Footprint& footprint, uint32_t kv_pages);
+                                        const Footprint& footprint, uint32_t kv_pages,
+                                        const std::stop_token& cancellation = {});
 
   Chip chip;
   Footprint footprint;
@@ -29,7 +32,8 @@ struct ChipImage {
 
 // Writes a tensor whose rows are those of `sections`, one after the other.
 absl::Status WriteSections(const Calbin& calbin, std::span<const uint32_t> sections,
-                           const berth_tensor& tensor, Driver& driver, const berth_span& to);
+                           const berth_tensor& tensor, Driver& driver, const berth_span& to,
+                           const std::stop_token& cancellation = {});
 
 }  // namespace berth
 

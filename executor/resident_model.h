@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -21,10 +22,11 @@ namespace berth {
 class ResidentModel {
  public:
   // `chips` and `footprints` go by logical chip. Those that run a segment together share a driver.
-  static absl::StatusOr<std::unique_ptr<ResidentModel>> Load(std::shared_ptr<const Calbin> calbin,
-                                                             std::span<const Chip> chips,
-                                                             std::span<const Footprint> footprints,
-                                                             uint32_t kv_pages);
+  // `cancellation` ends it with kCancelled, between one call to the driver and the next.
+  static absl::StatusOr<std::unique_ptr<ResidentModel>> Load(
+      std::shared_ptr<const Calbin> calbin, std::span<const Chip> chips,
+      std::span<const Footprint> footprints, uint32_t kv_pages,
+      const std::stop_token& cancellation = {});
 
   // Before the first generation.
   void SetCourse(std::unique_ptr<Course> course) { course_ = std::move(course); }
