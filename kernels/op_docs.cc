@@ -1,20 +1,15 @@
 // Keeps the end of docs/ops.md equal to the op table. As a test it compares them, and
 // `tools/bazel run //kernels:op_docs_test` rewrites the page.
 
-#include <iostream>
 #include <string>
 
 #include "absl/strings/str_join.h"
-#include "base/file.h"
-#include "base/host.h"
-#include "base/status.h"
+#include "base/generated_page.h"
 #include "kernels/command.h"
 #include "kernels/tensor.h"
 
 namespace berth {
 namespace {
-
-constexpr std::string_view kMarker = "<!-- The rest is generated from op_table.c. -->\n";
 
 std::string KindOf(berth_role role, uint32_t op) {
   const std::string types =
@@ -54,22 +49,10 @@ std::string DescribeOps() {
   return text;
 }
 
-absl::Status Synchronize() {
-  const auto checkout = EnvironmentVariable("BUILD_WORKSPACE_DIRECTORY");
-  const std::string path = checkout.value_or(".") + "/docs/ops.md";
-  BERTH_ASSIGN_OR_RETURN(const std::string page, ReadFile(path, 1 << 20));
-  const std::string wanted =
-      absl::StrCat(page.substr(0, page.find(kMarker)), kMarker, DescribeOps());
-  if (checkout) return WriteFile(path, wanted);
-  if (page == wanted) return absl::OkStatus();
-  return Invalid("docs/ops.md is out of date. Run `tools/bazel run //kernels:op_docs_test`.");
-}
-
 }  // namespace
 }  // namespace berth
 
 int main() {
-  const absl::Status status = berth::Synchronize();
-  std::cerr << status << "\n";
-  return status.ok() ? 0 : 1;
+  const berth::GeneratedPage page = {"docs/ops.md", "op_table.c", "//kernels:op_docs_test"};
+  return page.Synchronize(berth::DescribeOps());
 }

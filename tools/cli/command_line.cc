@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/byte_size.h"
 #include "base/status.h"
 #include "base/utf8.h"
@@ -100,8 +101,12 @@ Grammar::Flag DescribeFlag(const CLI::Option& option) {
 
 Grammar DescribeCommand(const CLI::App& app) {
   Grammar grammar = {app.get_name(), app.get_description()};
-  for (const CLI::Option* option : app.get_options())
-    grammar.flags.push_back(DescribeFlag(*option));
+  // CLI11 lists the flags of the commands above this one too.
+  std::vector<const CLI::Option*> inherited;
+  if (app.get_parent() != nullptr) inherited = app.get_parent()->get_options();
+  for (const CLI::Option* option : app.get_options()) {
+    if (std::ranges::count(inherited, option) == 0) grammar.flags.push_back(DescribeFlag(*option));
+  }
   for (const CLI::App* inner : app.get_subcommands({})) {
     Grammar next = DescribeCommand(*inner);
     if (!next.name.empty()) {
@@ -281,9 +286,11 @@ absl::StatusOr<bool> CommandLine::Parse(int argc, const char* const* argv) {
     const Values unknown = app_->remaining();
     const bool lacks_command =
         app_->get_require_subcommand_min() > 0 && app_->get_subcommands().empty();
-    return Invalid(lacks_command && !unknown.empty() ? "there is no command " + Quoted(unknown[0])
-                                                     : error.what(),
-                   ". See `", command, " --help`.");
+    const std::string problem = lacks_command && !unknown.empty()
+                                    ? "there is no command " + Quoted(unknown[0])
+                                    : error.what();
+    return Invalid(absl::StripPrefix(problem, app_->get_name() + ": "), ". See `", command,
+                   " --help`.");
   }
 }
 
