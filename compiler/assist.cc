@@ -111,7 +111,7 @@ absl::Status CheckAssistable(const Transformer& model, const Target& target) {
   const auto is_narrow = [](const TransformerLayer& layer) {
     return layer.up.weight.rows < kAssistParts;
   };
-  if (model.encoder) return refuse("it is for the prompts of decoders");
+  if (model.pooling) return refuse("it is for the prompts of decoders that generate");
   if (target.chips > 1) return refuse("it is for a model on one chip");
   if (model.layers.size() < 2)
     return refuse("the last layer gets no help, and the model has no other");

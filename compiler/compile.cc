@@ -17,6 +17,7 @@
 #include "compiler/plan.h"
 #include "compiler/source/safetensors.h"
 #include "compiler/text_import.h"
+#include "compiler/tokenizer_import.h"
 #include "kernels/tensor.h"
 #include "text/tokenizer.h"
 
@@ -26,6 +27,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kGoldenTokens = 5;
+// Raised when the same files come to give another calbin, so that none from before is used again.
+constexpr int kCacheGeneration = 2;
 
 // Real words where there is a tokenizer: on nonsense, a model is at its most
 // sensitive to rounding.
@@ -136,13 +139,29 @@ std::string WeightsName(const Plan& plan) {
                       plan.keeps_types ? "-as-stored" : "");
 }
 
+absl::StatusOr<ModelSource> OpenSource(const std::string& name, const CompileOptions& options) {
+  return ModelSource::Open(name, options.progress, {options.revision, options.warn});
+}
+
+// Finds every file that a compile would read, for the fingerprint. Weights on the hub are left
+// there: the commit stands for them, and the compile may yet refuse the model.
+absl::Status FindFiles(ModelSource& source, const Plan& plan) {
+  if (source.is_gguf()) return absl::OkStatus();
+  BERTH_RETURN_IF_ERROR(FindTokenizerFiles(source));
+  for (const char* file : kTextFiles) BERTH_RETURN_IF_ERROR(source.Find(file).status());
+  if (plan.adapter) BERTH_RETURN_IF_ERROR(source.Find(Adapter::kWeightsFile).status());
+  return source.has_weights_on_hub() ? absl::OkStatus() : OpenSafetensors(source).status();
+}
+
 absl::Status CompileFrom(ModelSource& source, const CompileOptions& options,
                          const fs::path& output) {
   BERTH_RETURN_IF_ERROR(CalbinWriter::Create(output).status());  // Before a long download.
   BERTH_ASSIGN_OR_RETURN(Plan plan, MakePlan(source, options));
-  BERTH_ASSIGN_OR_RETURN(const text_model::TextModel text, ImportTextModel(source));
+  BERTH_ASSIGN_OR_RETURN(text_model::TextModel text, ImportTextModel(source));
+  if (plan.embedder) plan.embedder->ApplyTo(text);
   BERTH_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens, GoldenTokens(text, plan));
   BERTH_RETURN_IF_ERROR(OpenWeights(source, plan));
+  source.WarnOfUnconfirmed();
 
   BERTH_ASSIGN_OR_RETURN(CalbinWriter writer,
                          WriteModel(plan, plan.target, output, options.progress));
@@ -169,6 +188,7 @@ absl::Status CompileFrom(ModelSource& source, const CompileOptions& options,
   };
   describe("family", plan.model.family);
   describe("weights", WeightsName(plan));
+  if (plan.adapter) describe("adapter", "merged");
   if (options.chips > 1) describe("parallel", options.parallel);
   describe("compiler", kVersion);
   BERTH_RETURN_IF_ERROR(Annotate(writer.Verify(), "the model does not fit the calbin format"));
@@ -179,13 +199,13 @@ absl::Status CompileFrom(ModelSource& source, const CompileOptions& options,
 
 absl::Status Compile(const std::string& source, const CompileOptions& options,
                      const fs::path& output) {
-  BERTH_ASSIGN_OR_RETURN(ModelSource files, ModelSource::Open(source, options.progress));
+  BERTH_ASSIGN_OR_RETURN(ModelSource files, OpenSource(source, options));
   return CompileFrom(files, options, output);
 }
 
 absl::StatusOr<manifest::Manifest> Outline(const std::string& source,
                                            const CompileOptions& options) {
-  BERTH_ASSIGN_OR_RETURN(ModelSource files, ModelSource::Open(source, options.progress));
+  BERTH_ASSIGN_OR_RETURN(ModelSource files, OpenSource(source, options));
   BERTH_ASSIGN_OR_RETURN(Plan plan, MakePlan(files, options));
   if (plan.model.ties_head) plan.model.head = plan.model.embedding;
   manifest::Manifest manifest;
@@ -194,22 +214,21 @@ absl::StatusOr<manifest::Manifest> Outline(const std::string& source,
 }
 
 absl::StatusOr<fs::path> CompileCached(const std::string& source, const CompileOptions& options) {
-  // Finds every file that a compile would read, for the fingerprint.
-  BERTH_ASSIGN_OR_RETURN(ModelSource files, ModelSource::Open(source, options.progress));
+  BERTH_ASSIGN_OR_RETURN(ModelSource files, OpenSource(source, options));
   BERTH_ASSIGN_OR_RETURN(const Plan plan, MakePlan(files, options));
-  if (!files.is_gguf()) {
-    for (const char* file : kTextFiles) BERTH_RETURN_IF_ERROR(files.Find(file).status());
-    BERTH_RETURN_IF_ERROR(OpenSafetensors(files).status());
-  }
+  BERTH_RETURN_IF_ERROR(FindFiles(files, plan));
 
   const std::string key =
-      absl::StrCat(kVersion, " ", WeightsName(plan), " ", plan.target.context_length, " ",
-                   options.chips, options.parallel, options.assist, " ",
-                   absl::StrJoin(options.batches, ","), "\n", files.Fingerprint());
+      absl::StrCat(kVersion, " ", kCacheGeneration, " ", WeightsName(plan), " ",
+                   plan.target.context_length, " ", options.chips, options.parallel, options.assist,
+                   " ", absl::StrJoin(options.batches, ","), "\n", files.Fingerprint());
   const fs::path folder = UserCacheFolder() / "berth/calbins";
   fs::path path = folder / absl::StrCat(plan.model.family, "-", WeightsName(plan), "-",
                                         HexDigest(AsBytes(key)), ".calbin");
-  if (Calbin::Open(path).ok()) return path;
+  if (Calbin::Open(path).ok()) {
+    files.WarnOfUnconfirmed();
+    return path;
+  }
   BERTH_RETURN_IF_ERROR(CreateFolders(folder));
   BERTH_RETURN_IF_ERROR(CompileFrom(files, options, path));
   return path;

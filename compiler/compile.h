@@ -20,7 +20,7 @@ inline constexpr std::array<std::string_view, 3> kPartitionNames = {"tensor", "p
 
 struct CompileOptions {
   // f32, f16, bf16, q8 or q4. Empty keeps a GGUF file's types, and else means q8 for a decoder. For
-  // an encoder it means f32: those are small, and their embeddings are compared with ones made
+  // an embedder it means f32: those are small, and their embeddings are compared with ones made
   // elsewhere.
   std::string weights;
   // 0 takes the model's own, up to kDefaultContextLimit.
@@ -30,8 +30,10 @@ struct CompileOptions {
   // How many chips the model is split over, and how.
   uint32_t chips = 1;
   std::string parallel = "tensor";
-  bool assist = false;  // Adds ways to share prefill with a second device.
+  bool assist = false;   // Adds ways to share prefill with a second device.
+  std::string revision;  // Of a model on the hub: a branch, a tag or a commit. Empty means main.
   Progress progress = IgnoreProgress;
+  WarningHandler warn = IgnoreWarning;
 };
 
 // Compiles a folder, a GGUF file or a hub id. Memory use does not grow with the weights, and the

@@ -72,6 +72,13 @@ void DecoderEmitter::Conclude(berth_operand mixed, berth_operand sum, berth_oper
       emit_.EndAttention(layer, mixed, emit_.Gather(inputs_[kPicks], sum), layer.ffn_norm);
   x = emit_.EndFeedForward(layer, x.normed, x.sum, model_.final_norm);
   if (logits.space == BERTH_SPACE_NONE) return;
+  if (model_.pooling) {
+    // An embedder's programs have one lane, so the count of rows serves as a mask that keeps its
+    // pick.
+    emit_.Emit(BERTH_OP_POOL, {x.normed, Reshaped(inputs_[kRowCount], {1, 1}), logits},
+               {1.0, model_.pooling->normalizes ? 1.0 : 0.0});
+    return;
+  }
   emit_.Emit(BERTH_OP_MATMUL, {x.normed, Head(emit_), kAbsent, kAbsent, logits},
              {BERTH_ACTIVATION_NONE});
 }

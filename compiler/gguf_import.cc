@@ -16,6 +16,10 @@ namespace {
 
 using Names = std::pair<std::string_view, std::string_view>;
 
+// Values of the key pooling_type.
+constexpr int64_t kNoPooling = 0;
+constexpr int64_t kLastTokenPooling = 3;
+
 constexpr std::array<Names, 5> kArchitectures = {{{"gpt2", "gpt2"},
                                                   {"llama", "llama"},
                                                   {"qwen2", "qwen2"},
@@ -52,11 +56,22 @@ constexpr std::array<Names, 10> kGpt2Tensors = {{{"token_embd", "wte"},
                                                  {"ffn_up", "mlp.c_fc"},
                                                  {"ffn_down", "mlp.c_proj"}}};
 
-absl::Status CheckArchitecture(std::string_view origin, const std::string& architecture) {
+absl::Status CheckKind(const Gguf& gguf) {
+  if (const Json type = gguf.settings["general.type"]; type.String("model") != "model")
+    type.RejectAsUnsupported("whole models");
+  const std::string architecture = gguf.settings["general.architecture"].String("");
+  BERTH_RETURN_IF_ERROR(gguf.settings.status());
   if (std::ranges::count(kArchitectures, architecture, &Names::first) > 0) return absl::OkStatus();
-  return Unimplemented(origin, " has the architecture ", Quoted(architecture),
+  return Unimplemented(gguf.name, " has the architecture ", Quoted(architecture),
                        ", which Berth does not implement. From GGUF, it has gpt2, llama, qwen2, "
                        "qwen3 and qwen3moe.");
+}
+
+template <typename T>
+std::span<const T> ListOf(const std::map<std::string, std::vector<T>>& lists,
+                          const std::string& name) {
+  const auto found = lists.find("tokenizer.ggml." + name);
+  return found != lists.end() ? std::span(found->second) : std::span<const T>();
 }
 
 class Importer {
@@ -66,19 +81,31 @@ class Importer {
         architecture_(gguf.settings["general.architecture"].String("")),
         tensors_(std::move(tensors)) {}
 
-  absl::StatusOr<ImportedGguf> Import() && {
+  // Needs only the header.
+  absl::StatusOr<Transformer> Describe() const {
     const auto embedding = tensors_.find("token_embd.weight");
-    if (embedding == tensors_.end())
-      return Invalid(gguf_.name, " has no tensor token_embd.weight, and so is no whole model");
     nlohmann::json config = architecture_ == "gpt2" ? Gpt2Config() : LlamaConfig();
     config["model_type"] = std::ranges::find(kArchitectures, architecture_, &Names::first)->second;
-    config["vocab_size"] = embedding->second.shape[0];
+    config["vocab_size"] = embedding != tensors_.end() ? embedding->second.shape[0] : 1;
     config["tie_word_embeddings"] = !tensors_.contains("output.weight");
+    const int64_t pooling = Key("pooling_type").Integer(-1, UINT32_MAX, kNoPooling);
+    if (pooling != kNoPooling && pooling != kLastTokenPooling)
+      Key("pooling_type").RejectAsUnsupported("0 for none, and 3 for the last token");
     BERTH_RETURN_IF_ERROR(gguf_.settings.status());
     BERTH_ASSIGN_OR_RETURN(const Json parsed,
                            Json::Parse(config.dump(), "the settings of " + gguf_.name));
+    BERTH_ASSIGN_OR_RETURN(Transformer model, DescribeModel(parsed));
+    // llama.cpp's server normalizes embeddings.
+    if (pooling == kLastTokenPooling)
+      SetPooling({.mode = Pooling::Mode::kLastToken, .normalizes = true}, model);
+    return model;
+  }
+
+  absl::StatusOr<ImportedGguf> Import() && {
+    if (!tensors_.contains("token_embd.weight"))
+      return Invalid(gguf_.name, " has no tensor token_embd.weight, and so is no whole model");
     ImportedGguf result;
-    BERTH_ASSIGN_OR_RETURN(result.model, DescribeModel(parsed));
+    BERTH_ASSIGN_OR_RETURN(result.model, Describe());
     Transformer& model = result.model;
     ForEachSlice(model, [](Slice& slice, bool /*is_gain*/) {
       if (slice.storage == Slice::Storage::kTransposed) slice.storage = Slice::Storage::kMatrix;
@@ -207,14 +234,30 @@ class Importer {
   Checkpoint tensors_;
 };
 
+// All that can be refused from the header of a file, or of its first part.
+absl::Status CheckHeader(const Gguf& gguf) {
+  BERTH_RETURN_IF_ERROR(CheckKind(gguf));
+  BERTH_RETURN_IF_ERROR(Importer(gguf, gguf.tensors).Describe().status());
+  for (const auto& [name, tensor] : gguf.tensors) {
+    if (tensor.type == 0) return UnreadableType(gguf.name, tensor);
+  }
+  const std::string kind = gguf.settings["tokenizer.ggml.model"].String("none");
+  if (kind == "none" || kind == "no_vocab") return gguf.settings.status();
+  return ImportTokenizer(gguf.settings, VocabularyOf(gguf)).status();
+}
+
 }  // namespace
 
+GgufVocabulary VocabularyOf(const Gguf& gguf) {
+  return {ListOf(gguf.texts, "tokens"), ListOf(gguf.texts, "merges"),
+          ListOf(gguf.numbers, "scores"), ListOf(gguf.numbers, "token_type")};
+}
+
 absl::StatusOr<ImportedGguf> ImportGguf(ModelSource& source) {
-  if (const auto architecture = source.PeekArchitecture())
-    BERTH_RETURN_IF_ERROR(CheckArchitecture(Quoted(source.name()), *architecture));
+  BERTH_ASSIGN_OR_RETURN(const std::optional<Gguf> preview, source.PreviewGguf());
+  if (preview) BERTH_RETURN_IF_ERROR(CheckHeader(*preview));
   BERTH_ASSIGN_OR_RETURN(const Gguf* gguf, source.ReadGguf());
-  BERTH_RETURN_IF_ERROR(
-      CheckArchitecture(gguf->name, gguf->settings["general.architecture"].String("")));
+  BERTH_RETURN_IF_ERROR(CheckKind(*gguf));
   BERTH_ASSIGN_OR_RETURN(Checkpoint tensors, source.GgufTensors());
   return Importer(*gguf, std::move(tensors)).Import();
 }

@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "compiler/families/transformer.h"
 #include "compiler/source/model_source.h"
+#include "text/tokenizer_gguf.h"
 
 namespace berth {
 
@@ -14,8 +15,12 @@ struct ImportedGguf {
   Checkpoint checkpoint;
 };
 
-// An architecture that Berth lacks is refused before the file is downloaded.
+// An architecture, a setting, a type or a tokenizer that Berth lacks is refused from the file's
+// header, before the rest is downloaded.
 absl::StatusOr<ImportedGguf> ImportGguf(ModelSource& source);
+
+// Views of the header's lists.
+GgufVocabulary VocabularyOf(const Gguf& gguf);
 
 }  // namespace berth
 

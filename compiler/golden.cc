@@ -155,7 +155,7 @@ absl::Status AddGolden(std::span<const int32_t> tokens, uint32_t weight_type,
       expectation.set_output(i);
       expectation.set_section(
           output.BeginSection(absl::StrCat("golden ", program.name(), " ", port.name())));
-      expectation.set_ignore_offset(manifest.has_decoder());
+      expectation.set_ignore_offset(port.name() == "logits");
       expectation.set_tolerance(
           ToleranceFor(weight_type, RelativeError(FirstRow(port, rounded), FirstRow(port, results),
                                                   expectation.ignore_offset())));

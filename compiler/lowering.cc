@@ -82,8 +82,10 @@ void EmitEncoder(const Ports& ports, LayerEmitter& emit) {
                                   : kAbsent;
     x = emit.EndFeedForward(layer, x, x, layer.ffn_norm, out).normed;
   }
-  emit.Emit(BERTH_OP_POOL, {x, mask, ports.outputs[kEmbedding]},
-            {encoder.pools_first_token ? 1.0 : 0.0, encoder.normalizes ? 1.0 : 0.0});
+  const Pooling& pooling = model.pooling.value();
+  emit.Emit(
+      BERTH_OP_POOL, {x, mask, ports.outputs[kEmbedding]},
+      {pooling.mode == Pooling::Mode::kFirstToken ? 1.0 : 0.0, pooling.normalizes ? 1.0 : 0.0});
 }
 
 // A stage of a pipeline has a segment to itself. Other shards share the only one.
@@ -108,6 +110,7 @@ std::vector<Ports> DeclarePrograms(const Transformer& model, const Target& targe
     decoder.set_context_length(target.context_length);
     decoder.set_page_length(kPageLength);
     decoder.set_vocabulary_size(model.vocabulary_size);
+    if (model.pooling) decoder.set_embedding_width(model.width);
   }
   const uint32_t stages = target.parallel == Parallel::kPipeline ? target.chips : 1;
   std::vector<Ports> ports;

@@ -9,7 +9,6 @@
 #include "compiler/families/families.h"
 #include "compiler/gguf_import.h"
 #include "compiler/partition.h"
-#include "compiler/pooling_import.h"
 #include "compiler/source/safetensors.h"
 #include "kernels/encoding.h"
 #include "kernels/tensor.h"
@@ -50,7 +49,9 @@ absl::StatusOr<std::vector<DecoderShape>> ChooseShapes(const Plan& plan,
   }
   if (plan.model.encoder) return EncoderShapes(context, batches);
   std::vector<DecoderShape> shapes;
-  for (const uint32_t lanes : batches) shapes.push_back({.lanes = lanes});
+  // An embedder decodes only the last token of a text that prefill has left over.
+  for (const uint32_t lanes : plan.model.pooling ? std::set{1U} : batches)
+    shapes.push_back({.lanes = lanes});
   for (const uint32_t tokens : kPrefillLengths) {
     shapes.push_back({.tokens = tokens});
     if (tokens >= context) break;
@@ -58,12 +59,22 @@ absl::StatusOr<std::vector<DecoderShape>> ChooseShapes(const Plan& plan,
   return shapes;
 }
 
-absl::Status Describe(ModelSource& source, Plan& plan) {
-  if (!source.is_gguf()) {
-    BERTH_ASSIGN_OR_RETURN(const Json config, source.RequireJson("config.json"));
-    BERTH_ASSIGN_OR_RETURN(plan.model, DescribeModel(config));
-    return absl::OkStatus();
+absl::Status DescribeFolder(ModelSource& source, Plan& plan) {
+  BERTH_ASSIGN_OR_RETURN(const Json config, source.RequireJson("config.json"));
+  BERTH_ASSIGN_OR_RETURN(plan.model, DescribeModel(config));
+  BERTH_ASSIGN_OR_RETURN(plan.adapter, Adapter::Open(source));
+  BERTH_ASSIGN_OR_RETURN(plan.embedder, ImportEmbedder(source, config, plan.model));
+  if (plan.embedder) SetPooling(plan.embedder->pooling, plan.model);
+  if (config["auto_map"].present()) {
+    source.Warn(absl::StrCat(Quoted(source.name()),
+                             " names code of its own under auto_map in config.json. Berth never "
+                             "runs a model's code, and takes it for a plain ",
+                             plan.model.family, " model."));
   }
+  return absl::OkStatus();
+}
+
+absl::Status DescribeGguf(ModelSource& source, Plan& plan) {
   BERTH_ASSIGN_OR_RETURN(ImportedGguf imported, ImportGguf(source));
   plan.model = std::move(imported.model);
   return plan.weights.emplace(std::move(imported.checkpoint), plan.model).TieHead(plan.model);
@@ -72,7 +83,7 @@ absl::Status Describe(ModelSource& source, Plan& plan) {
 absl::StatusOr<uint32_t> ChooseType(const std::string& asked, Plan& plan) {
   plan.keeps_types = asked.empty() && plan.weights;
   if (plan.keeps_types) return plan.weights->KeepTypes(plan.model);
-  const std::string name = !asked.empty() ? asked : plan.model.encoder ? "f32" : "q8";
+  const std::string name = !asked.empty() ? asked : plan.model.pooling ? "f32" : "q8";
   const auto type = std::ranges::find(ElementTypes(), name, &ElementType::name);
   if (type != ElementTypes().end() && CanEncode(type->id)) return type->id;
   return Invalid("the weights must be f32, f16, bf16, q8 or q4, not ", Quoted(name));
@@ -88,16 +99,15 @@ absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options
   Plan plan = {.target = {.chips = options.chips,
                           .parallel = static_cast<Parallel>(parallel - kPartitionNames.begin()),
                           .ffn_parts = options.assist ? kAssistParts : 1}};
-  BERTH_RETURN_IF_ERROR(Describe(source, plan));
+  BERTH_RETURN_IF_ERROR((source.is_gguf() ? DescribeGguf : DescribeFolder)(source, plan));
   BERTH_ASSIGN_OR_RETURN(plan.target.weight_type, ChooseType(options.weights, plan));
   BERTH_RETURN_IF_ERROR(Partition(plan.model, plan.target).status());
 
   const uint32_t longest = std::min(plan.model.max_positions, kMaxContextLength);
   uint32_t usual = kDefaultContextLimit;
-  if (std::optional<Encoder>& encoder = plan.model.encoder) {
-    BERTH_RETURN_IF_ERROR(ImportPooling(source, *encoder));
-    if (encoder->trained_length > 0) usual = encoder->trained_length;
-  }
+  // A decoder keeps a KV cache for its whole context, so the usual limit holds for it too.
+  if (const uint32_t own = plan.embedder ? plan.embedder->max_tokens : 0; own > 0)
+    usual = plan.model.encoder ? own : std::min(own, usual);
   const uint32_t context =
       options.context_length > 0 ? options.context_length : std::min(longest, usual);
   if (context < 2 || context > longest) {
@@ -111,7 +121,9 @@ absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options
 
 absl::Status OpenWeights(ModelSource& source, Plan& plan) {
   if (plan.weights) return absl::OkStatus();
-  BERTH_ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenSafetensors(source));
+  BERTH_ASSIGN_OR_RETURN(Checkpoint checkpoint, plan.adapter
+                                                    ? plan.adapter->OpenMerged(source, plan.model)
+                                                    : OpenSafetensors(source));
   return plan.weights.emplace(std::move(checkpoint), plan.model).TieHead(plan.model);
 }
 

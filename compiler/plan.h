@@ -7,7 +7,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "compiler/adapter_import.h"
 #include "compiler/compile.h"
+#include "compiler/embedder_import.h"
 #include "compiler/source/model_source.h"
 #include "compiler/target.h"
 #include "compiler/weights.h"
@@ -17,6 +19,8 @@ namespace berth {
 struct Plan {
   Transformer model;
   Target target;
+  std::optional<Embedder> embedder;
+  std::optional<Adapter> adapter;
   bool keeps_types = false;
   // A GGUF file has them with its settings.
   std::optional<Weights> weights;
@@ -24,7 +28,7 @@ struct Plan {
 
 absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options);
 
-// Fills in `plan.weights`, and ties the head.
+// Fills in `plan.weights`, with any adapter merged, and ties the head.
 absl::Status OpenWeights(ModelSource& source, Plan& plan);
 
 }  // namespace berth

@@ -7,17 +7,13 @@
 #include "base/status.h"
 #include "base/text_file.h"
 #include "base/utf8.h"
+#include "compiler/gguf_import.h"
+#include "compiler/tokenizer_import.h"
 #include "text/chat.h"
 #include "text/tokenizer_gguf.h"
-#include "text/tokenizer_json.h"
 
 namespace berth {
 namespace {
-
-// A special token is given as its text, or as an object that has it.
-std::string TokenText(const Json& token) {
-  return token.is_object() ? token["content"].String() : token.String("");
-}
 
 std::optional<int32_t> FindAddedToken(const text_model::Tokenizer& tokenizer,
                                       std::string_view text) {
@@ -67,23 +63,15 @@ void AddChat(std::string_view jinja, std::string_view opening, text_model::TextM
 absl::Status ReadFolder(ModelSource& source, text_model::TextModel& model,
                         std::set<int32_t>& stop_tokens) {
   BERTH_ASSIGN_OR_RETURN(stop_tokens, ReadStopTokens(source));
-  BERTH_ASSIGN_OR_RETURN(const auto path, source.Find("tokenizer.json"));
-  if (!path) return absl::OkStatus();
-  BERTH_ASSIGN_OR_RETURN(const Json json, Json::Read(*path));
-  BERTH_ASSIGN_OR_RETURN(*model.mutable_tokenizer(), ImportTokenizer(json));
+  BERTH_ASSIGN_OR_RETURN(std::optional<FolderTokenizer> tokenizer, ImportFolderTokenizer(source));
+  if (!tokenizer) return absl::OkStatus();
+  *model.mutable_tokenizer() = std::move(tokenizer->spec);
   BERTH_ASSIGN_OR_RETURN(const Json config, source.OptionalJson("tokenizer_config.json"));
   BERTH_ASSIGN_OR_RETURN(const std::string jinja, ReadChatTemplate(source, config));
-  if (const auto id = FindAddedToken(model.tokenizer(), TokenText(config["eos_token"])))
+  if (const auto id = FindAddedToken(model.tokenizer(), tokenizer->special_tokens["eos_token"]))
     stop_tokens.insert(*id);
-  AddChat(jinja, TokenText(config["bos_token"]), model, stop_tokens);
+  AddChat(jinja, tokenizer->special_tokens["bos_token"], model, stop_tokens);
   return config.status();
-}
-
-template <typename T>
-std::span<const T> ListOf(const std::map<std::string, std::vector<T>>& lists,
-                          const std::string& name) {
-  const auto found = lists.find("tokenizer.ggml." + name);
-  return found != lists.end() ? std::span(found->second) : std::span<const T>();
 }
 
 absl::Status ReadGguf(ModelSource& source, text_model::TextModel& model,
@@ -95,12 +83,10 @@ absl::Status ReadGguf(ModelSource& source, text_model::TextModel& model,
     return static_cast<int32_t>(
         settings["tokenizer.ggml." + role + "_token_id"].Integer(-1, UINT32_MAX, -1));
   };
-  stop_tokens = {id("eos"), id("eot"), id("eom")};
+  const GgufVocabulary vocabulary = VocabularyOf(*gguf);
+  stop_tokens = GgufStopTokens(settings, vocabulary);
   const std::string kind = settings["tokenizer.ggml.model"].String("none");
   if (kind == "none" || kind == "no_vocab") return settings.status();
-  const GgufVocabulary vocabulary = {ListOf(gguf->texts, "tokens"), ListOf(gguf->texts, "merges"),
-                                     ListOf(gguf->numbers, "scores"),
-                                     ListOf(gguf->numbers, "token_type")};
   BERTH_ASSIGN_OR_RETURN(*model.mutable_tokenizer(), ImportTokenizer(settings, vocabulary));
   const auto opening = static_cast<size_t>(id("bos"));
   AddChat(settings["tokenizer.chat_template"].String(""),

@@ -11,9 +11,8 @@
 
 namespace berth {
 
-// All that ImportTextModel() may read besides config.json. Each is optional.
-inline constexpr std::array kTextFiles = {"tokenizer.json", "tokenizer_config.json",
-                                          "generation_config.json", "chat_template.jinja",
+// All that ImportTextModel() may read besides config.json and the tokenizer. Each is optional.
+inline constexpr std::array kTextFiles = {"generation_config.json", "chat_template.jinja",
                                           "chat_template.json"};
 
 absl::StatusOr<text_model::TextModel> ImportTextModel(ModelSource& source);

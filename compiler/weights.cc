@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "compiler/source/low_rank_update.h"
 #include "kernels/encoding.h"
 #include "kernels/tensor.h"
 #include "text/sampler.h"
@@ -40,8 +41,9 @@ std::vector<uint64_t> StoredShape(const Slice& slice) {
 // Whether the slice's stored bytes are those of the parameter.
 bool IsCopied(const Slice& slice, const StoredTensor& tensor, uint32_t type) {
   const uint32_t block = FindElementType(tensor.type)->block_length;
-  return tensor.type == type && slice.storage != Slice::Storage::kTransposed &&
-         slice.first_column % block == 0 && slice.columns % block == 0;
+  return tensor.type == type && tensor.update == nullptr &&
+         slice.storage != Slice::Storage::kTransposed && slice.first_column % block == 0 &&
+         slice.columns % block == 0;
 }
 
 void EncodeRows(uint32_t type, uint32_t columns, std::span<const float> values,
@@ -73,7 +75,7 @@ absl::Status Weights::TieHead(Transformer& model) {
   if (head != nullptr) {
     BERTH_ASSIGN_OR_RETURN(const bool equal, AreEqual(model.head, model.embedding));
     if (!equal) return absl::OkStatus();
-    checkpoint_.erase(std::string(head->name));
+    std::erase_if(checkpoint_, [&](const auto& entry) { return &entry.second == head; });
   }
   model.head = model.embedding;
   return absl::OkStatus();
@@ -189,34 +191,23 @@ absl::StatusOr<const StoredTensor*> Weights::FindWithShape(const Slice& slice) c
                    absl::StrJoin(StoredShape(slice), ", "), "]");
   }
   if (tensor->type != 0) return tensor;
-  return Unimplemented(Quoted(tensor->file->path().native()), ": tensor ", Quoted(tensor->name),
-                       " has the type ", Quoted(tensor->type_name),
-                       ", which Berth does not read. It reads F32, F16 and BF16, and from GGUF "
-                       "also Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K and Q6_K.");
+  return UnreadableType(Quoted(tensor->file->path().native()), *tensor);
 }
 
 absl::Status Weights::Read(const Slice& slice, std::span<float> out) const {
   BERTH_ASSIGN_OR_RETURN(const StoredTensor* tensor, FindWithShape(slice));
-  if (slice.storage != Slice::Storage::kTransposed) {
-    std::vector<std::byte> stored(slice.rows * tensor->row_bytes());
-    std::vector<float> whole(slice.tensor_columns);
-    BERTH_RETURN_IF_ERROR(tensor->ReadRows(slice.first_row, stored));
-    for (size_t row = 0; row < slice.rows; ++row) {
-      DecodeRow(tensor->type, &stored[row * tensor->row_bytes()], whole);
-      std::copy_n(&whole[slice.first_column], slice.columns, &out[row * slice.columns]);
-    }
-    return absl::OkStatus();
+  const bool is_transposed = slice.storage == Slice::Storage::kTransposed;
+  if (tensor->update == nullptr) {
+    return tensor->ReadBlock({slice.first_row, slice.rows, slice.first_column, slice.columns},
+                             is_transposed, out);
   }
-  // Only safetensors has these, and so they have no blocks.
-  const size_t element_bytes = FindElementType(tensor->type)->block_bytes;
-  std::vector<std::byte> stored(slice.rows * element_bytes);
-  std::vector<float> column(slice.rows);
-  for (uint64_t i = 0; i < slice.columns; ++i) {
-    const uint64_t first = (slice.first_column + i) * slice.tensor_rows + slice.first_row;
-    BERTH_RETURN_IF_ERROR(tensor->file->ReadAt(tensor->offset + first * element_bytes, stored));
-    DecodeRow(tensor->type, stored.data(), column);
-    for (size_t row = 0; row < slice.rows; ++row) out[row * slice.columns + i] = column[row];
-  }
+  const size_t width = slice.tensor_columns;
+  std::vector<float> rows(slice.rows * width);
+  BERTH_RETURN_IF_ERROR(
+      tensor->ReadBlock({slice.first_row, slice.rows, 0, width}, is_transposed, rows));
+  BERTH_RETURN_IF_ERROR(tensor->update->Apply(slice.first_row, rows));
+  for (size_t row = 0; row < slice.rows; ++row)
+    std::copy_n(&rows[row * width + slice.first_column], slice.columns, &out[row * slice.columns]);
   return absl::OkStatus();
 }
 

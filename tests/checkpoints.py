@@ -1,6 +1,8 @@
 """Tiny checkpoints, written by transformers: odd sizes, and every tensor random."""
 
 import json
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import tokenizers
@@ -65,6 +67,39 @@ def write_tokenizer(folder):
     corpus = ["the ship is in the harbour and the sea is calm"] * 4
     tokenizer.train_from_iterator(corpus, VOCABULARY, show_progress=False)
     tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def write_embedder(folder, family, pooling):
+    """As sentence-transformers saves a model that pools and normalizes. Case matters to it."""
+    from sentence_transformers import SentenceTransformer  # It is slow to import.
+    from sentence_transformers.sentence_transformer import modules
+
+    with tempfile.TemporaryDirectory() as scratch:
+        body = write_tokenizer(write_model(Path(scratch), family))
+        tokenizer = transformers.PreTrainedTokenizerFast(
+            tokenizer_file=str(body / "tokenizer.json"), pad_token="<pad>"
+        )
+        tokenizer.save_pretrained(body)
+        first = modules.Transformer(scratch)
+        last = [modules.Pooling(first.get_embedding_dimension(), pooling), modules.Normalize()]
+        model = SentenceTransformer(modules=[first, *last], device="cpu")
+        model.save(str(folder), create_model_card=False)
+    return folder
+
+
+def write_adapter(base, folder, **settings):
+    """A LoRA adapter for the model in `base`, in which all that peft trains is random."""
+    import peft  # It is slow to import.
+
+    torch.manual_seed(2)
+    model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    config = peft.LoraConfig(task_type="CAUSAL_LM", r=4, lora_alpha=6, **settings)
+    adapted = peft.get_peft_model(model, config)
+    for tensor in adapted.parameters():
+        if tensor.requires_grad:
+            tensor.data += 0.1 * torch.randn_like(tensor)
+    adapted.save_pretrained(folder)
     return folder
 
 

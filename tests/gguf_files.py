@@ -58,19 +58,31 @@ def _tensors(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
     return tensors
 
 
-def write_gguf(folder: Path, path: Path, kind: Type = Type.F32, architecture: str = "") -> Path:
-    """Every matrix but a router gets the type `kind`. There is no tokenizer."""
+def write_gguf(
+    folder: Path,
+    path: Path,
+    kind: Type = Type.F32,
+    architecture: str = "",
+    keys: dict[str, Any] | None = None,
+) -> Path:
+    """Every matrix but a router gets the type `kind`. A tokenizer can only come from `keys`."""
     config = json.loads((folder / "config.json").read_text())
     family = config["model_type"].replace("_", "")
     writer = gguf.GGUFWriter(path, architecture or family)
     _add_settings(writer, config)
-    writer.add_tokenizer_model("none")
+    for key, value in ({"tokenizer.ggml.model": "none"} | (keys or {})).items():
+        if isinstance(value, int):
+            writer.add_uint32(key, value)
+        else:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     known = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == family)
     names = gguf.get_tensor_name_map(known, config.get("n_layer") or config["num_hidden_layers"])
     for name, values in _tensors(folder, config).items():
         own = kind if values.ndim > 1 and not re.search(r"mlp\.gate\.|wpe", name) else Type.F32
         encoded = gguf.quantize(np.ascontiguousarray(values), own)
-        writer.add_tensor(str(names.get_name(name, (".weight", ".bias"))), encoded, raw_dtype=own)
+        suffixes = (".weight", ".bias")
+        theirs = names.get_name(name, suffixes) or names.get_name("model." + name, suffixes)
+        writer.add_tensor(str(theirs), encoded, raw_dtype=own)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

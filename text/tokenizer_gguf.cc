@@ -1,6 +1,7 @@
 #include "text/tokenizer_gguf.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 
@@ -17,6 +18,33 @@ enum Kind { kNormal = 1, kUnknown, kControl, kUserDefined };
 
 // Finding a piece's merges takes the square of its length.
 constexpr size_t kLongestPiece = 256;
+
+// Converters often name only one of a model's stop tokens, or give one the wrong kind. So these
+// spellings are control tokens that stop a generation, whatever the file says.
+constexpr std::array<std::string_view, 14> kStopSpellings = {"<|endoftext|>",
+                                                             "<|end_of_text|>",
+                                                             "<|im_end|>",
+                                                             "<|eot_id|>",
+                                                             "<|eom_id|>",
+                                                             "<|end|>",
+                                                             "<end_of_turn>",
+                                                             "<end_of_utterance>",
+                                                             "<EOT>",
+                                                             "_<EOT>",
+                                                             "<｜end▁of▁sentence｜>",
+                                                             "<|fim_pad|>",
+                                                             "<|repo_name|>",
+                                                             "<|file_sep|>"};
+// These stop it only as control tokens, since they are ordinary text in some vocabularies.
+constexpr std::array<std::string_view, 11> kStopSpellingsOfControlTokens = {
+    "</s>",  "<eos>",        "[EOS]",      "[EOT]",  "<fim-pad>", "<fim_pad>",
+    "<PAD>", "<|fim_repo|>", "<fim-repo>", "<REPO>", "<reponame>"};
+
+bool HasKind(const GgufVocabulary& vocabulary, size_t id, Kind kind) {
+  if (std::ranges::count(kStopSpellings, vocabulary.tokens[id]) > 0) return kind == kControl;
+  return id < vocabulary.kinds.size() ? vocabulary.kinds[id] == static_cast<float>(kind)
+                                      : kind == kNormal;
+}
 
 std::string WordsWith(std::string_view digits) {
   return absl::StrCat(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)", digits,
@@ -59,11 +87,7 @@ class Importer {
                                     .Integer(0, std::max(spec_.tokens_size() - 1, 0), fallback));
   }
 
-  bool Is(int32_t id, Kind kind) const {
-    return static_cast<size_t>(id) < vocabulary_.kinds.size()
-               ? vocabulary_.kinds[id] == static_cast<float>(kind)
-               : kind == kNormal;
-  }
+  bool Is(int32_t id, Kind kind) const { return HasKind(vocabulary_, id, kind); }
 
   void ReadKind(int32_t id) {
     if (!Is(id, kUnknown) && !Is(id, kControl) && !Is(id, kUserDefined)) return;
@@ -160,6 +184,26 @@ class Importer {
 absl::StatusOr<text_model::Tokenizer> ImportTokenizer(const Json& settings,
                                                       const GgufVocabulary& vocabulary) {
   return Importer(settings, vocabulary).Import();
+}
+
+std::set<int32_t> GgufStopTokens(const Json& settings, const GgufVocabulary& vocabulary) {
+  constexpr int64_t kSentencePieceEnd = 2;
+  const bool is_sentencepiece = settings["tokenizer.ggml.model"].String("") == "llama";
+  std::set<int32_t> tokens;
+  for (const std::string_view role : {"eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"}) {
+    // For none, some writers have -1, and others its unsigned form.
+    const int64_t id = settings[absl::StrCat("tokenizer.ggml.", role, "_token_id")].Integer(
+        -1, UINT32_MAX, role == "eos" && is_sentencepiece ? kSentencePieceEnd : -1);
+    if (id >= 0 && id <= INT32_MAX) tokens.insert(static_cast<int32_t>(id));
+  }
+  for (size_t id = 0; id < vocabulary.tokens.size(); ++id) {
+    const std::string& spelling = vocabulary.tokens[id];
+    if (HasKind(vocabulary, id, kControl) &&
+        (std::ranges::count(kStopSpellings, spelling) > 0 ||
+         std::ranges::count(kStopSpellingsOfControlTokens, spelling) > 0))
+      tokens.insert(static_cast<int32_t>(id));
+  }
+  return tokens;
 }
 
 }  // namespace berth

@@ -1,6 +1,8 @@
 #ifndef BERTH_TEXT_TOKENIZER_GGUF_H_
 #define BERTH_TEXT_TOKENIZER_GGUF_H_
 
+#include <cstdint>
+#include <set>
 #include <span>
 #include <string>
 
@@ -22,6 +24,10 @@ struct GgufVocabulary {
 // implemented is refused by name.
 absl::StatusOr<text_model::Tokenizer> ImportTokenizer(const Json& settings,
                                                       const GgufVocabulary& vocabulary);
+
+// The tokens that end a generation in llama.cpp: those that the settings name, and those with a
+// well-known spelling. Mistakes are recorded in `settings`.
+std::set<int32_t> GgufStopTokens(const Json& settings, const GgufVocabulary& vocabulary);
 
 }  // namespace berth
 

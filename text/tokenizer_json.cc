@@ -28,6 +28,8 @@ std::vector<Json> StepsOf(const Json& stage, std::string_view key) {
 
 class Importer {
  public:
+  explicit Importer(const TokenizerChanges& changes) : changes_(changes) {}
+
   absl::StatusOr<text_model::Tokenizer> Import(const Json& json) && {
     const Json model = json["model"];
     // The oldest files name no type.
@@ -39,12 +41,17 @@ class Importer {
     } else {
       model["type"].RejectAsUnsupported("BPE and WordPiece");
     }
-    for (const Json& step : StepsOf(json["normalizer"], "normalizers")) ReadNormalizer(step);
+    for (const Json& step : StepsOf(Stage(json, "normalizer"), "normalizers")) ReadNormalizer(step);
     if (needs_plain_spaces_) spec_.add_normalizations(text_model::NORMALIZATION_PLAIN_SPACES);
     if (type == "BPE" && !marks_spaces_)
       json["pre_tokenizer"].RejectAsUnsupported("byte-level BPE, and SentencePiece's");
     for (const Json& step : StepsOf(json["post_processor"], "processors")) ReadPostProcessor(step);
-    for (const Json& token : json["added_tokens"].Elements()) ReadAddedToken(token);
+    for (const Json& token : json["added_tokens"].Elements())
+      AddToken(ReadAddedToken(token, token["special"].Bool(false)), Id(token["id"]));
+    for (const TokenizerChanges::Token& token : changes_.tokens) {
+      const auto known = ids_.find(token.content);
+      AddToken(token, known != ids_.end() ? known->second : spec_.tokens_size());
+    }
     BERTH_RETURN_IF_ERROR(json.status());
     return std::move(spec_);
   }
@@ -52,7 +59,7 @@ class Importer {
  private:
   void ReadBytePairs(const Json& json) {
     const Json model = json["model"];
-    const std::vector<Json> splitters = StepsOf(json["pre_tokenizer"], "pretokenizers");
+    const std::vector<Json> splitters = StepsOf(Stage(json, "pre_tokenizer"), "pretokenizers");
     const bool is_byte_level =
         !splitters.empty() && splitters.back()["type"].String() == "ByteLevel";
     ReadSettings(model);
@@ -85,7 +92,8 @@ class Importer {
 
   void ReadWordPieces(const Json& json) {
     const Json model = json["model"];
-    if (const Json type = json["pre_tokenizer"]["type"]; type.String("") != "BertPreTokenizer") {
+    if (const Json type = Stage(json, "pre_tokenizer")["type"];
+        type.String("") != "BertPreTokenizer") {
       type.RejectAsUnsupported("BertPreTokenizer for WordPiece");
     }
     text_model::Split& spaces = *spec_.add_splits();
@@ -145,7 +153,8 @@ class Importer {
     const std::string type = step["type"].String();
     text_model::Split& split = *spec_.add_splits();
     if (is_last && type == "ByteLevel") {
-      split.set_adds_prefix_space(step["add_prefix_space"].Bool(true));
+      split.set_adds_prefix_space(
+          changes_.adds_prefix_space.value_or(step["add_prefix_space"].Bool(true)));
       if (step["use_regex"].Bool(true)) split.set_pattern(ToPcre(kByteLevelPattern));
     } else if (is_last && type == "Metaspace" && step["replacement"].String() == kSpaceMark) {
       const std::string scheme =
@@ -233,15 +242,25 @@ class Importer {
     }
   }
 
-  void ReadAddedToken(const Json& json) {
-    text_model::AddedToken& token = *spec_.add_added_tokens();
-    token.set_id(Id(json["id"]));
-    token.set_special(json["special"].Bool(false));
-    token.set_normalized(json["normalized"].Bool(!token.special()));
-    token.set_single_word(json["single_word"].Bool(false));
-    token.set_strips_left(json["lstrip"].Bool(false));
-    token.set_strips_right(json["rstrip"].Bool(false));
-    SetToken(token.id(), json["content"].String());
+  // The stage as the changes have it, or else as the file does.
+  Json Stage(const Json& json, std::string_view name) const {
+    return changes_.steps && (*changes_.steps)[name].present() ? (*changes_.steps)[name]
+                                                               : json[name];
+  }
+
+  void AddToken(const TokenizerChanges::Token& given, int32_t id_if_new) {
+    if (given.content.empty()) return;
+    const auto [place, is_new] = added_.try_emplace(given.content, spec_.added_tokens_size());
+    if (!is_new && !given.overrides) return;
+    text_model::AddedToken& token =
+        is_new ? *spec_.add_added_tokens() : *spec_.mutable_added_tokens(place->second);
+    if (is_new) token.set_id(id_if_new);
+    token.set_special(given.special);
+    token.set_normalized(given.normalized);
+    token.set_single_word(given.single_word);
+    token.set_strips_left(given.strips_left);
+    token.set_strips_right(given.strips_right);
+    SetToken(token.id(), given.content);
   }
 
   static int32_t Id(const Json& json) { return static_cast<int32_t>(json.Integer(0, kMaxTokenId)); }
@@ -251,7 +270,9 @@ class Importer {
     spec_.set_tokens(id, bytes);
   }
 
+  const TokenizerChanges& changes_;
   text_model::Tokenizer spec_;
+  absl::flat_hash_map<std::string, int> added_;    // Each added token's place among them.
   absl::flat_hash_map<std::string, int32_t> ids_;  // By spelling in the file.
   bool marks_spaces_ = false;
   bool needs_plain_spaces_ = false;
@@ -259,8 +280,18 @@ class Importer {
 
 }  // namespace
 
-absl::StatusOr<text_model::Tokenizer> ImportTokenizer(const Json& json) {
-  return Importer().Import(json);
+TokenizerChanges::Token ReadAddedToken(const Json& json, bool is_special) {
+  return {.content = json["content"].String(),
+          .special = is_special,
+          .normalized = json["normalized"].Bool(!is_special),
+          .single_word = json["single_word"].Bool(false),
+          .strips_left = json["lstrip"].Bool(false),
+          .strips_right = json["rstrip"].Bool(false)};
+}
+
+absl::StatusOr<text_model::Tokenizer> ImportTokenizer(const Json& json,
+                                                      const TokenizerChanges& changes) {
+  return Importer(changes).Import(json);
 }
 
 }  // namespace berth

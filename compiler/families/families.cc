@@ -72,6 +72,8 @@ absl::StatusOr<Transformer> DescribeModel(const Json& config) {
   for (const char* key : {"quantization_config", "per_layer_config"}) {
     if (!config[key].Members().empty()) config[key].RejectAsUnsupported();
   }
+  if (!config["configuration_files"].Elements().empty())
+    config["configuration_files"].RejectAsUnsupported();
   Transformer model = family->describe(config);
   if (config["is_causal"].Bool(!model.encoder) == model.encoder.has_value())
     config["is_causal"].RejectAsUnsupported();

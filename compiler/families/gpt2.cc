@@ -9,20 +9,26 @@
 namespace berth {
 
 Transformer DescribeGpt2(const Json& config) {
-  Transformer model = {.vocabulary_size = ReadCount(config["vocab_size"], kMaxWidth, 50257),
-                       .max_positions = ReadCount(config["n_positions"], kMaxWidth, 1024),
-                       .width = ReadCount(config["n_embd"], kMaxWidth, 768),
-                       .heads = ReadCount(config["n_head"], kMaxHeads, 12),
-                       .norm_op = BERTH_OP_LAYER_NORM,
-                       .norm_epsilon = ReadPositive(config["layer_norm_epsilon"], 1e-5),
-                       .activation = ReadActivation(config["activation_function"], "gelu_new"),
-                       .ties_head = config["tie_word_embeddings"].Bool(true),
-                       .tensor_prefix = "transformer.",
-                       .ignored_tensors = {".attn.bias", ".attn.masked_bias"}};
+  // transformers takes the names that other families have in the place of these.
+  const auto either = [&](const char* own, const char* common) {
+    return config[config[common].present() ? common : own];
+  };
+  const Json heads = either("n_head", "num_attention_heads");
+  Transformer model = {
+      .vocabulary_size = ReadCount(config["vocab_size"], kMaxWidth, 50257),
+      .max_positions = ReadCount(either("n_positions", "max_position_embeddings"), kMaxWidth, 1024),
+      .width = ReadCount(either("n_embd", "hidden_size"), kMaxWidth, 768),
+      .heads = ReadCount(heads, kMaxHeads, 12),
+      .norm_op = BERTH_OP_LAYER_NORM,
+      .norm_epsilon = ReadPositive(config["layer_norm_epsilon"], 1e-5),
+      .activation = ReadActivation(config["activation_function"], "gelu_new"),
+      .ties_head = config["tie_word_embeddings"].Bool(true),
+      .tensor_prefix = "transformer.",
+      .ignored_tensors = {".attn.bias", ".attn.masked_bias"}};
   const uint32_t width = model.width;
   model.kv_heads = model.heads;
   model.head_width = width / model.heads;
-  if (width % model.heads != 0) config["n_head"].Reject("which does not divide n_embd");
+  if (width % model.heads != 0) heads.Reject("which does not divide n_embd");
   if (config["add_cross_attention"].Bool(false))
     config["add_cross_attention"].RejectAsUnsupported();
   if (!config["pruned_heads"].Members().empty()) config["pruned_heads"].RejectAsUnsupported();
@@ -36,7 +42,8 @@ Transformer DescribeGpt2(const Json& config) {
       config["scale_attn_weights"].Bool(true) ? 1 / std::sqrt(model.head_width) : 1;
   const bool scales_by_layer = config["scale_attn_by_inverse_layer_idx"].Bool(false);
 
-  for (uint32_t i = 0, layers = ReadCount(config["n_layer"], kMaxLayers, 12); i < layers; ++i) {
+  const uint32_t layers = ReadCount(either("n_layer", "num_hidden_layers"), kMaxLayers, 12);
+  for (uint32_t i = 0; i < layers; ++i) {
     const std::string layer = absl::StrCat("h.", i, ".");
     const Affine qkv = projection(layer + "attn.c_attn", 3 * width, width);
     model.layers.push_back({.attention_norm = norm(layer + "ln_1"),

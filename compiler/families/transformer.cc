@@ -2,6 +2,14 @@
 
 namespace berth {
 
+void SetPooling(const Pooling& pooling, Transformer& model) {
+  model.pooling = pooling;
+  model.head = {};
+  model.ties_head = false;
+  model.ignored_tensors.insert(model.ignored_tensors.end(),
+                               {"lm_head.", "classifier.", "score.", "qa_outputs."});
+}
+
 void ForEachSlice(Transformer& model, const std::function<void(Slice&, bool is_gain)>& visit) {
   const auto add = [&](Slice& slice, bool is_gain = false) {
     if (!slice.tensor.empty()) visit(slice, is_gain);

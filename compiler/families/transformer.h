@@ -102,9 +102,14 @@ struct Rope {
 struct Encoder {
   Slice type_embedding;
   Affine embedding_norm;
-  bool pools_first_token = false;  // Else the embedding is the mean of all.
+};
+
+// How the states of a text's tokens become its embedding.
+struct Pooling {
+  enum class Mode { kMean, kFirstToken, kLastToken };
+
+  Mode mode = Mode::kMean;  // kLastToken is for decoders, and the others are for encoders.
   bool normalizes = false;
-  uint32_t trained_length = 0;  // If known.
 };
 
 struct Transformer {
@@ -124,6 +129,8 @@ struct Transformer {
   std::optional<Rope> rope;
   std::vector<TransformerLayer> layers;
   std::optional<Encoder> encoder;
+  // Set if the model embeds text. A decoder then does not use its head.
+  std::optional<Pooling> pooling;
   Affine final_norm;
   Slice head;
   // The config says that the head is the embedding, so either may not be stored.
@@ -136,6 +143,9 @@ struct Transformer {
   // Endings of the names above, each with what older checkpoints have instead.
   std::vector<std::pair<std::string, std::string>> older_suffixes;
 };
+
+// Makes the model an embedder, whose checkpoint may still hold a head.
+void SetPooling(const Pooling& pooling, Transformer& model);
 
 // Visits each that names a tensor, and says whether that is the gain of a norm.
 void ForEachSlice(Transformer& model, const std::function<void(Slice&, bool is_gain)>& visit);

@@ -68,7 +68,8 @@ constexpr std::array<std::pair<std::string_view, uint32_t>, 31> kTypes = {
 // Reads the header in order. After an error it gives zeros, so loops need only look at ok().
 class Reader {
  public:
-  Reader(const File& file, uint64_t size) : file_(file), size_(size) {}
+  Reader(std::filesystem::path path, uint64_t size, Gguf::ReadAt read)
+      : path_(std::move(path)), size_(size), read_(read) {}
 
   bool ok() const { return status_.ok(); }
   const absl::Status& status() const { return status_; }
@@ -76,17 +77,19 @@ class Reader {
 
   template <typename... Parts>
   void Reject(const Parts&... why) {
-    status_.Update(Invalid(Quoted(file_.path().native()), " is not a valid GGUF file: ", why...));
+    status_.Update(Invalid(Quoted(path_.native()), " is not a valid GGUF file: ", why...));
   }
 
   // Valid until the next call.
   std::string_view Take(uint64_t count) {
     if (count > Gguf::kMaxHeaderBytes - position_)
       Reject("its header claims to be over ", FormatBytes(Gguf::kMaxHeaderBytes));
-    if (ok() && count > size_ - position_) status_ = Truncated(file_, size_, position_ + count);
+    if (ok() && count > size_ - position_) status_ = Truncated(path_, size_, position_ + count);
     if (ok() && position_ + count > start_ + buffer_.size()) {
-      buffer_.resize(std::min(std::max(count, 64 * kKiB), size_ - position_));
-      status_ = file_.ReadAt(start_ = position_, AsMutableBytes(buffer_));
+      // Ever larger pieces, since each may be a request to the hub.
+      const uint64_t piece = std::clamp(position_, 64 * kKiB, 4 * kMiB);
+      buffer_.resize(std::min(std::max(count, piece), size_ - position_));
+      status_ = read_(start_ = position_, AsMutableBytes(buffer_));
     }
     if (!ok()) return {};
     return std::string_view(buffer_).substr(std::exchange(position_, position_ + count) - start_,
@@ -142,8 +145,9 @@ class Reader {
   }
 
  private:
-  const File& file_;
+  std::filesystem::path path_;
   uint64_t size_;
+  Gguf::ReadAt read_;
   uint64_t position_ = 0;
   uint64_t start_ = 0;  // Of the buffer.
   std::string buffer_;
@@ -202,11 +206,10 @@ uint64_t ReadTensor(Reader& reader, StoredTensor& tensor) {
                        SaturatingMultiply(elements / type.block_length, type.block_bytes));
 }
 
-absl::Status CheckStart(const File& file, uint64_t size) {
-  const std::string name = Quoted(file.path().native());
+absl::Status CheckStart(const std::string& name, uint64_t size, Gguf::ReadAt read) {
+  if (size == 0) return Invalid(name, " is empty. Download or copy it again.");
   std::string head(std::min<uint64_t>(size, 64), '\0');
-  BERTH_RETURN_IF_ERROR(file.ReadAt(0, AsMutableBytes(head)));
-  if (head.empty()) return Invalid(name, " is empty. Download or copy it again.");
+  BERTH_RETURN_IF_ERROR(read(0, AsMutableBytes(head)));
   if (IsGitLfsPointer(head)) return Invalid(name, kGitLfsAdvice);
   if (head.starts_with(kMagic)) return absl::OkStatus();
   return Invalid(name,
@@ -222,22 +225,21 @@ bool Gguf::HasMagic(const std::filesystem::path& path) {
   return file.ok() && file->ReadAt(0, AsMutableBytes(head)).ok() && head == kMagic;
 }
 
-std::optional<std::string> Gguf::PeekArchitecture(std::string_view start) {
-  constexpr std::string_view kKey("general.architecture\x08\0\0\0", 24);
-  const size_t at = start.find(kKey);
-  if (at == std::string_view::npos || start.size() < at + kKey.size() + 8 + 255)
-    return std::nullopt;
-  return std::string(
-      start.substr(at + kKey.size() + 8, static_cast<uint8_t>(start[at + kKey.size()])));
-}
-
 absl::StatusOr<Gguf> Gguf::Open(const std::filesystem::path& path) {
   BERTH_ASSIGN_OR_RETURN(File opened, File::OpenForReading(path));
   const auto file = std::make_shared<const File>(std::move(opened));
   BERTH_ASSIGN_OR_RETURN(const uint64_t size, file->Size());
-  BERTH_RETURN_IF_ERROR(CheckStart(*file, size));
+  const auto read = [&](uint64_t offset, MutableBytes out) { return file->ReadAt(offset, out); };
+  BERTH_ASSIGN_OR_RETURN(Gguf gguf, ReadHeader(path, size, read));
+  for (auto& [key, tensor] : gguf.tensors) tensor.file = file;
+  return gguf;
+}
+
+absl::StatusOr<Gguf> Gguf::ReadHeader(const std::filesystem::path& path, uint64_t size,
+                                      ReadAt read) {
   const std::string name = Quoted(path.native());
-  Reader reader(*file, size);
+  BERTH_RETURN_IF_ERROR(CheckStart(name, size, read));
+  Reader reader(path, size, read);
   reader.Take(kMagic.size());
   if (const auto version = reader.Read<uint32_t>(); reader.ok() && version != 2 && version != 3) {
     return Unimplemented(
@@ -249,10 +251,11 @@ absl::StatusOr<Gguf> Gguf::Open(const std::filesystem::path& path) {
   for (uint64_t left = reader.Count("keys", kMaxEntries); left > 0 && reader.ok(); --left)
     keys.Read(reader);
   Checkpoint tensors;
-  uint64_t end = 0;
+  std::vector<Extent> extents;
   while (tensors.size() < tensor_count && reader.ok()) {
-    StoredTensor tensor = {file};
-    end = std::max(end, ReadTensor(reader, tensor));
+    StoredTensor tensor;
+    const uint64_t end = ReadTensor(reader, tensor);
+    if (end > 0) extents.push_back({tensor.offset, end, tensor.name});
     if (!tensors.emplace(tensor.name, tensor).second)
       reader.Reject("it has the tensor ", Quoted(tensor.name), " twice");
   }
@@ -262,11 +265,15 @@ absl::StatusOr<Gguf> Gguf::Open(const std::filesystem::path& path) {
       const Json settings,
       Json::Parse(keys.scalars.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace),
                   name));
-  const uint64_t data =
-      RoundUp<uint64_t>(reader.position(), settings["general.alignment"].Integer(1, 1 << 20, 32));
+  const uint64_t alignment = settings["general.alignment"].Integer(1, 1 << 20, 32);
+  const uint64_t data = RoundUp(reader.position(), alignment);
   BERTH_RETURN_IF_ERROR(settings.status());
-  if (end > 0 && SaturatingAdd(data, end) > size)
-    return Truncated(*file, size, SaturatingAdd(data, end));
+  // A tensor of a type that Berth lacks has no known size, and is refused by name later.
+  const bool are_all_known = extents.size() == tensors.size();
+  if (!extents.empty()) {
+    BERTH_RETURN_IF_ERROR(are_all_known ? CheckCoverage(path, size, data, alignment, extents)
+                                        : CheckInside(path, size, data, extents));
+  }
   for (auto& [key, tensor] : tensors) tensor.offset += data;
   return Gguf{name, settings, std::move(keys.texts), std::move(keys.numbers), std::move(tensors)};
 }

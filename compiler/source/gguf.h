@@ -5,10 +5,10 @@
 
 #include <filesystem>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/json.h"
 #include "compiler/source/checkpoint.h"
@@ -24,8 +24,10 @@ struct Gguf {
   static bool HasMagic(const std::filesystem::path& path);
   static absl::StatusOr<Gguf> Open(const std::filesystem::path& path);
 
-  // general.architecture, if the start of a file has it.
-  static std::optional<std::string> PeekArchitecture(std::string_view start);
+  // Open() for a file of `size` bytes that is somewhere else, so that its tensors have no `file`.
+  using ReadAt = absl::FunctionRef<absl::Status(uint64_t offset, MutableBytes out)>;
+  static absl::StatusOr<Gguf> ReadHeader(const std::filesystem::path& path, uint64_t size,
+                                         ReadAt read);
 
   std::string name;  // The path, in quotes.
   Json settings;     // The keys that have one value. A list is there as the text "a list".

@@ -16,9 +16,10 @@
 namespace berth {
 namespace {
 
+using CurlText = std::unique_ptr<char, void (*)(void*)>;
+
 // NOLINTBEGIN(google-runtime-int): libcurl takes longs.
 constexpr long kConnectSeconds = 15;
-constexpr long kStallSeconds = 120;
 constexpr long kMaxRedirects = 10;
 
 // libcurl's built-in path points into the toolchain, which an installed Berth lacks.
@@ -42,7 +43,7 @@ class Transfer {
     Set(CURLOPT_MAXREDIRS, kMaxRedirects);
     Set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
     Set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    Set(CURLOPT_LOW_SPEED_TIME, kStallSeconds);
+    Set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(request.silence_limit.count()));
     Set(CURLOPT_NOSIGNAL, 1L);
     Set(CURLOPT_ERRORBUFFER, error_.data());
     Set(CURLOPT_USERAGENT, absl::StrCat("berth/", kVersion).c_str());
@@ -90,14 +91,19 @@ class Transfer {
                    Printable(error_[0] != '\0' ? error_.data() : curl_easy_strerror(result)));
     }
     response_.status = Status();
+    curl_off_t retry_after = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_RETRY_AFTER, &retry_after);
+    response_.retry_after = std::chrono::seconds(retry_after);
     return response_;
   }
 
   static size_t OnHeader(const char* data, size_t /*one*/, size_t size, void* self) {
     const std::string_view line(data, size);
+    auto& headers = static_cast<Transfer*>(self)->response_.headers;
+    // A redirect's length is that of its own body.
+    if (line.starts_with("HTTP/")) headers.erase("content-length");
     if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      static_cast<Transfer*>(self)
-          ->response_.headers[absl::AsciiStrToLower(line.substr(0, colon))] =
+      headers[absl::AsciiStrToLower(line.substr(0, colon))] =
           absl::StripAsciiWhitespace(line.substr(colon + 1));
     }
     return size;
@@ -133,6 +139,21 @@ absl::StatusOr<HttpResponse> HttpHead(const HttpRequest& request) {
 absl::StatusOr<HttpResponse> HttpGet(const HttpRequest& request, uint64_t offset,
                                      absl::FunctionRef<absl::Status(uint64_t, Bytes)> consume) {
   return Transfer(request).Get(offset, consume);
+}
+
+std::string UrlEncoded(std::string_view text) {
+  if (text.empty()) return "";
+  const CurlText encoded(curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())),
+                         curl_free);
+  return encoded != nullptr ? encoded.get() : "";
+}
+
+std::string UrlDecoded(std::string_view text) {
+  if (text.empty()) return "";
+  int size = 0;
+  const CurlText decoded(
+      curl_easy_unescape(nullptr, text.data(), static_cast<int>(text.size()), &size), curl_free);
+  return decoded != nullptr ? std::string(decoded.get(), size) : "";
 }
 
 }  // namespace berth

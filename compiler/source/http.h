@@ -4,9 +4,11 @@
 #ifndef BERTH_COMPILER_SOURCE_HTTP_H_
 #define BERTH_COMPILER_SOURCE_HTTP_H_
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -17,12 +19,14 @@ namespace berth {
 struct HttpRequest {
   std::string url;
   std::string bearer_token;
+  std::chrono::seconds silence_limit{};  // How long the server may send nothing.
 };
 
 struct HttpResponse {
   int status = 0;
   // By lower-case name. A redirect's headers stay unless a later response has them too.
   std::map<std::string, std::string> headers;
+  std::chrono::seconds retry_after{};  // 0 unless the server asks for a pause.
 
   std::string header(const std::string& name) const {
     return headers.contains(name) ? headers.at(name) : "";
@@ -36,6 +40,10 @@ absl::StatusOr<HttpResponse> HttpHead(const HttpRequest& request);
 // to `consume` with their offset. A server may choose to start at 0 instead.
 absl::StatusOr<HttpResponse> HttpGet(const HttpRequest& request, uint64_t offset,
                                      absl::FunctionRef<absl::Status(uint64_t, Bytes)> consume);
+
+// Percent-encodes all but letters, digits and "-._~", and the reverse.
+std::string UrlEncoded(std::string_view text);
+std::string UrlDecoded(std::string_view text);
 
 }  // namespace berth
 

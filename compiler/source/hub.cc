@@ -1,251 +1,161 @@
 #include "compiler/source/hub.h"
 
 #include <algorithm>
-#include <memory>
-#include <system_error>
-#include <vector>
+#include <cstring>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
-#include "base/byte_size.h"
 #include "base/file.h"
-#include "base/host.h"
-#include "base/json.h"
-#include "base/sha.h"
 #include "base/status.h"
 #include "base/utf8.h"
 
 namespace berth {
-namespace {
 
 namespace fs = std::filesystem;
+using Retries = HubClient::Retries;
 
-constexpr int kDownloadAttempts = 4;
-constexpr size_t kSha1Digits = 40;
-constexpr size_t kSha256Digits = 64;
-
-fs::path HubHome() {
-  return EnvironmentVariable("HF_HOME").value_or(UserCacheFolder() / "huggingface");
-}
-
-std::string FirstWordOf(const fs::path& path) {
-  return std::string(absl::StripAsciiWhitespace(ReadFile(path, kKiB).value_or("")));
-}
-
-// These come from the network and become file names.
-bool IsHash(std::string_view text) {
-  return text.size() >= 32 && text.size() <= kSha256Digits &&
-         std::ranges::all_of(text, [](char c) { return absl::ascii_isxdigit(c); });
-}
-
-// The hub names a large file by its SHA-256, and a small one by its id in git. A
-// mirror's other kinds of name cannot be checked.
-absl::Status CheckHash(const File& file, uint64_t size, std::string_view expected) {
-  if (expected.size() != kSha1Digits && expected.size() != kSha256Digits) return absl::OkStatus();
-  Sha hash(expected.size() == kSha1Digits ? Sha::k1 : Sha::k256);
-  if (expected.size() == kSha1Digits) hash.Update(AsBytes(absl::StrCat("blob ", size) + '\0'));
-  std::vector<std::byte> buffer(kMiB);
-  for (uint64_t offset = 0; offset < size; offset += buffer.size()) {
-    const MutableBytes piece =
-        std::span(buffer).first(std::min<uint64_t>(buffer.size(), size - offset));
-    BERTH_RETURN_IF_ERROR(file.ReadAt(offset, piece));
-    hash.Update(piece);
+absl::StatusOr<HubModel> HubModel::Open(const HubName& name, Progress progress,
+                                        WarningHandler warn) {
+  BERTH_ASSIGN_OR_RETURN(const HubSettings settings, HubSettings::FromEnvironment());
+  HubModel model(settings, name, std::move(progress), warn);
+  const std::optional<std::string> cached = model.cache_.FindCommit(name.revision);
+  const absl::Status status = settings.offline
+                                  ? absl::UnavailableError("HF_HUB_OFFLINE is set")
+                                  : model.Pin(cached ? Retries::kNone : Retries::kUsual);
+  if (!status.ok()) {
+    if (!cached && settings.offline) {
+      return Error(status.code(), "its revision ", Quoted(name.revision), " is not cached in ",
+                   Quoted(settings.cache.native()), ", and ", status.message());
+    }
+    if (!cached || absl::IsInvalidArgument(status)) return status;
+    if (!settings.offline) {
+      warn(absl::StrCat("using the cached commit ", *cached, " of ", name.id, ", since ",
+                        status.message()));
+    }
+    model.offline_reason_ = status;
+    model.cache_.Select(name.revision, *cached);
   }
-  if (std::move(hash).Hex() == expected) return absl::OkStatus();
-  return Error(absl::StatusCode::kDataLoss, "the download does not match the hub's hash");
-}
-
-absl::Status FilesystemStatus(const std::error_code& error, const fs::path& path) {
-  return absl::ErrnoToStatus(error.value(), "cannot create " + Quoted(path.native()));
-}
-
-}  // namespace
-
-bool HubModel::IsId(std::string_view text) {
-  const std::vector<std::string_view> parts = absl::StrSplit(text, '/');
-  return parts.size() <= 2 && std::ranges::all_of(parts, [](std::string_view part) {
-           return !part.empty() && part.size() <= 96 && part[0] != '.' && part[0] != '-' &&
-                  std::ranges::all_of(part, [](char c) {
-                    return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
-                  });
-         });
-}
-
-HubModel::HubModel(std::string id, Progress progress)
-    : id_(std::move(id)),
-      progress_(std::move(progress)),
-      endpoint_(absl::StripSuffix(
-          EnvironmentVariable("HF_ENDPOINT").value_or("https://huggingface.co"), "/")),
-      token_(EnvironmentVariable("HF_TOKEN").value_or(FirstWordOf(HubHome() / "token"))),
-      folder_(fs::path(EnvironmentVariable("HF_HUB_CACHE").value_or(HubHome() / "hub")) /
-              ("models--" + absl::StrReplaceAll(id_, {{"/", "--"}}))) {
-  if (!absl::SimpleAtob(EnvironmentVariable("HF_HUB_OFFLINE").value_or("0"), &offline_)) {
-    offline_ = true;
-  }
-}
-
-absl::StatusOr<HubModel> HubModel::Open(const std::string& id, Progress progress,
-                                        bool lists_files) {
-  HubModel model(id, std::move(progress));
-  const absl::Status status = model.PinCommit(lists_files);
-  if (absl::IsUnavailable(status)) model.commit_ = FirstWordOf(model.folder_ / "refs/main");
-  if (absl::IsUnavailable(status) && IsHash(model.commit_)) {
-    model.offline_ = true;
-    const fs::path snapshot = model.folder_ / "snapshots" / model.commit_;
-    std::error_code error;
-    for (fs::recursive_directory_iterator next(snapshot, error), end; next != end;
-         next.increment(error))
-      model.files_.push_back(next->path().lexically_relative(snapshot));
-    return model;
-  }
-  BERTH_RETURN_IF_ERROR(Annotate(status, Quoted(id) + " is not a local folder or file"));
+  if (!model.listing_) model.listing_ = model.cache_.ReadListing();
   return model;
 }
 
-absl::Status HubModel::ListFiles() {
-  std::string text;
-  const auto collect = [&](uint64_t /*offset*/, Bytes bytes) {
-    text.append(ViewAs<char>(bytes).data(), bytes.size());
-    return text.size() <= 16 * kMiB ? absl::OkStatus()
-                                    : Invalid("the hub's list of files does not end");
+absl::Status HubModel::Pin(Retries retries) {
+  // The hub allows far more requests for files than for lists, so a file is asked for first.
+  if (!name_.tag) {
+    const auto config = client_.Describe(name_.revision, name_.folder + "config.json", retries);
+    if (config.ok() && !config->commit.empty()) {
+      cache_.Select(name_.revision, config->commit);
+      if (config->exists) present_[name_.folder + "config.json"] = *config;
+      return absl::OkStatus();
+    }
+    if (!config.ok() && !absl::IsNotFound(config.status())) return config.status();
+  }
+  BERTH_ASSIGN_OR_RETURN(HubClient::Listing listing, client_.List(name_.revision, retries));
+  cache_.Select(name_.revision, listing.commit);
+  cache_.NoteListing(listing_.emplace(std::move(listing.files)));
+  return absl::OkStatus();
+}
+
+absl::Status HubModel::List(Retries retries) {
+  has_tried_listing_ = true;
+  BERTH_ASSIGN_OR_RETURN(HubClient::Listing listing, client_.List(name_.revision, retries));
+  if (listing.commit != cache_.commit()) {  // The branch has moved since it was pinned.
+    BERTH_ASSIGN_OR_RETURN(listing, client_.List(cache_.commit(), retries));
+  }
+  if (listing.commit != cache_.commit())
+    return absl::UnavailableError("the hub listed the files of another commit");
+  cache_.NoteListing(listing_.emplace(std::move(listing.files)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::set<std::string>> HubModel::Files() {
+  if (!offline_reason_.ok()) return cache_.CachedFiles();
+  if (!listing_) BERTH_RETURN_IF_ERROR(List(Retries::kUsual));
+  return listing_.value();
+}
+
+absl::StatusOr<HubModel::Presence> HubModel::Look(const std::string& file) {
+  if (present_.contains(file) || Exists(snapshot() / file)) return Presence::kPresent;
+  // The list settles every file for later use offline, and overrules a wrong note of absence. It
+  // can wait for config.json, which is often enough to refuse a model.
+  const bool is_online = offline_reason_.ok();
+  if (!listing_ && !has_tried_listing_ && is_online && file != name_.folder + "config.json")
+    List(Retries::kNone).IgnoreError();
+  if (listing_ && listing_->contains(file)) return Presence::kPresent;
+  if (cache_.IsNotedAbsent(file) || (listing_ && !has_tried_listing_)) return Presence::kAbsent;
+  if (!is_online) return Presence::kUnknown;
+
+  // A note of absence, which transformers reads too, takes the hub's word about this very file.
+  const auto info =
+      client_.Describe(cache_.commit(), file, listing_ ? Retries::kNone : Retries::kUsual);
+  if (info.ok() && info->exists) {
+    present_[file] = *info;
+    return Presence::kPresent;
+  }
+  if (info.ok()) cache_.NoteAbsent(file);
+  if (info.ok() || listing_) return Presence::kAbsent;
+  const std::string context = absl::StrCat("cannot tell whether ", name_.id, " has ", file);
+  if (!absl::IsNotFound(info.status())) return Annotate(info.status(), context);
+  // Mirrors answer a plain 404 for an absent file, and so do proxies that have failed.
+  if (const absl::Status listed = List(Retries::kUsual); !listed.ok()) {
+    return Error(absl::StatusCode::kUnavailable, context,
+                 ": its 404 lacks the hub's EntryNotFound, and the list of files cannot be had: ",
+                 listed.message());
+  }
+  return listing_.value().contains(file) ? Presence::kPresent : Presence::kAbsent;
+}
+
+absl::StatusOr<HubClient::FileInfo> HubModel::Describe(const std::string& file) {
+  BERTH_RETURN_IF_ERROR(Annotate(offline_reason_, "it is not cached"));
+  constexpr int kAttempts = 3;  // For a 404, which the client does not repeat.
+  for (int attempt = 0; attempt < kAttempts && !present_.contains(file); ++attempt) {
+    const auto info = client_.Describe(cache_.commit(), file, Retries::kUsual);
+    if (!info.ok() && !absl::IsNotFound(info.status())) return info.status();
+    if (info.ok() && info->exists) present_[file] = *info;
+  }
+  if (present_.contains(file)) return present_.at(file);
+  return absl::UnavailableError("the model has that file, but the hub answered 404. Try again.");
+}
+
+absl::StatusOr<fs::path> HubModel::Fetch(const std::string& file) {
+  fs::path path = snapshot() / file;
+  if (Exists(path)) return path;
+  const std::string context = absl::StrCat("cannot download ", file, " of ", name_.id);
+  BERTH_ASSIGN_OR_RETURN(const HubClient::FileInfo info, Annotate(Describe(file), context));
+
+  const std::string task = "Downloading " + file;
+  const auto download = [&](File& partial, uint64_t done) {
+    const auto store = [&](uint64_t offset, Bytes bytes) {
+      done = offset + bytes.size();
+      if (done > info.size.value_or(done)) return Invalid("the hub sent more than it announced");
+      if (info.size) progress_(task, done, *info.size);
+      return partial.WriteAt(offset, bytes);
+    };
+    // What an earlier download has left can be placed only if the size is known.
+    if (done > info.size.value_or(0)) done = 0;
+    if (done != info.size) BERTH_RETURN_IF_ERROR(client_.Read(cache_.commit(), file, done, store));
+    if (done < info.size.value_or(0)) return absl::UnavailableError("the hub sent too little");
+    return partial.Resize(done);
   };
-  BERTH_ASSIGN_OR_RETURN(
-      const HttpResponse response,
-      HttpGet({absl::StrCat(endpoint_, "/api/models/", id_), token_}, 0, collect));
-  if (response.status != 200) return Refusal(response);
-  BERTH_ASSIGN_OR_RETURN(const Json model, Json::Parse(text, "the hub's list of files"));
-  commit_ = model["sha"].String("");
-  for (const Json& file : model["siblings"].Elements())
-    files_.push_back(file["rfilename"].String());
-  return model.status();
+  BERTH_RETURN_IF_ERROR(Annotate(cache_.Add(file, info.hash, download), context));
+  return path;
 }
 
-std::string HubModel::Peek(const std::string& name) const {
-  std::string start;
-  if (offline_ || Exists(folder_ / "snapshots" / commit_ / name)) return start;
-  const auto collect = [&](uint64_t /*offset*/, Bytes bytes) {
-    start.append(ViewAs<char>(bytes).data(), bytes.size());
-    return start.size() < 4 * kKiB ? absl::OkStatus() : absl::CancelledError("that is enough");
+absl::StatusOr<std::optional<uint64_t>> HubModel::Size(const std::string& file) {
+  if (!offline_reason_.ok()) return std::nullopt;
+  BERTH_ASSIGN_OR_RETURN(const HubClient::FileInfo info, Describe(file));
+  return info.size;
+}
+
+absl::Status HubModel::ReadAt(const std::string& file, uint64_t offset, MutableBytes out) const {
+  const uint64_t end = offset + out.size();
+  const auto store = [&](uint64_t at, Bytes bytes) {
+    const uint64_t first = std::max(at, offset);
+    const uint64_t last = std::min(at + bytes.size(), end);
+    if (first < last) std::memcpy(&out[first - offset], &bytes[first - at], last - first);
+    return last < end ? absl::OkStatus() : absl::CancelledError("that is enough");
   };
-  HttpGet(RequestFor(commit_, name), 0, collect).IgnoreError();
-  return start;
-}
-
-absl::Status HubModel::PinCommit(bool lists_files) {
-  if (offline_) return absl::UnavailableError("it is not cached, and HF_HUB_OFFLINE is set");
-  if (lists_files) {
-    BERTH_RETURN_IF_ERROR(ListFiles());
-  } else {
-    BERTH_ASSIGN_OR_RETURN(const HttpResponse response,
-                           HttpHead(RequestFor("main", "config.json")));
-    if (response.status != 200) return Refusal(response);
-    commit_ = response.header("x-repo-commit");
-  }
-  if (!IsHash(commit_)) {
-    return Error(absl::StatusCode::kUnavailable, Quoted(endpoint_),
-                 " does not answer as a model hub does");
-  }
-  if (FirstWordOf(folder_ / "refs/main") == commit_) return absl::OkStatus();
-  BERTH_RETURN_IF_ERROR(CreateFolders(folder_ / "refs"));
-  return WriteFile(folder_ / "refs/main", commit_);
-}
-
-HttpRequest HubModel::RequestFor(std::string_view revision, std::string_view name) const {
-  return {.url = absl::StrCat(endpoint_, "/", id_, "/resolve/", revision, "/", name),
-          .bearer_token = token_};
-}
-
-absl::Status HubModel::Refusal(const HttpResponse& response) const {
-  const std::string answer = absl::StrCat(Printable(endpoint_), " answered ", response.status);
-  if (response.status == 401 || response.status == 403) {
-    return Error(absl::StatusCode::kPermissionDenied, answer,
-                 ". Check the model's name; if it is private or gated, set HF_TOKEN.");
-  }
-  if (response.status == 404) {
-    return Error(absl::StatusCode::kNotFound, answer,
-                 ": it has no such model with a config.json. Check the model's name. For a GGUF "
-                 "file, add its type, as in NAME:Q4_K_M.");
-  }
-  return Error(absl::StatusCode::kUnavailable, answer, ". Try again later.");
-}
-
-absl::StatusOr<std::optional<fs::path>> HubModel::Fetch(const std::string& name) const {
-  fs::path link = folder_ / "snapshots" / commit_ / name;
-  const fs::path absence = folder_ / ".no_exist" / commit_ / name;
-  if (Exists(link)) return link;
-  if (offline_ || Exists(absence)) return std::nullopt;
-
-  BERTH_ASSIGN_OR_RETURN(const HttpResponse response, HttpHead(RequestFor(commit_, name)));
-  if (response.status == 404) {
-    // Only saves a request, so a read-only cache need not take it.
-    if (CreateFolders(absence.parent_path()).ok()) WriteFile(absence, "").IgnoreError();
-    return std::nullopt;
-  }
-  const std::string context = absl::StrCat("cannot download ", name, " of ", id_);
-  // The hub's redirect says all that is needed, whatever the storage behind it makes of a HEAD.
-  if (response.status != 200 && !response.headers.contains("x-linked-size")) {
-    return Annotate(Refusal(response), context);
-  }
-  const auto either = [&](const char* linked, const char* plain) {
-    return response.header(response.headers.contains(linked) ? linked : plain);
-  };
-  const std::string hash =
-      absl::StrReplaceAll(either("x-linked-etag", "etag"), {{"W/", ""}, {"\"", ""}});
-  uint64_t size = 0;
-  if (!IsHash(hash) || !absl::SimpleAtoi(either("x-linked-size", "content-length"), &size)) {
-    return Error(absl::StatusCode::kUnavailable, context, ": the hub gave no hash or size for it");
-  }
-  BERTH_RETURN_IF_ERROR(Annotate(Download(name, hash, size), context));
-
-  BERTH_RETURN_IF_ERROR(CreateFolders(link.parent_path()));
-  std::error_code error;
-  fs::create_symlink((folder_ / "blobs" / hash).lexically_relative(link.parent_path()), link,
-                     error);
-  if (error && !Exists(link)) return FilesystemStatus(error, link);
-  return link;
-}
-
-absl::Status HubModel::Download(const std::string& name, const std::string& hash,
-                                uint64_t size) const {
-  const fs::path locks = folder_.parent_path() / ".locks" / folder_.filename();
-  const fs::path blob = folder_ / "blobs" / hash;
-  BERTH_RETURN_IF_ERROR(CreateFolders(locks));
-  BERTH_RETURN_IF_ERROR(CreateFolders(blob.parent_path()));
-  BERTH_ASSIGN_OR_RETURN(File lock, File::OpenForWriting(locks / (hash + ".lock")));
-  BERTH_RETURN_IF_ERROR(lock.Lock());
-  if (Exists(blob)) return absl::OkStatus();
-
-  BERTH_ASSIGN_OR_RETURN(File partial, File::OpenForWriting(blob.native() + ".incomplete"));
-  BERTH_ASSIGN_OR_RETURN(uint64_t done, partial.Size());
-  const std::string task = "Downloading " + name;
-  const auto store = [&](uint64_t offset, Bytes bytes) {
-    if (offset + bytes.size() > size) return Invalid("the hub sent more than it announced");
-    BERTH_RETURN_IF_ERROR(partial.WriteAt(offset, bytes));
-    done = offset + bytes.size();
-    progress_(task, done, size);
-    return absl::OkStatus();
-  };
-  absl::Status status;
-  for (int attempt = 0; attempt < kDownloadAttempts && done < size; ++attempt) {
-    const auto response = HttpGet(RequestFor(commit_, name), done, store);
-    status = response.ok() && response->status >= 300 ? Refusal(*response) : response.status();
-    if (!status.ok() && !absl::IsUnavailable(status)) return status;
-  }
-  if (done < size) return status.ok() ? absl::UnavailableError("the hub sent too little") : status;
-
-  status = partial.Resize(size);
-  status.Update(CheckHash(partial, size, hash));
-  std::error_code error;
-  if (!status.ok()) {
-    fs::remove(partial.path(), error);
-    return status;
-  }
-  fs::rename(partial.path(), blob, error);
-  return FilesystemStatus(error, blob);
+  const absl::Status status = client_.Read(cache_.commit(), file, offset, store);
+  if (absl::IsCancelled(status)) return absl::OkStatus();
+  return status.ok() ? absl::UnavailableError("the hub sent too little") : status;
 }
 
 }  // namespace berth

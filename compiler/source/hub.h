@@ -1,58 +1,74 @@
 #ifndef BERTH_COMPILER_SOURCE_HUB_H_
 #define BERTH_COMPILER_SOURCE_HUB_H_
 
+#include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
-#include <string_view>
-#include <vector>
 
 #include "absl/status/statusor.h"
-#include "compiler/source/http.h"
+#include "compiler/source/hub_cache.h"
+#include "compiler/source/hub_client.h"
+#include "compiler/source/hub_name.h"
 #include "compiler/source/progress.h"
 
 namespace berth {
 
-// The main branch of a model on the Hugging Face hub, fetched file by file into the
-// cache that huggingface_hub uses, in its layout and under its locks. It honours
-// HF_ENDPOINT, HF_HOME, HF_HUB_CACHE, HF_TOKEN and HF_HUB_OFFLINE.
+// One commit of a model on the Hugging Face hub, fetched file by file into the cache of
+// huggingface_hub. A file is absent only if the hub has said so, now or earlier: one that could not
+// be fetched is an error. Names must have passed IsInsideFolder(). Not thread-safe.
 class HubModel {
  public:
-  // Whether `text` has the form "name" or "owner/name".
-  static bool IsId(std::string_view text);
+  enum class Presence {
+    kPresent,
+    kAbsent,
+    kUnknown,  // It is not cached, and the hub is not being asked.
+  };
 
-  // Pins the current commit, or the cached one if the hub cannot be reached.
-  // With `lists_files`, the model need not have a config.json.
-  static absl::StatusOr<HubModel> Open(const std::string& id, Progress progress,
-                                       bool lists_files = false);
+  // Pins the commit that the name's revision is now. If the hub cannot be reached or refuses, it
+  // warns, pins the cached commit, and asks the hub nothing more.
+  static absl::StatusOr<HubModel> Open(const HubName& name, Progress progress, WarningHandler warn);
 
-  // If they were listed: all of the model's, or without the hub those in the cache.
-  const std::vector<std::string>& files() const { return files_; }
-  // The first bytes of a file, which is not downloaded for that. Empty if they cannot be had.
-  std::string Peek(const std::string& name) const;
+  // Why the hub is not being asked. OK if it is.
+  const absl::Status& offline_reason() const { return offline_reason_; }
+  // Where a file is once it has been fetched.
+  std::filesystem::path snapshot() const { return cache_.snapshot(); }
 
-  // The file's path in the cache, or null if the model has no such file. An
-  // interrupted download resumes, and a file counts only once it matches its hash.
-  // `name` must have the form of an id: a plain name, with at most one folder.
-  absl::StatusOr<std::optional<std::filesystem::path>> Fetch(const std::string& name) const;
+  // All of the commit's files, or without the hub those that are cached.
+  absl::StatusOr<std::set<std::string>> Files();
+  // Downloads nothing.
+  absl::StatusOr<Presence> Look(const std::string& file);
+
+  // Downloads a file that is present, unless it is cached. An interrupted download resumes, and a
+  // file counts only once it matches its hash.
+  absl::StatusOr<std::filesystem::path> Fetch(const std::string& file);
+  // The size of a file that is present, if the hub is being asked and gives it.
+  absl::StatusOr<std::optional<uint64_t>> Size(const std::string& file);
+  // Fills `out` from a file on the hub, and caches nothing.
+  absl::Status ReadAt(const std::string& file, uint64_t offset, MutableBytes out) const;
 
  private:
-  HubModel(std::string id, Progress progress);
+  HubModel(const HubSettings& settings, const HubName& name, Progress progress, WarningHandler warn)
+      : name_(name),
+        progress_(std::move(progress)),
+        client_(settings, name.id, std::move(warn)),
+        cache_(settings.cache, name.id) {}
 
-  absl::Status PinCommit(bool lists_files);
-  absl::Status ListFiles();
-  HttpRequest RequestFor(std::string_view revision, std::string_view name) const;
-  absl::Status Refusal(const HttpResponse& response) const;
-  absl::Status Download(const std::string& name, const std::string& hash, uint64_t size) const;
+  absl::Status Pin(HubClient::Retries retries);
+  absl::Status List(HubClient::Retries retries);
+  // Of a file that is known to be present.
+  absl::StatusOr<HubClient::FileInfo> Describe(const std::string& file);
 
-  std::string id_;
+  HubName name_;
   Progress progress_;
-  std::string endpoint_;
-  std::string token_;
-  std::filesystem::path folder_;  // models--owner--name
-  std::string commit_;
-  std::vector<std::string> files_;
-  bool offline_ = false;
+  HubClient client_;
+  HubCache cache_;
+  absl::Status offline_reason_;
+  std::optional<std::set<std::string>> listing_;
+  std::map<std::string, HubClient::FileInfo> present_;  // What the hub has said of files so far.
+  bool has_tried_listing_ = false;
 };
 
 }  // namespace berth

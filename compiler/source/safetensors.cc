@@ -30,13 +30,13 @@ absl::StatusOr<std::string> ReadHeader(const File& file, uint64_t file_size) {
   BERTH_RETURN_IF_ERROR(file.ReadAt(0, AsMutableBytes(head)));
   if (IsGitLfsPointer(head)) return Invalid(name, kGitLfsAdvice);
   uint64_t length = 0;
-  if (head.size() <= sizeof(length)) return Truncated(file, file_size, sizeof(length) + 2);
+  if (head.size() <= sizeof(length)) return Truncated(file.path(), file_size, sizeof(length) + 2);
   std::memcpy(&length, head.data(), sizeof(length));
   if (length > kMaxHeaderBytes || head[sizeof(length)] != '{') {
     return Invalid(name, " is not a safetensors file");
   }
   if (sizeof(length) + length > file_size) {
-    return Truncated(file, file_size, sizeof(length) + length);
+    return Truncated(file.path(), file_size, sizeof(length) + length);
   }
   std::string header(length, '\0');
   BERTH_RETURN_IF_ERROR(file.ReadAt(sizeof(length), AsMutableBytes(header)));
@@ -68,6 +68,26 @@ absl::StatusOr<Checkpoint> Unstacked(absl::StatusOr<Checkpoint> stored) {
   return result;
 }
 
+// The name of the file of weights, or of their index.
+absl::StatusOr<std::string> WeightsFile(ModelSource& source) {
+  BERTH_ASSIGN_OR_RETURN(const Json config, source.RequireJson("config.json"));
+  if (const Json own = config["transformers_weights"]; own.present()) {
+    const std::string name = own.String();
+    if (!name.ends_with(".safetensors") && !name.ends_with(".safetensors.index.json"))
+      own.RejectAsUnsupported("safetensors files");
+    BERTH_RETURN_IF_ERROR(config.status());
+    return name;
+  }
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
+    BERTH_ASSIGN_OR_RETURN(const bool exists, source.Has(name));
+    if (exists) return name;
+  }
+  BERTH_RETURN_IF_ERROR(source.CheckConfirmed("model.safetensors"));
+  return Error(absl::StatusCode::kNotFound, Quoted(source.name()),
+               " has neither model.safetensors nor model.safetensors.index.json. Berth reads "
+               "weights from safetensors and GGUF files only, and not from pytorch_model.bin.");
+}
+
 }  // namespace
 
 absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
@@ -79,7 +99,7 @@ absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
                          Json::Parse(text, "the header of " + Quoted(path.native())));
 
   const uint64_t data = sizeof(uint64_t) + text.size();
-  uint64_t needed = data;
+  std::vector<Extent> extents;
   Checkpoint tensors;
   for (const Json& entry : header.Members()) {
     if (entry.name() == "__metadata__") continue;
@@ -104,24 +124,19 @@ absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
     }
     if (const ElementType* type = TypeOf(tensor.type_name)) tensor.type = type->id;
     tensor.offset = data + begin;
-    needed = std::max(needed, data + end);
+    extents.push_back({static_cast<uint64_t>(begin), static_cast<uint64_t>(end), tensor.name});
     tensors.emplace(entry.name(), std::move(tensor));
   }
   BERTH_RETURN_IF_ERROR(header.status());
-  if (needed > file_size) return Truncated(*file, file_size, needed);
+  BERTH_RETURN_IF_ERROR(CheckCoverage(path, file_size, data, /*alignment=*/1, std::move(extents)));
   return tensors;
 }
 
 absl::StatusOr<Checkpoint> OpenSafetensors(ModelSource& source) {
-  BERTH_ASSIGN_OR_RETURN(const auto single, source.Find("model.safetensors"));
-  if (single) return Unstacked(OpenSafetensors(*single));
-  BERTH_ASSIGN_OR_RETURN(const auto index_path, source.Find("model.safetensors.index.json"));
-  if (!index_path) {
-    return Error(absl::StatusCode::kNotFound, Quoted(source.name()),
-                 " has neither model.safetensors nor model.safetensors.index.json. Berth reads "
-                 "weights from safetensors and GGUF files only.");
-  }
-  BERTH_ASSIGN_OR_RETURN(const Json index, Json::Read(*index_path));
+  BERTH_ASSIGN_OR_RETURN(const std::string name, WeightsFile(source));
+  BERTH_ASSIGN_OR_RETURN(const std::filesystem::path first, source.Require(name));
+  if (name.ends_with(".safetensors")) return Unstacked(OpenSafetensors(first));
+  BERTH_ASSIGN_OR_RETURN(const Json index, Json::Read(first));
   std::set<std::string> shards;
   for (const Json& entry : index["weight_map"].Members()) shards.insert(entry.String());
   if (shards.empty()) index["weight_map"].Reject("and must list the shards");

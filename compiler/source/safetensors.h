@@ -9,10 +9,11 @@
 
 namespace berth {
 
-// Reads the header of one file.
+// Reads the header of one file. Its tensors must cover the file exactly.
 absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path);
 
-// Reads the headers of model.safetensors, or of the shards that its index lists.
+// Reads the headers of model.safetensors, or of the shards that its index lists. config.json
+// may give either file another name.
 absl::StatusOr<Checkpoint> OpenSafetensors(ModelSource& source);
 
 }  // namespace berth

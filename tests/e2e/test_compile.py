@@ -11,6 +11,15 @@ from tests.checkpoints import edit_json, write_model
 from tests.harness import berth, compiled, invoke, refusal
 
 
+def with_last_tensor_moved(data, distance):
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = json.loads(data[8:end])
+    last = max(header.values(), key=lambda entry: entry.get("data_offsets", []))
+    last["data_offsets"] = [offset + distance for offset in last["data_offsets"]]
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + data[end:]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -22,6 +31,7 @@ from tests.harness import berth, compiled, invoke, refusal
         ({"partial_rotary_factor": 0.5}, '"partial_rotary_factor"'),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, '"rope_scaling.type" is "dynamic"'),
         ({"rope_parameters": {"mrope_section": [1]}}, '"rope_parameters.mrope_section"'),
+        ({"configuration_files": ["config.4.0.0.json"]}, '"configuration_files"'),
         ({"num_key_value_heads": 4}, "does not divide"),
         ({"hidden_size": "big"}, '"hidden_size" is "big", and must be a whole number'),
         (
@@ -45,6 +55,9 @@ def test_a_setting_that_cannot_be_honoured_is_refused_by_name(change, message, s
         (lambda data: data[:100], "is truncated"),
         (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (lambda data: b"\xff" * 8 + data[8:], "not a safetensors file"),
+        (lambda data: data[:90_000] + data[50_000:], "40000 bytes more than its header"),
+        (lambda data: with_last_tensor_moved(data, 4) + bytes(4), "belong to none"),
+        (lambda data: with_last_tensor_moved(data, -4)[:-4], "overlaps another"),
     ],
 )
 def test_damaged_weights_are_named(damage, message, source):
@@ -52,6 +65,15 @@ def test_damaged_weights_are_named(damage, message, source):
     path.write_bytes(damage(path.read_bytes()))
     error = refusal("compile", source, "-o", source / "out.calbin")
     assert message in error and str(path) in error
+    with pytest.raises(safetensors.SafetensorError):
+        safetensors.torch.load_file(path)
+
+
+def test_the_config_may_name_the_file_of_weights(root, source, tmp_path):
+    (source / "model.safetensors").rename(source / "tuned.safetensors")
+    write_model(source, "llama", deviation=0.3)
+    edit_json(source / "config.json", transformers_weights="tuned.safetensors")
+    assert compiled(source, tmp_path).read_bytes() == (root / "tiny.calbin").read_bytes()
 
 
 def test_a_missing_shard_is_named_and_an_index_cannot_leave_its_folder(tmp_path):

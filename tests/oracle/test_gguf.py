@@ -1,5 +1,6 @@
 """GGUF files, against llama.cpp and the `gguf` package."""
 
+import json
 import random
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 
 from tests.checkpoints import VOCABULARY, reference_logits, worst_error, write_model
 from tests.gguf_files import Type, write_gguf
-from tests.harness import berth, compiled, environment, refusal, run_with_logits
+from tests.harness import berth, compiled, environment, ids, refusal, run_with_logits
 
 PROMPT = random.Random(1).choices(range(VOCABULARY), k=40)
 # The K types need rows of 256.
@@ -36,6 +37,7 @@ def llama(program, *arguments):
     command = [environment("llama") / "bin" / program, *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def llama_logits(file, generated):
@@ -139,6 +141,7 @@ def test_a_file_is_known_by_its_magic_and_a_split_one_by_any_part(whole, tmp_pat
     [
         (lambda data: b"", "is empty"),
         (lambda data: data[:-100], "is truncated"),
+        (lambda data: data[:90_000] + data[50_000:], "40000 bytes more than its header"),
         (lambda data: data[:300], "is truncated"),
         (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (lambda data: data[:4] + b"\x09" + data[5:], "version 9"),
@@ -152,6 +155,35 @@ def test_a_damaged_file_is_named_with_the_cause(damage, message, whole, tmp_path
     error = refusal("compile", file, "-o", tmp_path / "out.calbin")
     assert message in error and str(file) in error
     assert list(tmp_path.iterdir()) == [file]
+
+
+def test_a_generation_stops_at_the_tokens_that_llama_cpp_stops_at(whole, tmp_path):
+    first = run_with_logits(compiled(whole, tmp_path), PROMPT, 1)[0][0]
+    control, normal = gguf.TokenType.CONTROL, gguf.TokenType.NORMAL
+    spellings = [
+        *((text, control) for text in ("<|endoftext|>", "<|eot_id|>", "<|fim_pad|>", "<|other|>")),
+        *((text, normal) for text in ("<|endoftext|>", "word")),
+    ]
+    files, stops = [], []
+    for spelling, kind in spellings:
+        tokens = [(f"t{i}", normal) for i in range(VOCABULARY)]
+        tokens[:4] = [("<|im_end|>", control), ("a", normal), ("b", normal), ("ab", normal)]
+        tokens[first] = (spelling, kind)
+        keys = {
+            "model": "gpt2",
+            "tokens": [text for text, _ in tokens],
+            "token_type": [int(kind) for _, kind in tokens],
+            "merges": ["a b"],
+            "eos_token_id": 0,
+        }
+        keys = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+        files.append(
+            write_gguf(whole.parent / "source", tmp_path / f"{len(files)}.gguf", keys=keys)
+        )
+        request = ("--tokens", ids(PROMPT), "--max-tokens", 2, "--temperature", 0)
+        stops.append(berth("run", compiled(files[-1], tmp_path), *request)["tokens"] == [first])
+    assert stops == json.loads(llama("python", "tests/llama_stop_tokens.py", first, *files))
+    assert set(stops) == {True, False}
 
 
 def test_an_unknown_type_or_architecture_is_refused_by_name(whole, tmp_path):

@@ -112,6 +112,12 @@ def test_older_spellings_of_rope_scaling_give_the_same_calbin(key, tmp_path):
     assert compiled(source, tmp_path).read_bytes() == expected
 
 
+def test_gpt2_takes_the_names_that_other_families_have_for_its_sizes(tmp_path):
+    source = write_model(tmp_path / "model", "gpt2")
+    edit_json(source / "config.json", num_attention_heads=5)
+    assert error_against_transformers(source, tmp_path, "--weights", "f32") < 1e-4
+
+
 def test_a_tied_head_may_be_stored_under_either_name_or_both(tmp_path):
     source = write_model(tmp_path / "model", "qwen3", tie_word_embeddings=True)
     expected = run_with_logits(compiled(source, tmp_path), [1, 2], 2)[1]

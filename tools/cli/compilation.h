@@ -18,7 +18,9 @@ inline constexpr const char* kSourceHelp =
 inline constexpr const char* kSourceOrCalbinHelp =
     "A calbin, a Hugging Face folder, a GGUF file or a hub id";
 
-// --weights and --context.
+// --revision.
+void AddRevisionFlag(Command command, std::string& revision);
+// --weights, --context and --revision.
 void AddCompileFlags(Command command, CompileOptions& options);
 // --batch.
 void AddBatchFlag(Command command, CompileOptions& options);

@@ -37,6 +37,7 @@ struct VerifyArguments : CommonArguments {
 
 struct TokenizeArguments : CommonArguments {
   std::string source;
+  std::string revision;
   std::string text;
 };
 
@@ -51,18 +52,23 @@ absl::Status ReportFile(bool json, const Calbin& calbin, std::string_view verdic
                                 FormatBytes(file.file_bytes()), file.digest()));
 }
 
-absl::StatusOr<text_model::TextModel> TextModelOf(const std::string& source) {
+absl::StatusOr<text_model::TextModel> TextModelOf(const std::string& source,
+                                                  const std::string& revision) {
   if (IsCompiled(source)) {
     BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(source));
     return calbin->ReadTextModel();
   }
-  BERTH_ASSIGN_OR_RETURN(ModelSource files, ModelSource::Open(source, NewProgressBar()));
-  return ImportTextModel(files);
+  BERTH_ASSIGN_OR_RETURN(ModelSource files,
+                         ModelSource::Open(source, NewProgressBar(), {revision, PrintWarning}));
+  BERTH_ASSIGN_OR_RETURN(text_model::TextModel text, ImportTextModel(files));
+  files.WarnOfUnconfirmed();
+  return text;
 }
 
 absl::Status CompileCommand(const CompileArguments& arguments) {
   CompileOptions options = arguments.compile;
   options.progress = NewProgressBar();
+  options.warn = PrintWarning;
   BERTH_RETURN_IF_ERROR(Compile(arguments.source, options, arguments.output));
   BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(arguments.output));
   return ReportFile(arguments.json, *calbin, "is written");
@@ -114,7 +120,8 @@ void AddVerify(Commands& commands) {
 }
 
 absl::Status TokenizeCommand(const TokenizeArguments& arguments) {
-  BERTH_ASSIGN_OR_RETURN(const text_model::TextModel text, TextModelOf(arguments.source));
+  BERTH_ASSIGN_OR_RETURN(const text_model::TextModel text,
+                         TextModelOf(arguments.source, arguments.revision));
   if (!text.has_tokenizer()) return Invalid(Quoted(arguments.source), " has no tokenizer.json");
   BERTH_ASSIGN_OR_RETURN(const auto tokenizer, Tokenizer::Create(text.tokenizer()));
   BERTH_ASSIGN_OR_RETURN(const std::vector<int32_t> ids, tokenizer->Encode(arguments.text));
@@ -128,6 +135,7 @@ void AddTokenize(Commands& commands) {
       commands.Add("tokenize", "Show the tokens of a text", TokenizeCommand);
   command.Add("SOURCE", arguments.source, kSourceOrCalbinHelp).Required();
   command.Add("--text", arguments.text, "The text").Required();
+  AddRevisionFlag(command, arguments.revision);
 }
 
 absl::Status VersionCommand(const CommonArguments& arguments) {

@@ -80,7 +80,9 @@ absl::Status PlanCommand(const PlanArguments& arguments) {
   }
   // What is wrong with the source itself is no partition's refusal.
   CompileOptions options = arguments.compile;
+  options.warn = PrintWarning;
   BERTH_ASSIGN_OR_RETURN(const manifest::Manifest whole, Outline(arguments.source, options));
+  options.warn = IgnoreWarning;  // Each partition would repeat them.
   if (!whole.has_decoder())
     return Invalid(Quoted(arguments.source), " is an encoder, and `plan` is for decoders");
 

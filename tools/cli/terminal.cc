@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <iostream>
+#include <utility>
 
 #include "absl/log/check.h"
 #include "absl/strings/str_format.h"
@@ -73,6 +74,11 @@ void ReportFailure(bool json, const absl::Status& status) {
   failure.set_code(absl::StatusCodeToString(status.code()));
   failure.set_error(message);
   Print(ToJson(failure));
+}
+
+void PrintWarning(std::string_view message) {
+  std::cerr << (std::exchange(bar_is_open, false) ? "\n" : "") << "berth: warning: " << message
+            << "\n";
 }
 
 Progress NewProgressBar() {

@@ -34,6 +34,9 @@ void ReportFailure(bool json, const absl::Status& status);
 // A bar on standard error if that is a terminal, and else one line for each download.
 Progress NewProgressBar();
 
+// Writes a line to standard error.
+void PrintWarning(std::string_view message);
+
 }  // namespace berth::cli
 
 #endif  // BERTH_TOOLS_CLI_TERMINAL_H_

@@ -1,0 +1,35 @@
+#ifndef BERTH_COMPILER_EMBEDDER_IMPORT_H_
+#define BERTH_COMPILER_EMBEDDER_IMPORT_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "compiler/families/transformer.h"
+#include "compiler/source/model_source.h"
+#include "proto/text_model.pb.h"
+
+namespace berth {
+
+// How sentence-transformers turns a text into an embedding with a model's files.
+struct Embedder {
+  // Writes the settings that act on the text or the result, rather than on the programs.
+  void ApplyTo(text_model::TextModel& text) const;
+
+  Pooling pooling;
+  uint32_t max_tokens = 0;  // 0 leaves it to the model's positions.
+  bool lowercases = false;
+  std::string prompt;       // Goes before every text.
+  uint32_t dimensions = 0;  // 0 keeps all.
+};
+
+// Null for a model that generates text, which is a decoder without modules.json. An encoder without
+// that file gives the mean of its states. A module or a setting that is not implemented is refused
+// by name, and so is a classifier or a cross-encoder.
+absl::StatusOr<std::optional<Embedder>> ImportEmbedder(ModelSource& source, const Json& config,
+                                                       const Transformer& model);
+
+}  // namespace berth
+
+#endif  // BERTH_COMPILER_EMBEDDER_IMPORT_H_
