@@ -41,7 +41,7 @@ std::vector<uint64_t> StoredShape(const Slice& slice) {
 // Whether the slice's stored bytes are those of the parameter.
 bool IsCopied(const Slice& slice, const StoredTensor& tensor, uint32_t type) {
   const uint32_t block = FindElementType(tensor.type)->block_length;
-  return tensor.type == type && tensor.update == nullptr &&
+  return tensor.type == type && tensor.update == nullptr && slice.scale == 1 &&
          slice.storage != Slice::Storage::kTransposed && slice.first_column % block == 0 &&
          slice.columns % block == 0;
 }
@@ -152,6 +152,9 @@ absl::Status Weights::Convert(const Slice& slice, uint32_t type,
   BERTH_ASSIGN_OR_RETURN(const StoredTensor* tensor, FindWithShape(slice));
   std::vector<float> values(size_t{slice.rows} * slice.columns);
   BERTH_RETURN_IF_ERROR(Read(slice, values));
+  if (slice.scale != 1) {
+    for (float& value : values) value *= slice.scale;
+  }
   if (!AllFinite(values))
     return Invalid("tensor ", Quoted(tensor->name), " holds a NaN or an infinity");
   if (!IsCopied(slice, *tensor, type)) {

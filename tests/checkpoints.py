@@ -19,8 +19,22 @@ _LLAMA_LIKE = {
     "num_key_value_heads": 3,
     "max_position_embeddings": 400,
 }
+_GRANITE = _LLAMA_LIKE | {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.25,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 4.0,
+}
 _SIZES = {
     "gpt2": {"n_embd": 45, "n_head": 3, "n_layer": 3, "n_inner": 101, "n_positions": 400},
+    "granite": _GRANITE,
+    "granitemoehybrid": _GRANITE
+    | {
+        "layer_types": ["attention"] * 3,
+        "num_local_experts": 0,
+        "shared_intermediate_size": 70,
+        "mamba_n_heads": 4,
+    },
     "llama": _LLAMA_LIKE,
     "qwen2": _LLAMA_LIKE,
     "qwen3": _LLAMA_LIKE | {"head_dim": 22},

@@ -15,6 +15,8 @@ namespace berth {
 
 Transformer DescribeBert(const Json& config);
 Transformer DescribeGpt2(const Json& config);
+Transformer DescribeGranite(const Json& config);
+Transformer DescribeGraniteMoeHybrid(const Json& config);
 Transformer DescribeLlama(const Json& config);
 Transformer DescribeQwen2(const Json& config);
 Transformer DescribeQwen3(const Json& config);

@@ -18,9 +18,10 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
-    Family{"bert", DescribeBert},   Family{"gpt2", DescribeGpt2},
-    Family{"llama", DescribeLlama}, Family{"qwen2", DescribeQwen2},
-    Family{"qwen3", DescribeQwen3}, Family{"qwen3_moe", DescribeQwen3Moe},
+    Family{"bert", DescribeBert},       Family{"gpt2", DescribeGpt2},
+    Family{"granite", DescribeGranite}, Family{"granitemoehybrid", DescribeGraniteMoeHybrid},
+    Family{"llama", DescribeLlama},     Family{"qwen2", DescribeQwen2},
+    Family{"qwen3", DescribeQwen3},     Family{"qwen3_moe", DescribeQwen3Moe},
 };
 
 }  // namespace

@@ -28,7 +28,9 @@ void RefuseUnimplemented(const Json& config) {
     config["dual_chunk_attention_config"].RejectAsUnsupported();
   }
   for (const Json& type : config["layer_types"].Elements()) {
-    if (type.String() != "full_attention") type.RejectAsUnsupported("full_attention");
+    // "attention" is its older name.
+    if (type.String() != "full_attention" && type.String() != "attention")
+      type.RejectAsUnsupported("full_attention");
   }
 }
 

@@ -6,6 +6,7 @@ void SetPooling(const Pooling& pooling, Transformer& model) {
   model.pooling = pooling;
   model.head = {};
   model.ties_head = false;
+  model.final_norm.weight.scale = 1;  // Any other is for the sake of the logits.
   model.ignored_tensors.insert(model.ignored_tensors.end(),
                                {"lm_head.", "classifier.", "score.", "qa_outputs."});
 }

@@ -51,6 +51,7 @@ struct Slice {
   uint32_t first_column = 0;
   uint32_t columns = 0;
   uint32_t kept_type = 0;  // If not 0, the type that it is stored in, and is to stay in.
+  float scale = 1;         // Multiplies its values. All slices of one tensor have the same.
 };
 
 // The weight and bias of a projection or a norm.

@@ -28,6 +28,8 @@ def with_last_tensor_moved(data, distance):
         ({"quantization_config": {"bits": 4}}, '"quantization_config"'),
         ({"use_sliding_window": True}, '"use_sliding_window"'),
         ({"layer_types": ["full_attention", "sliding_attention"]}, '"layer_types.1"'),
+        ({"model_type": "granitemoehybrid"}, '"layer_types" is missing'),
+        ({"model_type": "granitemoehybrid", "layer_types": ["attention"]}, '"num_local_experts"'),
         ({"partial_rotary_factor": 0.5}, '"partial_rotary_factor"'),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, '"rope_scaling.type" is "dynamic"'),
         ({"rope_parameters": {"mrope_section": [1]}}, '"rope_parameters.mrope_section"'),

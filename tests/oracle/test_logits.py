@@ -27,6 +27,12 @@ MODELS = {
         "gpt2",
         {"activation_function": "relu", "scale_attn_weights": False, "tie_word_embeddings": False},
     ),
+    "granite biased": ("granite", {"attention_bias": True, "mlp_bias": True}),
+    "granite 4 tied": (
+        "granitemoehybrid",
+        {"position_embedding_type": "rope", "tie_word_embeddings": True},
+    ),
+    "granite 4 without positions": ("granitemoehybrid", {"position_embedding_type": "nope"}),
     "llama": ("llama", {}),
     "llama biased, tied, one kv head": (
         "llama",
