@@ -29,13 +29,14 @@ place() {
 
 # Libraries stay private, so that they never stand in for the system's.
 toolchain=$("$patchelf" --print-rpath bin/berth | cut -d: -f1)
-ldd bin/* lib/libberth.so lib/berth/drivers/* | sed -n 's/^\t\(.*\) => \(.*\) (0x.*/\1 \2/p' | sort -u -k1,1 |
+drivers=(lib/berth/drivers/*.so lib/berth/drivers/berth-worker)
+ldd bin/* lib/libberth.so "${drivers[@]}" | sed -n 's/^\t\(.*\) => \(.*\) (0x.*/\1 \2/p' | sort -u -k1,1 |
   while read -r name path; do
     if [[ $path == "$toolchain"/* ]]; then
       place "$path" "lib/berth/$name" 755 "\$ORIGIN"
     fi
   done
-for driver in lib/berth/drivers/*; do
+for driver in "${drivers[@]}"; do
   place "$driver" "$driver" 755 "\$ORIGIN/.."
 done
 for program in bin/*; do
@@ -44,7 +45,7 @@ done
 place lib/libberth.so lib/libberth.so 755 "\$ORIGIN/berth"
 place driver_shim/api/berth_driver.h include/berth/berth_driver.h 644
 place runtime/api/berth.h include/berth/berth.h 644
-for model in share/berth/conformance/*; do
+for model in share/berth/conformance/* lib/berth/drivers/witness.calbin; do
   place "$model" "$model" 644
 done
 for file in examples/*/* simulator/profiles/*; do

@@ -33,6 +33,27 @@ _MODELS = [
     ("qwen3_moe", "f32", 1),
 ]
 
+def random_model(name, out, config, weights = "f32", chips = 1, **kwargs):
+    """Compiles a model with seeded random weights.
+
+    Args:
+      name: the rule's name.
+      out: the calbin.
+      config: the model's config.json, as a dict.
+      weights: their type.
+      chips: how many it is split over.
+      **kwargs: passed on to the rule.
+    """
+    writer = "//tests/conformance:write_model"
+    native.genrule(
+        name = name,
+        # As a tool, the compiler would be built a second time.
+        srcs = [writer],
+        outs = [out],
+        cmd = "$(location %s) '%s' %s %d $@" % (writer, json.encode(config), weights, chips),
+        **kwargs
+    )
+
 def tiny_models(name, folder, **kwargs):
     """Compiles each model, and gathers them in a filegroup.
 
@@ -41,17 +62,9 @@ def tiny_models(name, folder, **kwargs):
       folder: where the calbins go, within the package.
       **kwargs: passed on to the filegroup.
     """
-    writer = "//tests/conformance:write_model"
     paths = []
     for family, weights, chips in _MODELS:
         stem = "%s_%s" % (family, weights) + ("_on_%d_chips" % chips if chips > 1 else "")
-        config = json.encode(_CONFIGS[family] | {"model_type": family})
         paths.append("%s/%s.calbin" % (folder, stem))
-        native.genrule(
-            name = "write_" + stem,
-            # As a tool, the compiler would be built a second time.
-            srcs = [writer],
-            outs = [paths[-1]],
-            cmd = "$(location %s) '%s' %s %d $@" % (writer, config, weights, chips),
-        )
+        random_model("write_" + stem, paths[-1], _CONFIGS[family] | {"model_type": family}, weights, chips)
     native.filegroup(name = name, srcs = paths, **kwargs)
