@@ -65,7 +65,8 @@ absl::StatusOr<File> File::LockAsOwner(const fs::path& path) {
                  Printable(ReadFile(path, 32).value_or("?")));
   }
   BERTH_RETURN_IF_ERROR(file.Resize(0));
-  BERTH_RETURN_IF_ERROR(file.WriteAt(0, AsBytes(absl::StrCat(getpid()))));
+  // The id only makes another's refusal clearer. A full disk must not keep the owner from starting.
+  file.WriteAt(0, AsBytes(absl::StrCat(getpid()))).IgnoreError();
   return file;
 }
 

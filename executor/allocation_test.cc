@@ -68,7 +68,7 @@ TEST(AllocationTest, ASteadyDecodeStepAllocatesNothing) {
   }
   executor.Attach(std::move(model));
   EXPECT_EQ(steady.get_future().get(), 0U);
-  model = executor.Detach(Executor::Job::kAwait).residence;
+  model = executor.Detach(/*give_up=*/{}).residence;
   EXPECT_GT(before, 0U);
   EXPECT_GT(overlapped, kTo / 4);
 }

@@ -65,6 +65,9 @@ class Answer {
   // Stops further work. A last part still comes, with kCancelled unless it was done.
   void Cancel() { cancelled_ = true; }
 
+  // For a request that was tokenized after its answer had been handed out.
+  void set_prompt_tokens(size_t count) { prompt_tokens_ = count; }
+
   // For the executor.
   bool cancelled() const { return cancelled_; }
   // `text` becomes the part's. While the reader keeps up, this allocates nothing.
@@ -72,7 +75,7 @@ class Answer {
   void Fail(const absl::Status& status) { Add({.is_last = true, .status = status}); }
 
  private:
-  const size_t prompt_tokens_;
+  std::atomic<size_t> prompt_tokens_;
   std::atomic<bool> cancelled_ = false;
   std::mutex mutex_;
   std::condition_variable added_;

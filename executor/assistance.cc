@@ -211,7 +211,9 @@ Assistance::Withdrawn Assistance::Withdraw(std::string reason) {
 
 JobSlot* Assistance::Borrow(bool for_trial) {
   const std::lock_guard lock(mutex_);
-  if (helper_ == nullptr || fault_ || is_leaving_ || (!is_proven_ && !for_trial)) return nullptr;
+  // During a move, the golden at the new place and a job at the old one may both ask.
+  if (helper_ == nullptr || is_borrowed_ || fault_ || is_leaving_ || (!is_proven_ && !for_trial))
+    return nullptr;
   is_borrowed_ = true;
   return &helper_->slot(0);
 }
@@ -227,9 +229,9 @@ void Assistance::GiveBack(const std::optional<JobFailure>& fault, bool is_counte
   if (fault) on_fault_();
 }
 
-bool Assistance::has_fault() const {
+void Assistance::ExplainAbsence(std::string reason) {
   const std::lock_guard lock(mutex_);
-  return fault_.has_value();
+  counters_.reason = std::move(reason);
 }
 
 AssistCounters Assistance::counters() const {

@@ -50,7 +50,9 @@ class Assistance {
   // Waits until no job has the helper. `reason` is what the counters give from now on.
   Withdrawn Withdraw(std::string reason);
 
-  bool has_fault() const;
+  // What the counters give as the reason while there is no helper.
+  void ExplainAbsence(std::string reason);
+
   AssistCounters counters() const;
 
  private:

@@ -63,15 +63,22 @@ void Executor::Attach(std::unique_ptr<ResidentModel> residence) {
   Wake();
 }
 
-Executor::Detached Executor::Detach(Job in_flight) {
+Executor::Detached Executor::Detach(const std::stop_token& give_up) {
+  {
+    const std::lock_guard lock(mutex_);
+    detaching_ = true;
+  }
+  const std::stop_callback interrupt(give_up, [this] {
+    const std::lock_guard lock(mutex_);
+    if (running_) residence_->Interrupt();
+  });
   std::unique_lock lock(mutex_);
-  detaching_ = true;
-  if (running_ && in_flight == Job::kAbandon) residence_->Interrupt();
   progress_.wait(lock, [&] { return !running_; });
   detaching_ = false;
   kv_is_lost_ = true;
   probe_requested_ = false;
   seat_.reset();
+  progress_.notify_all();
   return {std::move(residence_), std::exchange(fault_, std::nullopt)};
 }
 
@@ -99,9 +106,28 @@ void Executor::RequestProbe() {
   work_.notify_one();
 }
 
-bool Executor::has_fault() const {
-  const std::lock_guard lock(mutex_);
-  return fault_.has_value();
+std::optional<bool> Executor::Probe(const std::stop_token& give_up) {
+  const std::stop_callback wake(give_up, [this] {
+    const std::lock_guard lock(mutex_);
+    progress_.notify_all();
+  });
+  std::unique_lock lock(mutex_);
+  const uint64_t before = probes_begun_;
+  probe_requested_ = true;
+  work_.notify_one();
+  progress_.wait(
+      lock, [&] { return last_passed_probe_ > before || !CanRun() || give_up.stop_requested(); });
+  if (last_passed_probe_ > before) return true;
+  return fault_ && fault_->kind != JobFailure::Kind::kInterrupted ? std::optional(false)
+                                                                  : std::nullopt;
+}
+
+void Executor::NotifyWhenIdle() {
+  {
+    const std::lock_guard lock(mutex_);
+    notifies_idle_ = true;
+  }
+  work_.notify_one();
 }
 
 Executor::Load Executor::load() const {
@@ -144,6 +170,12 @@ void Executor::Run() {
   while (true) {
     TakeRequests();
     if (stopping_) return;
+    if (inbox_.size() + load_.requests() == 0 && std::exchange(notifies_idle_, false)) {
+      lock.unlock();
+      options_.on_idle();
+      lock.lock();
+      continue;
+    }
     const bool is_empty = pipeline_.jobs_in_flight() == 0;
     if (is_empty && !(CanRun() && (probe_requested_ || load_.requests() > 0))) {
       Idle(lock);
@@ -155,11 +187,14 @@ void Executor::Run() {
     ResidentModel& residence = *residence_;
     ChipTurns::Seat& seat = *seat_;
     running_ = true;
+    if (probe) ++probes_begun_;
     lock.unlock();
     const std::optional<JobFailure> fault = probe ? residence.RunGolden(options_.pipeline.watchdog)
                                                   : pipeline_.Advance(residence, seat, may_start);
     lock.lock();
     fault_ = fault;
+    if (probe && !fault) last_passed_probe_ = probes_begun_;
+    if (probe || fault) progress_.notify_all();
     if (fault && fault->kind != JobFailure::Kind::kInterrupted) {
       lock.unlock();
       options_.on_fault();

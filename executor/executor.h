@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 #include <thread>
 #include <vector>
 
@@ -32,6 +33,7 @@ class Executor {
     Pipeline::Options pipeline;
     // After a fault, the executor runs nothing until its residence has been replaced.
     std::function<void()> on_fault;
+    std::function<void()> on_idle;  // See NotifyWhenIdle().
   };
 
   struct Load : Scheduler::Load {
@@ -50,14 +52,14 @@ class Executor {
   // The golden must have passed on `residence`. Requests are accepted again.
   void Attach(std::unique_ptr<ResidentModel> residence);
 
-  enum class Job { kAwait, kAbandon };
   struct Detached {
     // Null if none was attached. The device may still be using it: even a job that is
     // awaited can time out.
     std::unique_ptr<ResidentModel> residence;
     std::optional<JobFailure> fault;
   };
-  Detached Detach(Job in_flight);
+  // Waits for the jobs in flight to end, or gives them up once `give_up` is requested.
+  Detached Detach(const std::stop_token& give_up);
 
   // Ends all requests with `status`, and refuses new ones with it until Attach().
   void FailRequests(const absl::Status& status);
@@ -65,11 +67,14 @@ class Executor {
   // Returns whether all requests had ended before `deadline`.
   bool AwaitIdle(std::chrono::steady_clock::time_point deadline);
 
+  // Has `on_idle` called once, as soon as no request is left.
+  void NotifyWhenIdle();
+
   // Runs the golden once the jobs in flight have ended. A failure is a fault.
   void RequestProbe();
+  // The same, and returns whether the golden passed. Null if it could not run, or `give_up` came.
+  std::optional<bool> Probe(const std::stop_token& give_up);
 
-  // Whether it has stopped at a fault, which Detach() will hand over.
-  bool has_fault() const;
   Load load() const;
 
  private:
@@ -100,6 +105,9 @@ class Executor {
   absl::Status pending_failure_;  // For the requests that the scheduler has.
   bool kv_is_lost_ = false;
   bool probe_requested_ = false;
+  uint64_t probes_begun_ = 0;
+  uint64_t last_passed_probe_ = 0;
+  bool notifies_idle_ = false;
   bool running_ = false;  // The residence is in use.
   bool detaching_ = false;
   bool stopping_ = false;

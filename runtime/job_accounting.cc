@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_join.h"
 #include "calbin/conversions.h"
 #include "calbin/decoder.h"
 
@@ -11,7 +10,9 @@ namespace {
 
 double Seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
-void Count(const JobRecord& record, ModelCounters& counters) {
+}  // namespace
+
+void CountJob(const JobRecord& record, ModelCounters& counters) {
   const Completion& times = record.times;
   if (!times.status.ok()) {
     ++counters.failed_jobs;
@@ -40,8 +41,6 @@ void Count(const JobRecord& record, ModelCounters& counters) {
   counters.modelled_seconds += Seconds(times.modelled);
 }
 
-}  // namespace
-
 std::vector<ProgramCounters> CountersFor(const manifest::Manifest& manifest) {
   std::vector<ProgramCounters> counters;
   for (int i = 0; i < manifest.programs_size(); ++i) {
@@ -53,28 +52,6 @@ std::vector<ProgramCounters> CountersFor(const manifest::Manifest& manifest) {
     counters.back().lanes = shape.lanes;
   }
   return counters;
-}
-
-std::shared_ptr<const Track> TrackOf(const Deployment& deployment) {
-  Track track = {deployment.request.name, absl::StrJoin(deployment.last_chips, ","),
-                 deployment.request.assist_chip};
-  for (const manifest::Program& program : deployment.interface->calbin()->manifest().programs()) {
-    track.programs.push_back(program.name());
-  }
-  return std::make_shared<const Track>(std::move(track));
-}
-
-void RecordJob(Node& node, Deployment& deployment, const JobRecord& record) {
-  TimelineEntry entry = {.record = record};
-  {
-    const std::lock_guard lock(node.mutex);
-    Count(record, deployment.counters);
-    entry.track = deployment.track;
-  }
-  node.timeline.Add(std::move(entry));
-  if (!record.times.status.ok() && !absl::IsAborted(record.times.status)) {
-    node.events.Warn("job_failed", deployment.request.name, record.times.status.message());
-  }
 }
 
 }  // namespace berth

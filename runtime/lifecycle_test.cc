@@ -4,7 +4,6 @@
 #include <thread>
 
 #include "base/testing.h"
-#include "calbin/writer.h"
 #include "compiler/tiny_model.h"
 #include "driver_shim/driver.h"
 #include "driver_shim/plugin.h"
@@ -15,33 +14,6 @@ namespace {
 
 using testing::AnyOf;
 using testing::ElementsAre;
-
-// A valid calbin whose parameters are not those that its golden was made with.
-std::filesystem::path WithWrongGolden(const std::filesystem::path& path) {
-  const auto good = Must(Calbin::Open(path));
-  const auto other = Must(Calbin::Open(TinyPath(99)));
-  const auto output = NewTestFolder() / "wrong.calbin";
-  CalbinWriter writer = Must(CalbinWriter::Create(output));
-  writer.manifest() = good->manifest();
-  writer.manifest().clear_sections();
-  for (int i = 0; i < good->manifest().sections_size(); ++i) {
-    writer.BeginSection(good->manifest().sections(i).name());
-    CHECK_OK(writer.Append(AsBytes(Must((i == 0 || i == 1 ? other : good)->ReadSection(i)))));
-  }
-  CHECK_OK(std::move(writer).Commit());
-  return output;
-}
-
-uint64_t TinyBytes() {
-  const auto runtime = Must(Runtime::Create(TestOptions()));
-  CHECK_OK(runtime->Load({.name = "a", .path = TinyPath()}));
-  return runtime->Health()[0].memory_used_bytes;
-}
-
-// One chip, of which a tiny model takes 60%.
-RuntimeOptions Cramped() {
-  return TestOptions(absl::StrCat("sim:chips=1,memory=", TinyBytes() * 10 / 6));
-}
 
 std::vector<std::vector<float>> LogitsOf(Runtime& runtime, const Tokens& prompt, uint32_t count,
                                          Tokens* tokens = nullptr) {

@@ -4,25 +4,83 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "base/utf8.h"
+#include "runtime/control/changes.h"
 
 namespace berth {
 namespace {
 
-uint64_t BytesOf(const Deployment& deployment) {
-  const auto sum = [](const Reservation& held) {
-    return std::reduce(held.bytes.begin(), held.bytes.end());
-  };
-  return sum(deployment.reservation) + sum(deployment.helper_reservation);
+using control::ChipStatus;
+using control::ModelVersion;
+using control::NodeState;
+using Servables = Controller::Servables;
+
+// A driver that is silent for less than this is probably only busy.
+constexpr auto kNotableSilence = std::chrono::seconds(1);
+
+// A report that has yet to get its counters, which is done outside the node's lock.
+struct Draft {
+  ModelReport Finish() && {
+    if (servable != nullptr) servable->AddTo(report);
+    return std::move(report);
+  }
+
+  ModelReport report;
+  std::shared_ptr<Servable> servable;
+};
+
+Draft DraftOf(const NodeState& node, const Servables& servables, const ModelVersion& version) {
+  const ModelSpec& spec = version.spec;
+  Draft draft = {{.name = spec.name,
+                  .owner = spec.owner,
+                  .own_name = std::string(spec.own_name()),
+                  .state = version.ShownState(),
+                  .reason = std::string(version.failure.message()),
+                  .generation = version.generation,
+                  .digest = spec.digest,
+                  .path = spec.path,
+                  .chips = spec.pinned_chips,
+                  .pinned = !spec.pinned_chips.empty(),
+                  .virtual_device = spec.virtual_device,
+                  .expert_budget_bytes = spec.expert_budget_bytes,
+                  .assist_chip = spec.assist_chip}};
+  const control::Replica* replica = version.Attached(/*is_helper=*/false);
+  if (replica == nullptr) replica = version.Newest(/*is_helper=*/false);
+  if (replica != nullptr) draft.report.chips = node.topology().Ids(replica->chips());
+  for (const control::Replica& held : version.replicas) {
+    if (held.memory().counts_against_quota)
+      draft.report.memory_bytes += held.memory().total_bytes();
+  }
+  if (const auto found = servables.find(version.id); found != servables.end())
+    draft.servable = found->second;
+  return draft;
 }
 
-ChipState StateOf(const ChipStatus& chip, bool has_models) {
+ChipState StateOf(const ChipStatus& chip, bool is_absent, bool has_models) {
+  if (is_absent) return chip.cordon.drained ? ChipState::kDrained : ChipState::kAbsent;
   if (chip.condition == ChipStatus::Condition::kFailed) return ChipState::kFailed;
   if (chip.condition == ChipStatus::Condition::kRecovering) return ChipState::kRecovering;
-  if (chip.drained && !has_models) return ChipState::kDrained;
-  return chip.cordoned ? ChipState::kCordoned : ChipState::kHealthy;
+  if (chip.cordon.drained && !has_models) return ChipState::kDrained;
+  return chip.cordon.cordoned ? ChipState::kCordoned : ChipState::kHealthy;
 }
 
-std::string ActionFor(const ChipReport& chip) {
+std::string ReasonOf(const ChipStatus& chip, bool is_absent, const ChipSnapshot& snapshot) {
+  if (is_absent) {
+    return absl::StrCat("no driver has found its card",
+                        chip.reason.empty() ? "" : ". It had failed: ", chip.reason);
+  }
+  if (!chip.culprit.empty()) return absl::StrCat(chip.reason, " (", Quoted(chip.culprit), ")");
+  if (!chip.reason.empty()) return chip.reason;
+  if (snapshot.silent_for >= kNotableSilence) {
+    return absl::StrCat("its driver has not answered for ",
+                        *snapshot.silent_for / std::chrono::seconds(1),
+                        " s, so these figures are old");
+  }
+  return chip.cordon.cordoned ? "an operator took it out for maintenance" : "";
+}
+
+std::string ActionFor(const ChipReport& chip, const control::ChipFacts& facts) {
   switch (chip.state) {
     case ChipState::kHealthy:
       return chip.recoveries_left > 0
@@ -30,110 +88,113 @@ std::string ActionFor(const ChipReport& chip) {
                  : "Its next fault takes it out of service. See `berth events`.";
     case ChipState::kCordoned:
     case ChipState::kDrained:
+      if (facts.is_absent) return "A restart forgets it, once nothing is pinned to it.";
       return absl::StrCat("When its maintenance is over, run `berth uncordon ", chip.id, "`.");
     case ChipState::kRecovering:
       return "Wait. Requests go on once it is back.";
     case ChipState::kFailed:
       return absl::StrCat("Find the cause in `berth events`, then run `berth reset ", chip.id,
                           "`.");
+    case ChipState::kAbsent:
+      return absl::StrCat("Put the card back and restart the server. If it is gone for good, run ",
+                          "`berth drain ", facts.device, "`.");
   }
   return "";
 }
 
+ChipReport ReportOf(const control::Topology& topology, ChipIndex chip,
+                    const ChipSnapshot& snapshot) {
+  const berth_chip_health& health = snapshot.health;
+  return {.id = topology[chip].id,
+          .reset_domain = topology.DomainName(chip),
+          .memory_bytes = topology[chip].memory_bytes,
+          .memory_used_bytes = snapshot.memory_used_bytes,
+          .jobs_in_flight = health.jobs_in_flight,
+          .jobs_completed = health.jobs_completed,
+          .jobs_failed = health.jobs_failed,
+          .resets = health.resets,
+          .link_bytes = health.link_bytes,
+          .link_ns = health.link_ns,
+          .submissions = health.submissions,
+          .kernels_run = health.kernels_run,
+          .corrected_memory_errors = health.corrected_memory_errors,
+          .uncorrected_memory_errors = health.uncorrected_memory_errors,
+          .temperature_celsius = health.temperature_celsius};
+}
+
+// A model that is being swapped or moved has several entries, which are listed once.
+void RemoveRepeats(std::vector<std::string>& names) {
+  std::ranges::sort(names);
+  names.erase(std::ranges::unique(names).begin(), names.end());
+}
+
 }  // namespace
 
-std::vector<ModelReport> ReportModels(const Node& node) {
-  const std::lock_guard lock(node.mutex);
+std::vector<ModelReport> ReportModels(const Controller& controller) {
+  std::vector<Draft> drafts;
+  controller.Read([&](const NodeState& node, const Servables& servables) {
+    for (const auto& [name, entry] : node.models())
+      drafts.push_back(DraftOf(node, servables, node.versions().at(entry.shown())));
+  });
   std::vector<ModelReport> reports;
-  for (const auto& [name, model] : node.models) {
-    const Deployment& deployment = *model.current;
-    ModelReport& report =
-        reports.emplace_back(ModelReport{.name = name,
-                                         .state = deployment.shown_state(),
-                                         .reason = std::string(deployment.failure.message()),
-                                         .generation = deployment.generation,
-                                         .digest = deployment.digest,
-                                         .path = deployment.request.path,
-                                         .chips = node.fleet.Ids(deployment.reservation.chips),
-                                         .pinned = !deployment.request.chips.empty(),
-                                         .virtual_device = deployment.request.virtual_device,
-                                         .memory_bytes = BytesOf(deployment),
-                                         .counters = deployment.counters});
-    if (report.pinned) report.chips = deployment.request.chips;
-    report.expert_budget_bytes = deployment.request.expert_budget_bytes;
-    report.assist_chip = deployment.request.assist_chip;
-    if (deployment.experts != nullptr) report.experts = deployment.experts->counters();
-    if (deployment.assistance != nullptr) report.assist = deployment.assistance->counters();
-    if (!deployment.interface) continue;
-    const manifest::Decoder& decoder = deployment.interface->calbin()->manifest().decoder();
-    report.load = deployment.executor->load();
-    report.vocabulary_size = decoder.vocabulary_size();
-    report.context_length = decoder.context_length();
-    report.kv_tokens = uint64_t{deployment.interface->kv_pages()} * decoder.page_length();
-    report.kv_tokens_used = report.load.kv_pages_used * decoder.page_length();
-    report.kv_tokens_cached = report.load.kv_pages_cached * decoder.page_length();
-  }
+  for (Draft& draft : drafts) reports.push_back(std::move(draft).Finish());
   return reports;
 }
 
-std::vector<ChipReport> ReportChips(const Node& node) {
+absl::StatusOr<ModelReport> ReportModel(const Controller& controller, const std::string& name,
+                                        const Scope& scope) {
+  absl::Status status;
+  Draft draft;
+  controller.Read([&](const NodeState& node, const Servables& servables) {
+    const absl::StatusOr<const ModelVersion*> version = control::FindModel(node, name, scope);
+    status = version.status();
+    if (version.ok()) draft = DraftOf(node, servables, **version);
+  });
+  BERTH_RETURN_IF_ERROR(status);
+  return std::move(draft).Finish();
+}
+
+std::vector<ChipReport> ReportChips(Controller& controller) {
+  const control::Topology& topology = controller.fleet().topology();
+  Chips all(topology.size());
+  std::iota(all.begin(), all.end(), 0);
+  const std::vector<ChipSnapshot> snapshots = controller.monitors().Fresh(all);
   std::vector<ChipReport> reports;
-  for (ChipIndex index = 0; index < node.fleet.size(); ++index) {
-    // The driver is asked first and without the lock: it may be slow to answer.
-    const Chip& chip = node.fleet.chip(index);
-    const berth_chip_health health =
-        chip.driver->QueryHealth(chip.index).value_or(berth_chip_health{});
-    const berth_memory_statistics memory =
-        chip.driver->MemoryStatistics(chip.index).value_or(berth_memory_statistics{});
-    ChipReport& report = reports.emplace_back(
-        ChipReport{.id = chip.id,
-                   .reset_domain = node.fleet.domain(index),
-                   .memory_bytes = chip.info().memory_bytes,
-                   .memory_used_bytes = memory.used_bytes,
-                   .jobs_in_flight = health.jobs_in_flight,
-                   .jobs_completed = health.jobs_completed,
-                   .jobs_failed = health.jobs_failed,
-                   .resets = health.resets,
-                   .link_bytes = health.link_bytes,
-                   .link_ns = health.link_ns,
-                   .submissions = health.submissions,
-                   .kernels_run = health.kernels_run,
-                   .corrected_memory_errors = health.corrected_memory_errors,
-                   .uncorrected_memory_errors = health.uncorrected_memory_errors,
-                   .temperature_celsius = health.temperature_celsius});
-    const std::lock_guard lock(node.mutex);
-    for (const std::shared_ptr<Deployment>& deployment : node.deployments) {
-      if (deployment->Holds(index)) report.models.push_back(deployment->request.name);
+  for (const ChipIndex chip : all) reports.push_back(ReportOf(topology, chip, snapshots[chip]));
+
+  controller.Read([&](const NodeState& node, const Servables&) {
+    for (const control::Ledger::Entry& entry : node.ledger().entries()) {
+      if (!entry.counts_against_quota) continue;
+      for (const ChipIndex chip : entry.chips) reports[chip].models.push_back(entry.model->name);
     }
-    report.state = StateOf(node.chips[index], !report.models.empty());
-    report.reason = node.chips[index].reason;
-    report.faults = node.chips[index].faults;
-    if (const VirtualDevice* holder = node.HolderOf(index)) report.pod = holder->pod;
-    if (health.status != BERTH_OK && !report.is_unhealthy()) {
-      // The supervisor is about to find the same.
-      report.state = ChipState::kRecovering;
-      report.reason = GetText(health.reason);
+    for (const ChipIndex index : all) {
+      const ChipStatus& chip = node.chips()[index];
+      ChipReport& report = reports[index];
+      report.state = StateOf(chip, topology[index].is_absent, !report.models.empty());
+      report.reason = ReasonOf(chip, topology[index].is_absent, snapshots[index]);
+      report.faults = chip.faults;
+      if (!chip.holder.empty()) report.labels = node.virtual_devices().at(chip.holder).labels;
+      report.recoveries_left =
+          node.budget().Left(report.reset_domain, std::chrono::system_clock::now());
+      report.action = ActionFor(report, topology[index]);
     }
-    if (report.reason.empty() && node.chips[index].cordoned)
-      report.reason = "an operator took it out for maintenance";
-    report.recoveries_left =
-        node.budget.Left(report.reset_domain, std::chrono::system_clock::now());
-    report.action = ActionFor(report);
-  }
+  });
+  for (ChipReport& report : reports) RemoveRepeats(report.models);
   return reports;
 }
 
-std::vector<VirtualDevice> ReportVirtualDevices(const Node& node) {
-  const std::lock_guard lock(node.mutex);
-  std::vector<VirtualDevice> reports;
-  for (const auto& [name, device] : node.virtual_devices) {
-    VirtualDevice& report = reports.emplace_back(device);
-    for (const std::shared_ptr<Deployment>& deployment : node.deployments) {
-      if (deployment->request.virtual_device != name) continue;
-      report.memory_used_bytes += BytesOf(*deployment);
-      report.models.push_back(deployment->request.name);
+std::vector<VirtualDevice> ReportVirtualDevices(const Controller& controller) {
+  std::map<std::string, VirtualDevice> devices;
+  controller.Read([&](const NodeState& node, const Servables&) {
+    devices = node.virtual_devices();
+    for (auto& [name, device] : devices) device.memory_used_bytes = node.ledger().QuotaUsed(name);
+    for (const auto& [name, entry] : node.models()) {
+      const auto device = devices.find(node.versions().at(entry.shown()).spec.virtual_device);
+      if (device != devices.end()) device->second.models.push_back(name);
     }
-  }
+  });
+  std::vector<VirtualDevice> reports;
+  for (auto& [name, device] : devices) reports.push_back(std::move(device));
   return reports;
 }
 

@@ -1,4 +1,4 @@
-// How a Runtime is set up. Every timeout and budget is named here.
+// How a Runtime is set up. control/policy.h has the retry limits and back-off, which are fixed.
 
 #ifndef BERTH_RUNTIME_OPTIONS_H_
 #define BERTH_RUNTIME_OPTIONS_H_
@@ -34,6 +34,9 @@ struct RuntimeOptions {
   std::chrono::milliseconds drain_timeout = std::chrono::seconds(30);
   // The same once it is replaced, where nothing but the swap waits for them.
   std::chrono::milliseconds replace_timeout = std::chrono::minutes(5);
+  // How long an unpinned model waits for its chip's reset before it moves to another chip.
+  std::chrono::milliseconds move_after = std::chrono::seconds(2);
+  // How often each chip's health is read.
   std::chrono::milliseconds health_interval = std::chrono::milliseconds(500);
   // Between two runs of each model's golden. 0 runs it only on loads and after faults.
   std::chrono::milliseconds probe_interval = std::chrono::seconds(60);
@@ -43,7 +46,7 @@ struct RuntimeOptions {
   uint32_t reset_budget = 10;
   std::chrono::milliseconds reset_window = std::chrono::minutes(10);
 
-  // Hears each event as it happens, on any thread. It must not call the Runtime.
+  // Hears each event in order, on any thread. It must not call the Runtime.
   std::function<void(const Event&)> on_event;
 };
 

@@ -21,16 +21,6 @@ std::unique_ptr<Runtime> TwoModels(const RuntimeOptions& options) {
   return runtime;
 }
 
-void ExpectExactAnswer(Runtime& runtime, const std::string& model, uint32_t chips = 1) {
-  const absl::StatusOr<Tokens> tokens = Collect(runtime.Generate(model, SeededRequest(7)));
-  ASSERT_OK(tokens);
-  EXPECT_EQ(*tokens, Undisturbed(TinyPath(1, chips), 7));
-}
-
-void AwaitState(const Runtime& runtime, size_t chip, ChipState state) {
-  AwaitUntil(runtime, [&] { return runtime.Health()[chip].state == state; });
-}
-
 struct Case {
   std::string fault;
   std::string reset;  // The level that it takes, if any.

@@ -4,7 +4,6 @@
 #define BERTH_RUNTIME_REPORTS_H_
 
 #include <array>
-#include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -13,32 +12,10 @@
 #include "executor/assistance.h"
 #include "executor/executor.h"
 #include "executor/expert_cache.h"
+#include "runtime/control/states.h"
+#include "runtime/control/wanted.h"
 
 namespace berth {
-
-enum class ModelState {
-  kValidating,   // Its calbin and its room are being checked.
-  kConfiguring,  // It is being copied to its chips.
-  kWarming,      // Its golden is running.
-  kReady,
-  kRecovering,  // It was ready, and is being restored or moved. Requests wait.
-  kDraining,    // It finishes its requests, and takes no new ones.
-  kUnloading,   // Its memory is being freed.
-  kSuspended,   // Its chip is drained, and it has nowhere else to go.
-  kFailed,      // It holds no memory, and its reason says why.
-};
-
-enum class ChipState {
-  kHealthy,
-  kCordoned,    // Healthy, and closed to new models.
-  kDrained,     // Cordoned, and cleared of its models.
-  kRecovering,  // Quarantined after a fault, while it is reset and checked.
-  kFailed,      // Out of service until an operator resets it.
-};
-
-// "READY", "HEALTHY".
-std::string_view NameOf(ModelState state);
-std::string_view NameOf(ChipState state);
 
 // How long the jobs of one kind took.
 struct JobTimes {
@@ -83,7 +60,9 @@ struct ModelCounters {
 };
 
 struct ModelReport {
-  std::string name;
+  std::string name;      // Unique on the node: see ModelSpec.
+  std::string owner;     // That of its virtual device.
+  std::string own_name;  // What its owner calls it.
   ModelState state = ModelState::kValidating;
   std::string reason;
   uint64_t generation = 0;
@@ -129,7 +108,7 @@ struct ChipReport {
   std::string action;  // What an operator should do.
   std::string reset_domain;
   std::vector<std::string> models;
-  std::string pod;  // That of the virtual device that has it.
+  Labels labels;  // Those of the exclusive virtual device that has it.
   uint64_t memory_bytes = 0;
   uint64_t memory_used_bytes = 0;
   uint64_t jobs_in_flight = 0;
@@ -148,7 +127,8 @@ struct ChipReport {
   uint32_t recoveries_left = 0;  // In its domain's budget.
 
   bool is_unhealthy() const {
-    return state == ChipState::kRecovering || state == ChipState::kFailed;
+    return state == ChipState::kRecovering || state == ChipState::kFailed ||
+           state == ChipState::kAbsent;
   }
 };
 
@@ -171,36 +151,14 @@ struct DeviceReport {
   bool isolated = false;
   bool deterministic = false;
   std::vector<Chip> chips;
+  // The state folder knows it, and no driver has it now. Only its names and ids are set.
+  bool absent = false;
 };
 
 // A driver that was asked for, and whose library or hardware this host lacks.
 struct UnavailableDriver {
   std::string driver;
   std::string reason;
-};
-
-// A named set of chips, with a cap on what its models may take of them.
-struct VirtualDevice {
-  std::string name;
-  std::vector<std::string> chips;
-  uint64_t memory_quota_bytes = 0;  // Over all of its chips. 0: no cap.
-  std::string owner;
-  // Its chips are for its own models alone, which may be called "ITS_NAME/MODEL".
-  bool exclusive = false;
-  std::string pod;  // "NAMESPACE/NAME", if a Kubernetes pod has it.
-
-  // Only in reports.
-  uint64_t memory_used_bytes = 0;
-  std::vector<std::string> models;
-};
-
-struct Event {
-  uint64_t sequence = 0;  // From 1.
-  std::chrono::system_clock::time_point time;
-  std::string kind;     // "chip_reset"
-  std::string subject;  // A chip, a model or a virtual device.
-  std::string message;
-  bool is_warning = false;
 };
 
 }  // namespace berth

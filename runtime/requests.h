@@ -3,26 +3,28 @@
 #ifndef BERTH_RUNTIME_REQUESTS_H_
 #define BERTH_RUNTIME_REQUESTS_H_
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <stop_token>
 #include <string>
-#include <string_view>
 #include <variant>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "executor/urgency.h"
+#include "runtime/control/names.h"
+#include "runtime/control/wanted.h"
 #include "text/chat.h"
 
 namespace berth {
 
-// Names go into paths, logs and metric labels.
-absl::Status CheckName(std::string_view kind, std::string_view name);
-
-// Confines a call to the virtual devices of one owner: no other model exists for it.
-// Without one, a call reaches the whole node.
-using Scope = std::optional<std::string>;
+// How long a control call waits for the result of its change. When the wait ends early, with
+// kDeadlineExceeded or kCancelled, a change that has begun goes on.
+struct Wait {
+  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
+  std::stop_token cancellation;
+};
 
 struct LoadRequest {
   std::string name;
@@ -44,7 +46,6 @@ struct LoadRequest {
 };
 
 inline constexpr uint32_t kDefaultMaxTokens = 256;
-inline constexpr size_t kMaxOwnerBytes = 256;
 
 struct GenerateRequest {
   // Text, token ids or a conversation.

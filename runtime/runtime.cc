@@ -5,37 +5,63 @@
 #include "base/status.h"
 #include "base/utf8.h"
 #include "driver_shim/open_driver.h"
-#include "runtime/maintenance.h"
-#include "runtime/models.h"
-#include "runtime/node.h"
+#include "runtime/control/changes.h"
+#include "runtime/control_calls.h"
 #include "runtime/node_reports.h"
-#include "runtime/persistence.h"
-#include "runtime/reconciler.h"
-#include "runtime/supervisor.h"
+#include "runtime/request_router.h"
+#include "runtime/state_conversions.h"
 
 namespace berth {
+namespace {
+
+using control::NodeState;
+
+std::vector<std::string> HardwareIdsOf(const std::vector<std::unique_ptr<Driver>>& drivers) {
+  std::vector<std::string> ids;
+  for (const std::unique_ptr<Driver>& driver : drivers) {
+    for (const berth_device_info& device : driver->inventory().devices)
+      ids.push_back(Printable(GetText(device.hardware_id)));
+  }
+  return ids;
+}
+
+// A sick board must not keep the others from serving, so its models are not waited for.
+bool HasStarted(const NodeState& node) {
+  return std::ranges::all_of(node.versions(), [&](const auto& entry) {
+    const control::ModelVersion& version = entry.second;
+    const control::Replica* replica = version.Newest(/*is_helper=*/false);
+    const auto is_sick = [&](ChipIndex chip) {
+      return node.chips()[chip].is_resetting || node.chips()[chip].silent_since;
+    };
+    if (replica != nullptr && std::ranges::any_of(replica->chips(), is_sick)) return true;
+    return version.generation > 0 || (version.is_stopped() && version.replicas.empty()) ||
+           version.attempts.stops > 0;
+  });
+}
+
+}  // namespace
 
 struct Runtime::Parts {
-  Parts(const RuntimeOptions& options, Fleet fleet) : node(options, std::move(fleet)) {}
+  Parts(const RuntimeOptions& options, Fleet fleet, std::optional<StateFolder> folder,
+        const state::State& stored)
+      : controller(options, std::move(fleet), std::move(folder), stored) {}
 
-  ~Parts() {
-    supervisor.reset();
-    // Closing the drivers ends every job, and only then may their buffers go.
-    std::vector<std::unique_ptr<ResidentModel>> residences;
-    for (const std::shared_ptr<Deployment>& deployment : node.deployments) {
-      if (deployment->assistance != nullptr)
-        residences.push_back(deployment->assistance->Withdraw("").helper);
-      if (deployment->executor == nullptr) continue;
-      residences.push_back(deployment->executor->Detach(Executor::Job::kAbandon).residence);
-    }
-    node.fleet.CloseDrivers();
+  template <typename Kind>
+  absl::StatusOr<std::shared_ptr<Answer>> Submit(const std::string& model, const Kind& request,
+                                                 const Scope& scope) {
+    return router.Submit({model, scope, request.urgency,
+                          [&](const ModelInterface& target) { return target.Prepare(request); },
+                          [&]() -> RequestRouter::Preparation {
+                            return [request](const ModelInterface& target) {
+                              return target.Prepare(request);
+                            };
+                          }});
   }
 
-  Node node;
-  Reconciler reconciler{node};
-  berth::Models models{node, reconciler};
-  Maintenance maintenance{node, reconciler, models};
-  std::optional<Supervisor> supervisor;
+  Controller controller;
+  ControlCalls calls{controller};
+  RequestRouter router{controller};
+  std::vector<UnavailableDriver> unavailable_drivers;
 };
 
 Runtime::Runtime(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
@@ -67,113 +93,168 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(
   if (options.jobs_in_flight < 1 || options.jobs_in_flight > kMaxSlots) {
     return Invalid("a model can have 1 or ", kMaxSlots, " jobs in flight");
   }
-  BERTH_ASSIGN_OR_RETURN(Fleet fleet, Fleet::Create(std::move(drivers)));
-  auto parts = std::make_unique<Parts>(options, std::move(fleet));
-  {
-    const std::lock_guard control(parts->node.control);
-    BERTH_RETURN_IF_ERROR(RestoreState(parts->node));
-    for (const auto& [driver, reason] : unavailable)
-      parts->node.events.Warn("driver_unavailable", driver, reason);
-    parts->node.unavailable_drivers = std::move(unavailable);
-    parts->reconciler.Reconcile();
-    BERTH_RETURN_IF_ERROR(SaveState(parts->node));
+  std::optional<StateFolder> folder;
+  state::State stored;
+  if (!options.state_folder.empty()) {
+    BERTH_ASSIGN_OR_RETURN(folder, StateFolder::Open(options.state_folder));
+    BERTH_ASSIGN_OR_RETURN(stored, folder->Read());
+    Migrate(stored);
   }
-  parts->supervisor.emplace(parts->node, parts->reconciler);
+  const std::vector<DeviceName> known = KnownDevices(stored, HardwareIdsOf(drivers));
+  BERTH_ASSIGN_OR_RETURN(Fleet fleet, Fleet::Create(std::move(drivers), known));
+  SetDevices(fleet.devices(), stored);
+
+  auto parts = std::make_unique<Parts>(options, std::move(fleet), std::move(folder), stored);
+  Controller& controller = parts->controller;
+  const auto warn = [&](std::string kind, const std::string& subject, const std::string& message) {
+    controller.events().Publish(
+        {.kind = std::move(kind), .subject = subject, .message = message, .is_warning = true});
+  };
+  for (const auto& [driver, reason] : unavailable) warn("driver_unavailable", driver, reason);
+  for (const DeviceReport& device : controller.fleet().devices()) {
+    if (device.absent)
+      warn("device_absent", device.id, "no driver has found " + device.hardware_id);
+  }
+  parts->unavailable_drivers = std::move(unavailable);
+  BERTH_RETURN_IF_ERROR(controller.Await({}, "it had started", HasStarted));
+  controller.writer().Compact();
   return std::unique_ptr<Runtime>(new Runtime(std::move(parts)));
 }
 
-absl::Status Runtime::Load(const LoadRequest& request) { return parts_->models.Load(request); }
+absl::Status Runtime::Load(const LoadRequest& request, const Wait& wait) {
+  return parts_->calls.Load(request, wait);
+}
 
-absl::Status Runtime::Unload(const std::string& name, const Scope& scope) {
-  return parts_->models.Unload(name, scope);
+absl::Status Runtime::Unload(const std::string& name, const Scope& scope, const Wait& wait) {
+  return parts_->calls.Unload(name, scope, wait);
 }
 
 absl::StatusOr<ModelSignature> Runtime::Describe(const std::string& model,
                                                  const Scope& scope) const {
-  return parts_->models.Describe(model, scope);
+  absl::StatusOr<std::shared_ptr<Servable>> servable;
+  parts_->controller.Read([&](const NodeState& node, const Controller::Servables& servables) {
+    const auto version = control::FindModel(node, model, scope);
+    if (!version.ok()) {
+      servable = version.status();
+    } else if (const auto found = servables.find((*version)->id); found != servables.end()) {
+      servable = found->second;
+    } else {
+      servable = (*version)->Unavailability();
+    }
+  });
+  BERTH_RETURN_IF_ERROR(servable.status());
+  return (*servable)->interface().Signature();
 }
 
 absl::StatusOr<std::shared_ptr<Answer>> Runtime::Generate(const std::string& model,
                                                           const GenerateRequest& request,
                                                           const Scope& scope) {
-  return parts_->models.Submit(
-      model, scope, [&](const ModelInterface& target) { return target.Prepare(request); });
+  return parts_->Submit(model, request, scope);
 }
 
 absl::StatusOr<std::shared_ptr<Answer>> Runtime::Infer(const std::string& model,
                                                        std::span<const HostTensor> inputs,
                                                        Urgency urgency, const Scope& scope) {
-  return parts_->models.Submit(
-      model, scope, [&](const ModelInterface& target) { return target.Prepare(inputs, urgency); });
+  return parts_->router.Submit(
+      {model, scope, urgency,
+       [&](const ModelInterface& target) { return target.Prepare(inputs, urgency); },
+       [&]() -> RequestRouter::Preparation {
+         return [copy = std::vector(inputs.begin(), inputs.end()),
+                 urgency](const ModelInterface& target) { return target.Prepare(copy, urgency); };
+       }});
 }
 
 absl::StatusOr<std::shared_ptr<Answer>> Runtime::Embed(const std::string& model,
                                                        const EmbedRequest& request,
                                                        const Scope& scope) {
-  return parts_->models.Submit(
-      model, scope, [&](const ModelInterface& target) { return target.Prepare(request); });
+  return parts_->Submit(model, request, scope);
 }
 
 absl::Status Runtime::CreateVirtualDevice(const VirtualDevice& device) {
-  return parts_->maintenance.CreateVirtualDevice(device);
+  return parts_->calls.CreateVirtualDevice(device);
 }
 
-absl::Status Runtime::NamePod(const std::string& virtual_device, const std::string& pod) {
-  return parts_->maintenance.NamePod(virtual_device, pod);
+absl::Status Runtime::SetLabels(const std::string& virtual_device, const Labels& labels) {
+  return parts_->calls.SetLabels(virtual_device, labels);
 }
 
 absl::Status Runtime::DeleteVirtualDevice(const std::string& name) {
-  return parts_->maintenance.DeleteVirtualDevice(name);
+  return parts_->calls.DeleteVirtualDevice(name);
 }
 
-absl::Status Runtime::Cordon(const std::string& target) {
-  return parts_->maintenance.Cordon(target);
+absl::Status Runtime::Cordon(const std::string& target) { return parts_->calls.Cordon(target); }
+
+absl::Status Runtime::Drain(const std::string& target, const Wait& wait) {
+  return parts_->calls.Drain(target, wait);
 }
 
-absl::Status Runtime::Drain(const std::string& target) { return parts_->maintenance.Drain(target); }
-
-absl::Status Runtime::Uncordon(const std::string& target) {
-  return parts_->maintenance.Uncordon(target);
+absl::Status Runtime::Uncordon(const std::string& target, const Wait& wait) {
+  return parts_->calls.Uncordon(target, wait);
 }
 
-absl::Status Runtime::Reset(const std::string& target) { return parts_->maintenance.Reset(target); }
+absl::Status Runtime::Reset(const std::string& target, const Wait& wait, const Scope& scope) {
+  return parts_->calls.Reset(target, scope, wait);
+}
 
 absl::Status Runtime::InjectFault(const std::string& chip, const std::string& kind,
                                   uint32_t after_jobs) {
-  return parts_->maintenance.InjectFault(chip, kind, after_jobs);
+  return parts_->calls.InjectFault(chip, kind, after_jobs);
 }
 
-void Runtime::Note(std::string_view kind, std::string_view subject, std::string_view message) {
-  parts_->node.events.Note(kind, subject, message);
+void Runtime::Note(std::string_view kind, std::string_view subject, std::string_view message,
+                   std::string_view owner) {
+  parts_->controller.events().Publish({.kind = std::string(kind),
+                                       .subject = std::string(subject),
+                                       .message = std::string(message),
+                                       .owner = std::string(owner)});
 }
 
-std::vector<ModelReport> Runtime::Models() const { return ReportModels(parts_->node); }
+std::vector<ModelReport> Runtime::Models() const { return ReportModels(parts_->controller); }
 
-std::vector<ChipReport> Runtime::Health() const { return ReportChips(parts_->node); }
+absl::StatusOr<ModelReport> Runtime::Model(const std::string& name, const Scope& scope) const {
+  return ReportModel(parts_->controller, name, scope);
+}
 
-std::vector<DeviceReport> Runtime::Devices() const { return parts_->node.fleet.devices(); }
+std::vector<ChipReport> Runtime::Health() const { return ReportChips(parts_->controller); }
+
+std::vector<DeviceReport> Runtime::Devices() const { return parts_->controller.fleet().devices(); }
 
 std::vector<UnavailableDriver> Runtime::UnavailableDrivers() const {
-  return parts_->node.unavailable_drivers;
+  return parts_->unavailable_drivers;
 }
 
 std::vector<VirtualDevice> Runtime::VirtualDevices() const {
-  return ReportVirtualDevices(parts_->node);
+  return ReportVirtualDevices(parts_->controller);
 }
 
 std::vector<Event> Runtime::EventsAfter(uint64_t sequence,
                                         std::chrono::milliseconds patience) const {
-  return parts_->node.events.After(sequence, patience);
+  return parts_->controller.events().After(sequence, patience);
 }
 
-std::vector<TimelineEntry> Runtime::RecentJobs() const { return parts_->node.timeline.Entries(); }
+std::vector<TimelineEntry> Runtime::RecentJobs() const {
+  return parts_->controller.timeline().Entries();
+}
 
 void Runtime::Shutdown(std::chrono::milliseconds timeout) {
-  parts_->models.Close(timeout);
-  const std::lock_guard control(parts_->node.control);
-  for (const std::shared_ptr<Deployment>& deployment : parts_->node.deployments)
-    deployment->expert_uses_due = {};
-  parts_->reconciler.SaveOrWarn();
+  Controller& controller = parts_->controller;
+  const Time deadline = std::chrono::steady_clock::now() + timeout;
+  parts_->calls.Close();
+  parts_->router.Close();
+  Controller::Servables servables;
+  controller.Read([&](const NodeState&, const Controller::Servables& all) { servables = all; });
+  for (const auto& [version, servable] : servables) {
+    if (servable->executor().AwaitIdle(deadline)) continue;
+    servable->executor().FailRequests(
+        absl::UnavailableError("the server shut down before the request ended"));
+  }
+  const auto has_no_change_left = [](const NodeState& node) {
+    return std::ranges::none_of(node.models(),
+                                [](const auto& entry) { return entry.second.is_busy(); });
+  };
+  controller.Await({.deadline = deadline}, "", has_no_change_left).IgnoreError();
+  controller.EndWaits();
+  controller.writer().Compact();
 }
 
 }  // namespace berth

@@ -22,12 +22,16 @@ class Driver;
 
 // All of Berth but its protocols: the chips of one node and the models on them.
 //
-// It recovers from faults by itself, and requests go on from their last token. With a
-// state folder, a change is on disk before its call returns. Thread-safe.
+// It recovers from faults by itself, and requests go on from their last token. A model that has
+// failed is tried again until it comes back. With a state folder, a change is on disk before its
+// call returns, and one that cannot be stored is refused. Thread-safe.
+//
+// A call with a Scope names a model as its owner does. One without uses ModelReport::name.
 class Runtime {
  public:
-  // Opens the drivers, and returns once the stored models are ready or failed. It does without one
-  // that is unavailable on this host, unless that leaves none.
+  // Opens the drivers, and returns once each stored model is ready, has failed, or waits for a chip
+  // that is being reset. It does without a driver that is unavailable on this host, unless that
+  // leaves none.
   static absl::StatusOr<std::unique_ptr<Runtime>> Create(const RuntimeOptions& options);
   // With these drivers, and not those of the options.
   static absl::StatusOr<std::unique_ptr<Runtime>> Create(
@@ -36,14 +40,18 @@ class Runtime {
   // Requests that are left fail. No other call may be running.
   ~Runtime();
 
+  // Loads and unloads of one name take turns. All others run side by side.
   // Returns when the model is ready, and any that it replaces has been freed. A
   // failed replacement leaves, or puts back, the old model.
-  absl::Status Load(const LoadRequest& request);
-  // Refuses new requests, lets the others finish, and returns when the memory is free.
-  absl::Status Unload(const std::string& name, const Scope& scope = {});
+  absl::Status Load(const LoadRequest& request, const Wait& wait = {});
+  // Refuses new requests, lets the others finish, and returns when the memory is free. It does not
+  // wait for memory that is stuck on a sick chip.
+  absl::Status Unload(const std::string& name, const Scope& scope = {}, const Wait& wait = {});
   absl::StatusOr<ModelSignature> Describe(const std::string& model, const Scope& scope = {}) const;
 
-  // These return at once. Read the Answer for the result, or cancel it.
+  // These check and tokenize the request on the calling thread, and wait for nothing. Read the
+  // Answer for the result, or cancel it. During a swap in place the checks come later: errors then
+  // arrive as the answer's last part, and its prompt_tokens() is known only with its first.
   absl::StatusOr<std::shared_ptr<Answer>> Generate(const std::string& model,
                                                    const GenerateRequest& request,
                                                    const Scope& scope = {});
@@ -58,24 +66,33 @@ class Runtime {
   // An exclusive one is refused while any of its chips has a model, memory that a model has yet
   // to give back, or another virtual device.
   absl::Status CreateVirtualDevice(const VirtualDevice& device);
-  absl::Status NamePod(const std::string& virtual_device, const std::string& pod);
+  // Sets these labels, and keeps its others.
+  absl::Status SetLabels(const std::string& virtual_device, const Labels& labels);
   absl::Status DeleteVirtualDevice(const std::string& name);
 
   // A target is a chip, a reset domain or a device.
   // Closes it to new models.
   absl::Status Cordon(const std::string& target);
   // Cordons it and clears it. Models that cannot move are suspended until Uncordon().
-  absl::Status Drain(const std::string& target);
-  absl::Status Uncordon(const std::string& target);
-  // Resets its domain, refills the budget, and succeeds only if chips and models come back.
-  absl::Status Reset(const std::string& target);
+  absl::Status Drain(const std::string& target, const Wait& wait = {});
+  // Returns once the models that were suspended there have been tried again.
+  absl::Status Uncordon(const std::string& target, const Wait& wait = {});
+  // Resets its domain, refills the budget, and succeeds only if its chips come back, and those of
+  // its models that are in `scope`. The caller decides who may reset what.
+  absl::Status Reset(const std::string& target, const Wait& wait = {}, const Scope& scope = {});
+  // This one calls the chip's driver, and so waits for it.
   absl::Status InjectFault(const std::string& chip, const std::string& kind,
                            uint32_t after_jobs = 0);
 
   // Adds an event of the caller's own.
-  void Note(std::string_view kind, std::string_view subject, std::string_view message);
+  void Note(std::string_view kind, std::string_view subject, std::string_view message,
+            std::string_view owner = {});
 
+  // Reports never wait for a load, a reset or the disk.
   std::vector<ModelReport> Models() const;
+  absl::StatusOr<ModelReport> Model(const std::string& name, const Scope& scope = {}) const;
+  // A driver has 200 ms to give fresh figures. One that has missed that is not waited for again
+  // until it has answered, and its chips keep their last figures.
   std::vector<ChipReport> Health() const;
   std::vector<DeviceReport> Devices() const;
   std::vector<UnavailableDriver> UnavailableDrivers() const;
@@ -84,8 +101,8 @@ class Runtime {
   std::vector<Event> EventsAfter(uint64_t sequence, std::chrono::milliseconds patience = {}) const;
   std::vector<TimelineEntry> RecentJobs() const;
 
-  // Refuses all new work, and lets requests finish for up to `timeout`. The stored
-  // state keeps its models.
+  // Refuses all new work, and lets requests, loads and unloads finish for up to `timeout`. Then
+  // every wait ends. The stored state keeps its models.
   void Shutdown(std::chrono::milliseconds timeout);
 
  private:

@@ -4,9 +4,32 @@
 #include <random>
 
 #include "base/testing.h"
+#include "calbin/writer.h"
+#include "compiler/random_checkpoint.h"
 #include "compiler/tiny_model.h"
 
 namespace berth {
+namespace {
+
+// A copy whose first two sections, which are parameters, are as `change` makes them.
+std::filesystem::path WithOtherParameters(const std::filesystem::path& path,
+                                          const std::function<void(int, std::string&)>& change) {
+  const auto good = Must(Calbin::Open(path));
+  const auto output = NewTestFolder() / "wrong.calbin";
+  CalbinWriter writer = Must(CalbinWriter::Create(output));
+  writer.manifest() = good->manifest();
+  writer.manifest().clear_sections();
+  for (int i = 0; i < good->manifest().sections_size(); ++i) {
+    std::string bytes = Must(good->ReadSection(i));
+    if (i < 2) change(i, bytes);
+    writer.BeginSection(good->manifest().sections(i).name());
+    CHECK_OK(writer.Append(AsBytes(bytes)));
+  }
+  CHECK_OK(std::move(writer).Commit());
+  return output;
+}
+
+}  // namespace
 
 RuntimeOptions TestOptions(const std::string& driver) {
   return {.drivers = {driver},
@@ -22,6 +45,34 @@ std::filesystem::path TinyPath(uint32_t seed, uint32_t chips) {
   if (path.empty())
     path = TinyCalbin(seed, {.weights = "f32", .batches = {1, 4}, .chips = chips})->path();
   return path;
+}
+
+std::filesystem::path RandomCalbin(std::string_view config, const CompileOptions& options) {
+  const std::filesystem::path folder = NewTestFolder();
+  CHECK_OK(WriteRandomCheckpoint(folder, config, /*seed=*/1));
+  CHECK_OK(Compile(folder, options, folder / "random.calbin"));
+  return folder / "random.calbin";
+}
+
+std::filesystem::path WithWrongGolden(const std::filesystem::path& path) {
+  const auto other = Must(Calbin::Open(TinyPath(99)));
+  return WithOtherParameters(
+      path, [&](int section, std::string& bytes) { bytes = Must(other->ReadSection(section)); });
+}
+
+std::filesystem::path WithNanWeights(const std::filesystem::path& path) {
+  return WithOtherParameters(path,
+                             [](int, std::string& bytes) { bytes.assign(bytes.size(), '\xff'); });
+}
+
+uint64_t TinyBytes() {
+  const auto runtime = Must(Runtime::Create(TestOptions()));
+  CHECK_OK(runtime->Load({.name = "a", .path = TinyPath()}));
+  return runtime->Health()[0].memory_used_bytes;
+}
+
+RuntimeOptions Cramped() {
+  return TestOptions(absl::StrCat("sim:chips=1,memory=", TinyBytes() * 10 / 6));
 }
 
 GenerateRequest SeededRequest(uint32_t seed, uint32_t new_tokens) {
@@ -56,6 +107,23 @@ void AwaitUntil(const Runtime& runtime, const std::function<bool()>& holds) {
     for (const Event& event : runtime.EventsAfter(seen, std::chrono::milliseconds(5)))
       seen = event.sequence;
   }
+}
+
+void AwaitState(const Runtime& runtime, size_t chip, ChipState state) {
+  AwaitUntil(runtime, [&] { return runtime.Health()[chip].state == state; });
+}
+
+void AwaitState(const Runtime& runtime, const std::string& model, ModelState state) {
+  AwaitUntil(runtime, [&] {
+    const absl::StatusOr<ModelReport> report = runtime.Model(model);
+    return report.ok() && report->state == state;
+  });
+}
+
+void ExpectExactAnswer(Runtime& runtime, const std::string& model, uint32_t chips) {
+  const absl::StatusOr<Tokens> tokens = Collect(runtime.Generate(model, SeededRequest(7)));
+  ASSERT_OK(tokens);
+  EXPECT_EQ(*tokens, Undisturbed(TinyPath(1, chips), 7));
 }
 
 size_t CountEvents(const Runtime& runtime, std::string_view kind) {

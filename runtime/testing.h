@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "compiler/compile.h"
 #include "runtime/runtime.h"
 
 namespace berth {
@@ -21,6 +22,19 @@ RuntimeOptions TestOptions(const std::string& driver = "sim");
 // The path of TinyCalbin(seed), which is compiled once.
 std::filesystem::path TinyPath(uint32_t seed = 1, uint32_t chips = 1);
 
+// A calbin of another shape, from a config.json. It is compiled at each call.
+std::filesystem::path RandomCalbin(std::string_view config, const CompileOptions& options);
+
+// Valid calbins that fail their goldens: the first has another model's parameters, and the second
+// has NaNs for them.
+std::filesystem::path WithWrongGolden(const std::filesystem::path& path);
+std::filesystem::path WithNanWeights(const std::filesystem::path& path);
+
+// What TinyPath() takes of a chip.
+uint64_t TinyBytes();
+// One chip, of which a tiny model takes 60%.
+RuntimeOptions Cramped();
+
 // A sampled request that is decided by `seed`, with a prompt of up to 100 tokens.
 GenerateRequest SeededRequest(uint32_t seed, uint32_t new_tokens = 24);
 
@@ -32,6 +46,12 @@ Tokens Undisturbed(const std::filesystem::path& calbin, uint32_t seed, uint32_t 
 
 // Looks again at each event, and fails the test if `holds` is still false after a minute.
 void AwaitUntil(const Runtime& runtime, const std::function<bool()>& holds);
+
+void AwaitState(const Runtime& runtime, size_t chip, ChipState state);
+void AwaitState(const Runtime& runtime, const std::string& model, ModelState state);
+
+// The model must be TinyPath(1, chips).
+void ExpectExactAnswer(Runtime& runtime, const std::string& model, uint32_t chips = 1);
 
 size_t CountEvents(const Runtime& runtime, std::string_view kind);
 

@@ -82,11 +82,10 @@ void AddChip(const ChipReport& chip, Families& out) {
   const Labels labels = {{"chip", chip.id}, {"reset_domain", chip.reset_domain}};
   out.AddState("chip_state", "1 for the chip's present state.", labels, chip.state,
                ChipState::kFailed);
-  if (const size_t slash = chip.pod.find('/'); slash != std::string::npos) {
+  const std::string pod = chip.labels.contains("pod") ? chip.labels.at("pod") : "";
+  if (const size_t slash = pod.find('/'); slash != std::string::npos) {
     out.Add("chip_pod_info", "The Kubernetes pod that has the chip.",
-            With(With(labels, "namespace", chip.pod.substr(0, slash)), "pod",
-                 chip.pod.substr(slash + 1)),
-            1);
+            With(With(labels, "namespace", pod.substr(0, slash)), "pod", pod.substr(slash + 1)), 1);
   }
   out.Add("chip_memory_bytes", "The chip's memory.", labels, chip.memory_bytes);
   out.Add("chip_memory_used_bytes", "What is allocated of it.", labels, chip.memory_used_bytes);

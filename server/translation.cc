@@ -199,7 +199,7 @@ v1::ChipHealth ToApi(const ChipReport& chip) {
   result.set_jobs_failed(chip.jobs_failed);
   result.set_resets(chip.resets);
   result.set_recoveries_left(chip.recoveries_left);
-  result.set_pod(chip.pod);
+  if (chip.labels.contains("pod")) result.set_pod(chip.labels.at("pod"));
   result.set_submissions(chip.submissions);
   result.set_kernels_run(chip.kernels_run);
   result.set_corrected_memory_errors(chip.corrected_memory_errors);
@@ -214,7 +214,7 @@ v1::VirtualDevice ToApi(const VirtualDevice& device) {
   Copy(device.chips, result.mutable_chips());
   result.set_memory_quota_bytes(device.memory_quota_bytes);
   result.set_owner(device.owner);
-  result.set_pod(device.pod);
+  if (device.labels.contains("pod")) result.set_pod(device.labels.at("pod"));
   result.set_memory_used_bytes(device.memory_used_bytes);
   Copy(device.models, result.mutable_models());
   return result;

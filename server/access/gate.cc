@@ -92,7 +92,7 @@ Result Session::InOwnNames(Result result) const {
 }
 
 absl::StatusOr<ModelSignature> Session::Describe(const std::string& model) const {
-  return InOwnNames(runtime_.Describe(Qualified(model), caller_.owner));
+  return InOwnNames(runtime_.Describe(model, caller_.owner));
 }
 
 Session::Started Session::Generate(const std::string& model, GenerateRequest request) const {
@@ -100,18 +100,18 @@ Session::Started Session::Generate(const std::string& model, GenerateRequest req
   // No caller can name another's prefixes. An owner that is too long stays, to be refused.
   if (request.owner.size() <= kMaxOwnerBytes)
     request.owner = Sha256Hex(Sha256Hex(caller_.name) + request.owner);
-  return InOwnNames(runtime_.Generate(Qualified(model), request, caller_.owner));
+  return InOwnNames(runtime_.Generate(model, request, caller_.owner));
 }
 
 Session::Started Session::Infer(const std::string& model, std::span<const HostTensor> inputs,
                                 Urgency urgency) const {
   BERTH_RETURN_IF_ERROR(Need(Role::kInference));
-  return InOwnNames(runtime_.Infer(Qualified(model), inputs, urgency, caller_.owner));
+  return InOwnNames(runtime_.Infer(model, inputs, urgency, caller_.owner));
 }
 
 Session::Started Session::Embed(const std::string& model, const EmbedRequest& request) const {
   BERTH_RETURN_IF_ERROR(Need(Role::kInference));
-  return InOwnNames(runtime_.Embed(Qualified(model), request, caller_.owner));
+  return InOwnNames(runtime_.Embed(model, request, caller_.owner));
 }
 
 // The event comes first, so that it is saved with the change, and logged even if that kills the
@@ -149,17 +149,14 @@ absl::Status Session::Load(LoadRequest request) const {
       absl::StrCat(request.replace ? "load or replace it from " : "load it from ",
                    Quoted(request.path.native()));
   if (caller_.is_pod && request.virtual_device.empty()) request.virtual_device = *caller_.owner;
-  const std::string name = std::exchange(request.name, Qualified(request.name));
-  return Change(request.name, action, [&] {
-    BERTH_RETURN_IF_ERROR(CheckName("model", name));
+  return Change(Qualified(request.name), action, [&] {
     BERTH_ASSIGN_OR_RETURN(request.path, Roots().Resolve(request.path));
     return runtime_.Load(request);
   });
 }
 
 absl::Status Session::Unload(const std::string& name) const {
-  return Change(Qualified(name), "unload it",
-                [&] { return runtime_.Unload(Qualified(name), caller_.owner); });
+  return Change(Qualified(name), "unload it", [&] { return runtime_.Unload(name, caller_.owner); });
 }
 
 absl::StatusOr<Uploads*> Session::UploadStore() const {

@@ -151,7 +151,8 @@ absl::Status Premises::Open(const Lease& lease) {
         runtime_.CreateVirtualDevice({.name = lease.name,
                                       .chips = {lease.chips.begin(), lease.chips.end()},
                                       .owner = lease.name,
-                                      .exclusive = true}));
+                                      .exclusive = true,
+                                      .labels = {{"kind", "pod"}}}));
   }
   if (sockets_.contains(lease.name)) return absl::OkStatus();
   BERTH_RETURN_IF_ERROR(CreateFolders(folder_ / lease.name));
@@ -191,8 +192,9 @@ bool Premises::HasBeenCalled(const Lease& lease) {
 }
 
 void Premises::NamePod(const Lease& lease, const std::string& pod) {
-  const std::optional<VirtualDevice> device = DeviceOf(lease);
-  if (device && device->pod != Printable(pod)) runtime_.NamePod(lease.name, pod).IgnoreError();
+  std::optional<VirtualDevice> device = DeviceOf(lease);
+  if (device && device->labels["pod"] != Printable(pod))
+    runtime_.SetLabels(lease.name, {{"pod", pod}}).IgnoreError();
 }
 
 }  // namespace berth::kubelet

@@ -1,0 +1,251 @@
+#include "runtime/servable.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "base/utf8.h"
+#include "calbin/conversions.h"
+#include "executor/kv_pages.h"
+#include "kernels/tensor.h"
+#include "runtime/job_accounting.h"
+
+namespace berth {
+namespace {
+
+// Whoever replaces a file that is being served may keep the old one beside it, as PATH.DIGEST.
+absl::StatusOr<std::shared_ptr<const Calbin>> OpenCalbin(const ModelSpec& spec) {
+  absl::StatusOr<std::shared_ptr<const Calbin>> calbin = Calbin::Open(spec.path);
+  if (spec.digest.empty() || (calbin.ok() && (*calbin)->digest() == spec.digest)) return calbin;
+  auto kept = Calbin::Open(spec.path.native() + "." + spec.digest);
+  if (kept.ok() && (*kept)->digest() == spec.digest) return kept;
+  BERTH_RETURN_IF_ERROR(calbin.status());
+  return absl::FailedPreconditionError(Quoted(spec.path.native()) +
+                                       " has changed since it was loaded");
+}
+
+// The most that it takes on any of the chips, so that a budget holds wherever the model goes.
+uint64_t MeasureMatrix(std::span<const Chip> chips, const berth_tensor& matrix) {
+  uint64_t most = TensorBytes(matrix);
+  for (const Chip& chip : chips) {
+    most = std::max(
+        most,
+        RoundUp(chip.driver->MeasureTensor(chip.index, BERTH_SPACE_PARAMETER, matrix).value_or(0),
+                chip.info().alignment));
+  }
+  return most;
+}
+
+// As opposed to an answer, which may be that the calbin cannot run on the chip.
+bool IsDriverTrouble(const absl::Status& status) {
+  return !status.ok() && !absl::IsUnimplemented(status) && !absl::IsInvalidArgument(status) &&
+         !absl::IsResourceExhausted(status);
+}
+
+absl::StatusOr<uint64_t> BytesOf(const absl::StatusOr<Footprint>& footprint) {
+  BERTH_RETURN_IF_ERROR(footprint.status());
+  return footprint->total_bytes();
+}
+
+}  // namespace
+
+Servable::Servable(const Surroundings& surroundings, ModelSpec spec, ModelInterface interface)
+    : surroundings_(surroundings),
+      spec_(std::move(spec)),
+      interface_(std::move(interface)),
+      arranged_(interface_.calbin()),
+      counters_{.programs = CountersFor(arranged_->manifest())} {}
+
+absl::StatusOr<std::shared_ptr<Servable>> Servable::Open(const Surroundings& surroundings,
+                                                         ModelSpec spec,
+                                                         std::span<const Chip> chips,
+                                                         std::vector<uint64_t> expert_uses) {
+  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<const Calbin> calbin, OpenCalbin(spec));
+  if (!calbin->manifest().native_driver().empty() && !surroundings.options.allow_native) {
+    return Error(absl::StatusCode::kPermissionDenied, Quoted(spec.path.native()),
+                 " holds native programs, which cannot be verified. If you trust it, start the "
+                 "server with --allow-native.");
+  }
+  spec.digest = calbin->digest();
+  BERTH_ASSIGN_OR_RETURN(ModelInterface interface,
+                         ModelInterface::Create(std::move(calbin), spec.kv_tokens));
+  std::shared_ptr<Servable> servable(
+      new Servable(surroundings, std::move(spec), std::move(interface)));
+  BERTH_RETURN_IF_ERROR(servable->Arrange(chips, std::move(expert_uses)));
+  servable->executor_ = std::make_unique<Executor>(servable->interface_.NewScheduler(),
+                                                   surroundings.turns, servable->ExecutorOptions());
+  return servable;
+}
+
+absl::Status Servable::Arrange(std::span<const Chip> chips, std::vector<uint64_t> expert_uses) {
+  const std::shared_ptr<const Calbin>& calbin = interface_.calbin();
+  if (spec_.expert_budget_bytes > 0 && !spec_.assist_chip.empty())
+    return Invalid("a model cannot have both an expert budget and a helper");
+  if (spec_.expert_budget_bytes > 0) {
+    manifest::Manifest manifest = calbin->manifest();
+    BERTH_ASSIGN_OR_RETURN(ExpertPools pools,
+                           ExpertPools::Create(manifest, spec_.expert_budget_bytes,
+                                               std::bind_front(MeasureMatrix, chips)));
+    // Damage must show now, and not when some request happens to choose that expert.
+    BERTH_RETURN_IF_ERROR(calbin->VerifyContents());
+    experts_ = std::make_unique<BudgetedExperts>(std::move(pools), std::move(expert_uses));
+    arranged_ = calbin->With(manifest);
+  } else if (!spec_.assist_chip.empty()) {
+    BERTH_ASSIGN_OR_RETURN(Assisted assisted, Annotate(Assisted::Unfold(calbin->manifest()),
+                                                       Quoted(spec_.path.native())));
+    assistance_ = std::make_unique<Assistance>(
+        calbin->manifest(), std::move(assisted.ways), surroundings_.options.watchdog,
+        [this] { surroundings_.on_fault(*this, /*is_helper=*/true); });
+    helper_calbin_ = calbin->With(assisted.helper);
+    arranged_ = calbin->With(assisted.primary);
+  }
+  return absl::OkStatus();
+}
+
+Executor::Options Servable::ExecutorOptions() {
+  const RuntimeOptions& options = surroundings_.options;
+  const auto on_overlap = [this](std::string_view anomaly) {
+    if (anomaly.empty())
+      return Tell("overlap_resumed", "it has two jobs in flight again", /*is_warning=*/false);
+    Tell("overlap_stopped", absl::StrCat("it keeps to one job in flight for now: ", anomaly),
+         /*is_warning=*/true);
+  };
+  return {.max_requests = options.max_requests,
+          .queue_timeout = options.queue_timeout,
+          .pipeline = {.watchdog = options.watchdog,
+                       .calm_period = options.calm_period,
+                       .on_job = [this](const JobRecord& record) { Record(record); },
+                       .on_overlap = on_overlap},
+          .on_fault = [this] { surroundings_.on_fault(*this, /*is_helper=*/false); },
+          .on_idle = [this] { surroundings_.on_idle(*this); }};
+}
+
+control::CalbinShape Servable::shape() const {
+  const manifest::Manifest& manifest = arranged_->manifest();
+  return {static_cast<size_t>(manifest.chips_size()), NeedsLinks(manifest)};
+}
+
+// Those for requests, and those for the golden.
+uint32_t Servable::kv_pages() const { return interface_.kv_pages() + kGoldenPages; }
+
+absl::StatusOr<control::Measurement> Servable::Measure(const Chip& chip) {
+  const uint32_t slots =
+      arranged_ == interface_.calbin() ? surroundings_.options.jobs_in_flight : 1;
+  const auto measure = [&](const Calbin& calbin, int logical) -> absl::StatusOr<Footprint> {
+    const std::string& native = calbin.manifest().native_driver();
+    if (!native.empty() && native != GetText(chip.driver->inventory().info.name))
+      return Invalid("its native programs are for the driver ", Quoted(native));
+    return Footprint::Measure(calbin, logical, chip, kv_pages(), slots);
+  };
+  Footprints footprints;
+  control::Measurement measurement;
+  for (int logical = 0; logical < arranged_->manifest().chips_size(); ++logical) {
+    const auto& footprint = footprints.by_logical_chip.emplace_back(measure(*arranged_, logical));
+    if (IsDriverTrouble(footprint.status())) return footprint.status();
+    measurement.by_logical_chip.push_back(BytesOf(footprint));
+  }
+  if (helper_calbin_ != nullptr) {
+    footprints.helper = measure(*helper_calbin_, 0);
+    if (IsDriverTrouble(footprints.helper.status())) return footprints.helper.status();
+    measurement.helper = BytesOf(footprints.helper);
+  }
+  const MutexLock lock(mutex_);
+  footprints_[{chip.driver, chip.info().device}] = std::move(footprints);
+  return measurement;
+}
+
+absl::StatusOr<std::unique_ptr<ResidentModel>> Servable::Load(std::span<const Chip> chips,
+                                                              bool is_helper,
+                                                              const std::stop_token& cancellation) {
+  std::vector<Footprint> footprints;
+  for (const Chip& chip : chips) {
+    const MutexLock lock(mutex_);
+    const Footprints& measured = footprints_.at({chip.driver, chip.info().device});
+    BERTH_ASSIGN_OR_RETURN(Footprint footprint, is_helper
+                                                    ? measured.helper
+                                                    : measured.by_logical_chip[footprints.size()]);
+    footprints.push_back(std::move(footprint));
+  }
+  if (is_helper)
+    return ResidentModel::Load(helper_calbin_, chips, footprints, /*kv_pages=*/0, cancellation);
+  BERTH_ASSIGN_OR_RETURN(
+      auto model, ResidentModel::Load(arranged_, chips, footprints, kv_pages(), cancellation));
+  if (assistance_ != nullptr) model->SetCourse(assistance_->NewCourse());
+  if (experts_ != nullptr) {
+    BERTH_ASSIGN_OR_RETURN(auto cache, experts_->NewCache(*arranged_, model->chips()[0]));
+    model->SetCourse(std::move(cache));
+  }
+  return model;
+}
+
+Residence& Servable::ResidenceOf(control::ReplicaId replica) {
+  const MutexLock lock(mutex_);
+  return residences_[replica];
+}
+
+void Servable::Forget(control::ReplicaId replica) {
+  // Destroyed after the lock is released, since that calls the drivers.
+  const Residence freed = std::move(ResidenceOf(replica));
+  const MutexLock lock(mutex_);
+  residences_.erase(replica);
+}
+
+void Servable::Attach(control::ReplicaId replica, bool is_helper, const std::string& chips) {
+  std::unique_ptr<ResidentModel> model = std::move(ResidenceOf(replica).model);
+  if (is_helper) {
+    assistance_->Attach(std::move(model));
+    return executor_->RequestProbe();
+  }
+  Track track = {spec_.name, chips, spec_.assist_chip};
+  for (const manifest::Program& program : interface_.calbin()->manifest().programs())
+    track.programs.push_back(program.name());
+  {
+    const MutexLock lock(mutex_);
+    track_ = std::make_shared<const Track>(std::move(track));
+  }
+  executor_->Attach(std::move(model));
+}
+
+void Servable::Record(const JobRecord& record) {
+  TimelineEntry entry = {.record = record};
+  {
+    const MutexLock lock(mutex_);
+    CountJob(record, counters_);
+    entry.track = track_;
+  }
+  surroundings_.timeline.Add(std::move(entry));
+  const absl::Status& status = record.times.status;
+  if (!status.ok() && !absl::IsAborted(status))
+    Tell("job_failed", std::string(status.message()), /*is_warning=*/true);
+}
+
+void Servable::Tell(std::string kind, std::string message, bool is_warning) const {
+  surroundings_.events.Publish({.kind = std::move(kind),
+                                .subject = spec_.name,
+                                .message = std::move(message),
+                                .is_warning = is_warning,
+                                .owner = spec_.owner});
+}
+
+void Servable::CountRequest(bool is_refused) {
+  const MutexLock lock(mutex_);
+  ++counters_.requests;
+  if (is_refused) ++counters_.refused_requests;
+}
+
+void Servable::AddTo(ModelReport& report) const {
+  const manifest::Decoder& decoder = interface_.calbin()->manifest().decoder();
+  report.load = executor_->load();
+  report.vocabulary_size = decoder.vocabulary_size();
+  report.context_length = decoder.context_length();
+  report.kv_tokens = uint64_t{interface_.kv_pages()} * decoder.page_length();
+  report.kv_tokens_used = report.load.kv_pages_used * decoder.page_length();
+  report.kv_tokens_cached = report.load.kv_pages_cached * decoder.page_length();
+  if (experts_ != nullptr) report.experts = experts_->counters();
+  if (assistance_ != nullptr) report.assist = assistance_->counters();
+  const MutexLock lock(mutex_);
+  report.counters = counters_;
+}
+
+}  // namespace berth
