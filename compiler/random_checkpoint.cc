@@ -55,6 +55,7 @@ absl::Status WriteRandomCheckpoint(const std::filesystem::path& folder, std::str
   const std::array<uint64_t, 1> length = {header.size()};
   BERTH_RETURN_IF_ERROR(WriteFile(folder / "config.json", config));
   BERTH_ASSIGN_OR_RETURN(File file, File::OpenForWriting(folder / "model.safetensors"));
+  BERTH_RETURN_IF_ERROR(file.Resize(0));  // An earlier checkpoint may have been longer.
   BERTH_RETURN_IF_ERROR(file.WriteAt(0, AsBytes(length)));
   BERTH_RETURN_IF_ERROR(file.WriteAt(sizeof(length), AsBytes(header)));
   return file.WriteAt(sizeof(length) + header.size(), AsBytes(values));
