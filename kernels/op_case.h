@@ -46,6 +46,7 @@ class OpCase {
   }
 
   std::vector<Command>& commands() { return commands_; }
+  const std::vector<Command>& commands() const { return commands_; }
   const std::vector<berth_tensor>& parameter_tensors() const { return parameter_tensors_; }
   Bytes parameter(size_t id) const { return parameters_[id]; }
   std::vector<float>& workspace() { return workspace_; }

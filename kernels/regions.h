@@ -4,6 +4,7 @@
 #define BERTH_KERNELS_REGIONS_H_
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -88,7 +89,7 @@ class PageTable {
 // Which slot has the weights for each choice of an expert op. This is where they are bounded.
 class SlotTable {
  public:
-  static constexpr uint32_t kNoExpert = UINT32_MAX;    // Its result is zeros.
+  static constexpr uint32_t kNoExpert = UINT32_MAX;    // Its result is ResultOfNoExpert().
   static constexpr uint32_t kAbsent = UINT32_MAX - 1;  // Its result is left alone.
 
   SlotTable(const Command& command, const Regions& regions)
@@ -108,6 +109,9 @@ class SlotTable {
     const uint32_t slot = slots_ != nullptr ? slots_[expert] : expert;
     return slot < slot_count_ ? slot : kAbsent;
   }
+
+  // Zero, but for a choice that is not finite, which must not vanish.
+  float ResultOfNoExpert(size_t pair) const { return std::isfinite(choices_[pair]) ? 0 : NAN; }
 
  private:
   const float* choices_;

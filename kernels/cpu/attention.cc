@@ -77,18 +77,21 @@ struct Sums {
 // NOLINTEND(modernize-avoid-c-arrays)
 
 // Turns the first `length` scores into weights, and the rest up to `end` into
-// zeros. Returns 1 over their sum.
+// zeros. Returns 1 over their sum, or a NaN if a score is not finite.
 float Softmax(float* scores, size_t length, size_t end, float scale) {
   // Anything lower counts for nothing, and would slow the sums with denormals.
   const Floats lowest = hn::Set(kFloats, -50);
-  std::fill(scores + length, scores + RoundUp(length, kLanes),
-            -std::numeric_limits<float>::infinity());
+  std::fill(scores + length, scores + RoundUp(length, kLanes), scores[0]);
   Floats highest = hn::Set(kFloats, -std::numeric_limits<float>::infinity());
-  for (size_t i = 0; i < length; i += kLanes)
-    highest = hn::Max(highest, hn::Load(kFloats, scores + i));
+  // It stays zero while the scores are finite. A score of minus infinity would only weigh nothing.
+  Floats total = hn::Zero(kFloats);
+  for (size_t i = 0; i < length; i += kLanes) {
+    const Floats next = hn::Load(kFloats, scores + i);
+    highest = hn::Max(highest, next);
+    total = hn::Or(total, hn::Sub(next, next));
+  }
   highest = hn::MaxOfLanes(kFloats, highest);
 
-  Floats total = hn::Zero(kFloats);
   size_t i = 0;
   for (; i < length; i += kLanes) {
     const Floats x =

@@ -42,7 +42,8 @@ Batches FormBatches(const Call& call) {
     for (size_t pair = 0; pair < table.pairs(); ++pair) {
       if (table.SlotOf(pair) < SlotTable::kAbsent) rows[count++] = pair;
       if (table.SlotOf(pair) == SlotTable::kNoExpert)
-        std::fill_n(call.Find<float>(command.operands.size() - 1) + pair * width, width, 0);
+        std::fill_n(call.Find<float>(command.operands.size() - 1) + pair * width, width,
+                    table.ResultOfNoExpert(pair));
     }
     std::ranges::sort(rows, rows + count, {}, [&](uint32_t pair) { return table.SlotOf(pair); });
     for (uint32_t i = 0; i < count; ++i) {

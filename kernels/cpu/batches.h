@@ -26,7 +26,7 @@ struct Batches {
   std::byte* scratch = nullptr;  // What is left of it, for each entry's activations.
 };
 
-// It also clears the rows whose choice is no expert.
+// It also fills in the rows whose choice is no expert.
 Batches FormBatches(const Call& call);
 
 }  // namespace berth::cpu

@@ -59,7 +59,8 @@ void Pool(const Call& call) {
     for (float& value : out) value /= static_cast<float>(std::max<size_t>(count, 1));
     if (call.command.attributes[1] == 0) return;
     const float norm = std::sqrt(std::inner_product(out.begin(), out.end(), out.begin(), 0.0F));
-    for (float& value : out) value /= std::max(norm, 1e-12F);
+    const float divisor = std::isfinite(norm) ? std::max(norm, 1e-12F) : NAN;
+    for (float& value : out) value /= divisor;
   });
 }
 
@@ -83,15 +84,18 @@ void Route(const Call& call) {
     const auto precedes = [&](size_t left, size_t right) {
       return scores[left] > scores[right] || (scores[left] == scores[right] && left < right);
     };
-    const float highest = std::ranges::max(scores);
     std::fill_n(choices, count, -1);
+    if (!std::ranges::all_of(scores, [](float score) { return std::isfinite(score); })) {
+      std::ranges::fill(gates, NAN);
+      return;
+    }
+    const float highest = std::ranges::max(scores);
     std::ranges::fill(gates, 0);
     for (size_t j = 0, last = 0; j < std::min(count, experts); ++j) {
       size_t best = experts;
       for (size_t i = 0; i < experts; ++i) {
         if ((j == 0 || precedes(last, i)) && (best == experts || precedes(i, best))) best = i;
       }
-      if (best == experts) break;  // A score is not a number.
       choices[j] = static_cast<float>(best) - static_cast<float>(call.command.attributes[1]);
       gates[j] = std::exp(scores[last = best] - highest);
     }

@@ -5,6 +5,7 @@
 #include "base/testing.h"
 #include "kernels/cpu/bound_case.h"
 #include "kernels/cpu/instruction_set.h"
+#include "kernels/non_finite_case.h"
 #include "kernels/random_case.h"
 #include "kernels/reference/interpreter.h"
 #include "kernels/tensor.h"
@@ -66,6 +67,45 @@ TEST_P(KernelsTest, EveryOpAndTypeMatchesTheReference) {
             << Disassemble(op_case.commands().back());
       }
     }
+  }
+}
+
+template <typename Run>
+void ExpectNothingNonFiniteToVanish(const Run& run) {
+  for (uint32_t op = 1; berth_find_op(op) != nullptr; ++op) {
+    for (const uint32_t type : KernelTypesOf(op)) {
+      absl::Status first_failure;
+      for (const NonFiniteCase& spoiled : NonFiniteCase::AllFor(op, type)) {
+        for (const float value : spoiled.values()) {
+          OpCase op_case = spoiled.op_case();
+          spoiled.Spoil(op_case, value);
+          first_failure.Update(spoiled.Judge(run(std::move(op_case)), value));
+        }
+      }
+      EXPECT_OK(first_failure);
+    }
+  }
+}
+
+TEST(ReferenceTest, NoOpMakesANanOrAnInfinityFinite) {
+  ExpectNothingNonFiniteToVanish(RunReference);
+}
+
+TEST_P(KernelsTest, NoOpMakesANanOrAnInfinityFinite) {
+  ExpectNothingNonFiniteToVanish([](OpCase op_case) { return RunKernels(std::move(op_case), 1); });
+}
+
+TEST_P(KernelsTest, AFiniteValueSaturatesInAnF16Page) {
+  OpCase op_case =
+      CaseOf(BERTH_OP_PAGED_ATTENTION, BERTH_TYPE_F16,
+             {{'l', 1}, {'t', 1}, {'g', 1}, {'m', 1}, {'d', 2}, {'s', 4}, {'p', 1}}, /*seed=*/1);
+  const auto qkv = op_case.View<float>(op_case.commands()[0].operands[BERTH_STORE_QKV]);
+  qkv[4] = 1e30F;
+  qkv[5] = -1e5F;
+  const size_t out = op_case.commands()[1].operands[BERTH_PAGED_OUT].location / sizeof(float);
+  for (const std::vector<float>& workspace : {RunKernels(op_case, 1), RunReference(op_case)}) {
+    EXPECT_EQ(workspace[out], 65504);
+    EXPECT_EQ(workspace[out + 1], -65504);
   }
 }
 

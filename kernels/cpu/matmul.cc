@@ -54,7 +54,8 @@ HWY_INLINE Floats Activate(uint32_t activation, Floats x) {
     case BERTH_ACTIVATION_GELU_ERF:
       return GeluErf(x);
     case BERTH_ACTIVATION_RELU:
-      return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(kFloats)), x);
+      // x - x is 0, unless x is infinite.
+      return hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), hn::Sub(x, x), x);
     default:
       return x;
   }

@@ -42,13 +42,15 @@ HWY_INLINE void ForEachGroup(const float* x, size_t length, size_t block,
   }
 }
 
-// The step that takes a group's largest value to `top`. Its last two bits are clear.
+// The step that takes a group's largest value to `top`. Its last two bits are clear. If a value is
+// not finite, neither is the step, which then carries that into every product.
 HWY_INLINE float StepOf(const float* x, float top) {
-  Floats magnitude = hn::Abs(hn::LoadU(kFloats, x));
+  // As integers, magnitudes keep their order and NaNs come last. A float maximum would drop those.
+  Ints magnitude = hn::BitCast(kInts, hn::Abs(hn::LoadU(kFloats, x)));
   for (size_t i = kLanes; i < kGroup; i += kLanes)
-    magnitude = hn::Max(magnitude, hn::Abs(hn::LoadU(kFloats, x + i)));
-  return std::bit_cast<float>(std::bit_cast<uint32_t>(hn::ReduceMax(kFloats, magnitude) / top) &
-                              ~3U);
+    magnitude = hn::Max(magnitude, hn::BitCast(kInts, hn::Abs(hn::LoadU(kFloats, x + i))));
+  const auto largest = std::bit_cast<float>(hn::ReduceMax(kInts, magnitude));
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(largest / top) & ~3U);
 }
 
 HWY_INLINE Floats InverseOf(float step) { return hn::Set(kFloats, step > 1e-30F ? 1 / step : 0); }
@@ -291,9 +293,8 @@ struct LevelTile {
     const hn::RebindToUnsigned<IntTag> words;
     const auto bits =
         hn::ShiftRightSame(hn::BitCast(words, WordOf(block, kWords.factors, half)), 16 * index);
-    return hn::PromoteTo(kFloats,
-                         hn::BitCast(hn::Rebind<hwy::float16_t, IntTag>(),
-                                     hn::TruncateTo(hn::Rebind<uint16_t, IntTag>(), bits)));
+    return Widen(hn::BitCast(hn::Rebind<hwy::float16_t, IntTag>(),
+                             hn::TruncateTo(hn::Rebind<uint16_t, IntTag>(), bits)));
   }
 
   // `factor` times one of Levels::runs.

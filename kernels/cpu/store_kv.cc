@@ -42,9 +42,10 @@ HWY_INLINE void StoreNarrowed(Floats values, float* to) { hn::StoreU(values, kFl
 
 HWY_INLINE void StoreNarrowed(Floats values, hwy::float16_t* to) {
   const hn::Rebind<hwy::float16_t, FloatTag> narrow;
-  // Unlike Min and Max, a comparison lets a NaN through.
+  // Only finite values saturate.
   const Floats limit = hn::Set(kFloats, kLargestHalf);
-  values = hn::IfThenElse(hn::Gt(hn::Abs(values), limit), hn::CopySignToAbs(limit, values), values);
+  values = hn::IfThenElse(hn::And(hn::Gt(hn::Abs(values), limit), hn::IsFinite(values)),
+                          hn::CopySignToAbs(limit, values), values);
   hn::StoreU(hn::DemoteTo(narrow, values), narrow, to);
 }
 

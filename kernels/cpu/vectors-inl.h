@@ -30,6 +30,8 @@ inline constexpr size_t kLanes = hn::MaxLanes(kFloats);
 inline constexpr size_t kPanelRows = 2 * kLanes;
 inline constexpr bool kHas32Registers = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3;
 inline constexpr bool kHasVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
+inline constexpr bool kHasHalfConversion =
+    HWY_ARCH_X86 ? HWY_TARGET <= HWY_AVX2 : HWY_TARGET < HWY_EMU128;
 
 // The first `count` lanes, or all of them if there are more. The rest load as zeros.
 HWY_INLINE Floats LoadUpTo(const float* from, size_t count) {
@@ -44,10 +46,17 @@ HWY_INLINE void StoreUpTo(Floats values, float* to, size_t count) {
   }
 }
 
+HWY_INLINE Floats Widen(hn::Vec<hn::Rebind<hwy::float16_t, FloatTag>> halves) {
+  const Floats values = hn::PromoteTo(kFloats, halves);
+  if constexpr (kHasHalfConversion) return values;
+  // Highway's emulation makes an infinity or a NaN into a number of 65536 or more.
+  return hn::IfThenElse(hn::Ge(hn::Abs(values), hn::Set(kFloats, 65536)), hn::NaN(kFloats), values);
+}
+
 HWY_INLINE Floats LoadWidened(const float* from) { return hn::LoadU(kFloats, from); }
 
 HWY_INLINE Floats LoadWidened(const hwy::float16_t* from) {
-  return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<hwy::float16_t, FloatTag>(), from));
+  return Widen(hn::LoadU(hn::Rebind<hwy::float16_t, FloatTag>(), from));
 }
 
 // e^x to about 2 units in the last place, for x from -87 to 87.
@@ -83,7 +92,9 @@ inline void Normalize(const float* x, size_t length, const float* weight, const 
     squares = hn::MulAdd(centred, centred, squares);
   }
   const float variance = hn::ReduceSum(kFloats, squares) / static_cast<float>(length);
-  const Floats factor = hn::Set(kFloats, 1 / std::sqrt(variance + epsilon));
+  // A sum of squares that has overflowed would make the whole row zeros.
+  const Floats factor =
+      hn::Set(kFloats, std::isfinite(variance) ? 1 / std::sqrt(variance + epsilon) : NAN);
   for (size_t i = 0; i < length; i += kLanes) {
     const size_t left = length - i;
     Floats result =

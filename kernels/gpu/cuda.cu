@@ -43,6 +43,7 @@ FUNCTION Quad Max(Quad a, Quad b) {
 FUNCTION float Exp(float x) { return expf(x); }
 FUNCTION float Sqrt(float x) { return sqrtf(x); }
 FUNCTION float FloatOfBits(uint bits) { return __uint_as_float(bits); }
+FUNCTION uint BitsOfFloat(float x) { return __float_as_uint(x); }
 
 // A byte below the bits of 2^23 is that much more. Converting an integer is far slower.
 FUNCTION Quad ByteValues(uint word) {

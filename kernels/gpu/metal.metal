@@ -37,6 +37,7 @@ inline void StoreQuad(Address at, Quad value) { *reinterpret_cast<device Quad*>(
 #define Exp precise::exp
 #define Sqrt precise::sqrt
 #define FloatOfBits as_type<float>
+#define BitsOfFloat as_type<uint>
 #define SubgroupSum simd_sum
 #define SubgroupMax simd_max
 inline void Barrier() { threadgroup_barrier(mem_flags::mem_threadgroup); }

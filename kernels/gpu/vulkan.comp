@@ -72,6 +72,7 @@ void StoreQuad(Address at, Quad value) { QuadAt(at).value = value; }
 #define Exp exp
 #define Sqrt sqrt
 #define FloatOfBits uintBitsToFloat
+#define BitsOfFloat floatBitsToUint
 Quad ByteValues(uint word) { return Quad(ivec4(Words(word) >> Words(0u, 8u, 16u, 24u) & 255u)); }
 Quad Halves(uint first, uint second) { return Quad(unpackHalf2x16(first), unpackHalf2x16(second)); }
 uint PackHalves(float first, float second) { return packHalf2x16(vec2(first, second)); }

@@ -25,7 +25,7 @@ double Activate(uint32_t activation, double x) {
     case BERTH_ACTIVATION_GELU_ERF:
       return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
     case BERTH_ACTIVATION_RELU:
-      return std::max(x, 0.0);
+      return std::isfinite(x) ? std::max(x, 0.0) : x;
     default:
       return x;
   }
@@ -36,7 +36,7 @@ std::vector<float> Normalize(Row x, Row weight, Row bias, double epsilon, bool c
   const double mean = centre ? std::accumulate(x.begin(), x.end(), 0.0) / length : 0;
   double squares = 0;
   for (const float value : x) squares += (value - mean) * (value - mean);
-  const double deviation = std::sqrt(squares / length + epsilon);
+  const double deviation = std::isfinite(squares) ? std::sqrt(squares / length + epsilon) : NAN;
 
   std::vector<float> result(x.size());
   for (size_t i = 0; i < x.size(); ++i) {
@@ -66,7 +66,7 @@ std::vector<float> Attend(Row query, std::span<const Row> keys, std::span<const 
     weights.push_back(scale * Dot(query, key));
     highest = std::max(highest, weights.back());
   }
-  for (double& weight : weights) weight = std::exp(weight - highest);
+  for (double& weight : weights) weight = std::isfinite(weight) ? std::exp(weight - highest) : NAN;
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
 
   std::vector<float> result(query.size());

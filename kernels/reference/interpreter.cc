@@ -250,10 +250,14 @@ class Interpreter::Step {
   void Route() {
     for (size_t row = 0; row < rows_; ++row) {
       const Row scores = Values(BERTH_ROUTE_SCORES, row);
+      if (!std::ranges::all_of(scores, [](float score) { return std::isfinite(score); })) {
+        std::ranges::fill(Values(BERTH_ROUTE_CHOICES, row), -1);
+        std::ranges::fill(Values(BERTH_ROUTE_GATES, row), NAN);
+        continue;
+      }
       std::vector<size_t> order(scores.size());
       std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(
-          order, {}, [&](size_t i) { return std::isnan(scores[i]) ? INFINITY : -scores[i]; });
+      std::ranges::stable_sort(order, {}, [&](size_t i) { return -scores[i]; });
       const std::span<float> choices = Values(BERTH_ROUTE_CHOICES, row);
       if (command_.attributes[0] != 0) order.resize(std::min(order.size(), choices.size()));
       const auto weight = [&](size_t i) { return std::exp(double{scores[i]} - scores[order[0]]); };
@@ -277,7 +281,7 @@ class Interpreter::Step {
                            is_gated ? pair / command_.dimension(BERTH_EXPERT_CHOICES, 1) : pair);
       const std::span<float> out = Values(command_.operands.size() - 1, pair);
       const size_t slot = table.SlotOf(pair);
-      if (slot == SlotTable::kNoExpert) std::ranges::fill(out, 0);
+      if (slot == SlotTable::kNoExpert) std::ranges::fill(out, table.ResultOfNoExpert(pair));
       for (size_t n = 0; n < out.size() && slot < SlotTable::kAbsent; ++n) {
         const auto times = [&](size_t matrix) {
           return Dot(x, Parameter(matrix, slot * out.size() + n));
@@ -349,7 +353,9 @@ class Interpreter::Step {
   std::vector<float> AsStored(Row head) const {
     std::vector<float> values(head.begin(), head.end());
     if (command_.tensor(BERTH_STORE_KV).type == BERTH_TYPE_F16) {
-      for (float& value : values) value = std::clamp(value, -kLargestHalf, kLargestHalf);
+      for (float& value : values) {
+        if (std::isfinite(value)) value = std::clamp(value, -kLargestHalf, kLargestHalf);
+      }
       std::vector<std::byte> stored(values.size() * sizeof(uint16_t));
       EncodeRow(BERTH_TYPE_F16, values, stored.data());
       DecodeRow(BERTH_TYPE_F16, stored.data(), values);

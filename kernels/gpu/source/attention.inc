@@ -118,7 +118,8 @@ FUNCTION void Attention() {
     Quad weights = Splat(0.0f);
     UNROLL for (uint i = 0u; i < 4u; ++i) {
       float fading = Exp(Max(highest[i] - higher[i], -87.0f));
-      if (is_seen && position < lengths[i]) weights[i] = Exp(scores[i] - higher[i]);
+      if (is_seen && position < lengths[i])
+        weights[i] = IsFinite(scores[i]) ? Exp(scores[i] - higher[i]) : NotANumber();
       totals[i] = totals[i] * fading + weights[i];
       sums[i] = sums[i] * fading;
     }

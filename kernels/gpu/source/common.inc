@@ -8,6 +8,15 @@ FUNCTION Address RowAt(Address base, uint row, uint width) {
 
 FUNCTION bool Has(Address operand) { return operand != Address(0u); }
 
+// These go by the bits, since a shader compiler may assume that every float is finite.
+FUNCTION bool IsFinite(float x) { return (BitsOfFloat(x) & 0x7F800000u) != 0x7F800000u; }
+FUNCTION float NotANumber() { return FloatOfBits(0x7FC00000u); }
+
+// What a norm multiplies by. A sum of squares that has overflowed would make that 0.
+FUNCTION float NormFactor(float variance, float epsilon) {
+  return IsFinite(variance) ? 1.0f / Sqrt(variance + epsilon) : NotANumber();
+}
+
 FUNCTION float LoadOr(Address optional, uint index, float otherwise) {
   return Has(optional) ? LoadFloat(At(optional, index)) : otherwise;
 }

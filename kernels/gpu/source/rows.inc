@@ -84,7 +84,7 @@ FUNCTION void Norm() {
     float centred = LoadFloat(At(x, i)) - mean;
     squares += centred * centred;
   }
-  float factor = 1.0f / Sqrt(GroupSum(Splat(squares))[0] / float(width) + RealAttribute());
+  float factor = NormFactor(GroupSum(Splat(squares))[0] / float(width), RealAttribute());
   for (uint i = THREAD; i < width; i += kThreads) {
     StoreFloat(At(RowAt(ADDRESS(4), GROUP, width), i),
                (LoadFloat(At(x, i)) - mean) * factor * LoadFloat(At(ADDRESS(2), i)) +
@@ -112,18 +112,29 @@ FUNCTION void Pool() {
     StoreFloat(At(to, i), sum);
   }
   if (NUMBER(kSecondAttribute) == 0u) return;
-  float size = Max(Sqrt(GroupSum(Splat(squares))[0]), 1e-12f);
+  squares = GroupSum(Splat(squares))[0];
+  float size = IsFinite(squares) ? Max(Sqrt(squares), 1e-12f) : NotANumber();
   for (uint i = THREAD; i < width; i += kThreads)
     StoreFloat(At(to, i), LoadFloat(At(to, i)) / size);
 }
 
-// The first subgroup does it all, with no barrier. Lane 0 alone stores.
+// The first subgroup does it all, with no barrier. Lane 0 alone stores a finite row.
 FUNCTION void Route() {
   if (GROUP >= LiveRows() || SUBGROUP > 0u) return;
   uint experts = NUMBER(kDepth);
   uint count = NUMBER(kWidth);
   Address scores = RowAt(ADDRESS(1), GROUP, experts);
   Address gates = RowAt(ADDRESS(3), GROUP, count);
+  float flaws = 0.0f;
+  for (uint i = LANE; i < experts; i += LANES)
+    flaws += IsFinite(LoadFloat(At(scores, i))) ? 0.0f : 1.0f;
+  if (SubgroupSum(Splat(flaws))[0] > 0.0f) {
+    for (uint j = LANE; j < count; j += LANES) {
+      StoreFloat(At(RowAt(ADDRESS(2), GROUP, count), j), -1.0f);
+      StoreFloat(At(gates, j), NotANumber());
+    }
+    return;
+  }
   float highest = 0.0f;
   float total = 0.0f;
   float last_score = 0.0f;

@@ -61,9 +61,9 @@ FUNCTION void StoreInPage(Address to, Quad quad) {
     StoreQuad(to, quad);
     return;
   }
-  UNROLL for (uint i = 0u; i < 4u; ++i) quad[i] = quad[i] > 65504.0f    ? 65504.0f
-                                                  : quad[i] < -65504.0f ? -65504.0f
-                                                                        : quad[i];
+  UNROLL for (uint i = 0u; i < 4u; ++i) {
+    if (IsFinite(quad[i])) quad[i] = Max(Min(quad[i], 65504.0f), -65504.0f);
+  }
   StoreWord(to, PackHalves(quad[0], quad[1]));
   StoreWord(At(to, 1u), PackHalves(quad[2], quad[3]));
 }
@@ -80,7 +80,7 @@ FUNCTION void StoreHead(uint row, uint head, uint position) {
   if (Has(norm)) {
     float squares = 0.0f;
     for (uint i = LANE; i < width; i += LANES) squares += LoadFloat(At(x, i)) * LoadFloat(At(x, i));
-    factor = 1.0f / Sqrt(SubgroupSum(Splat(squares))[0] / float(width) + RealAttribute());
+    factor = NormFactor(SubgroupSum(Splat(squares))[0] / float(width), RealAttribute());
   }
   for (uint quad = LANE; quad < Whole(width, 4u); quad += LANES) {
     Quad result = Rotated(x, norm, factor, rotation, quad);

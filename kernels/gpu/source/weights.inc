@@ -102,7 +102,7 @@ FUNCTION float Activate(uint activation, float x) {
                                       t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
     return x * (x < 0.0f ? tail : 1.0f - tail);
   }
-  return activation == 4u && x < 0.0f ? 0.0f : x;
+  return activation == 4u && x < 0.0f && IsFinite(x) ? 0.0f : x;
 }
 
 // Stores the result of sum `which`, which is below ColumnsOfFour().
@@ -116,6 +116,9 @@ FUNCTION void Finish(uint row, uint column, Quad sums, uint which) {
     result *= Pick(sums, which + 2u) + LoadOr(other, column, 0.0f);
   } else if (Has(other)) {
     result += LoadFloat(At(RowAt(other, row, width), column));
+  }
+  if (Has(ADDRESS(kChoices))) {
+    if (!IsFinite(LoadFloat(At(ADDRESS(kChoices), row)))) result = NotANumber();
   }
   StoreFloat(At(RowAt(ADDRESS(kResult), row, width), column), result);
 }

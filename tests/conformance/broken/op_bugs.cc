@@ -45,6 +45,14 @@ BUG(RotatesBackwards) {
   });
 }
 
+// As a router does that only compares its scores.
+BUG(SkipsNanScores) {
+  DistortInputs(api, [](const Sight& sight) {
+    if (sight.command.op != BERTH_OP_ROUTE) return;
+    for (float& score : sight.Operand<float>(BERTH_ROUTE_SCORES)) score = std::fmax(score, -1e30F);
+  });
+}
+
 BUG(HasAFixedEpsilon) {
   RewriteCommands(api, [](Command& command) {
     if (command.op == BERTH_OP_RMS_NORM) command.attributes[0] = 1e-5;

@@ -75,6 +75,7 @@ ClampsPages              Ops.WildIndicesAreMasked_f32               O3  should b
 ReducesWithoutAPeer      Ops.CollectivesJoinEveryChip               O4  `sum`
 IsNotQuiteDeterministic  Ops.RowsAloneEqualRowsTogether             O5  layer_norm_f32
 FusesWrongly             Models.qwen3_q8                            O6  relative error
+SkipsNanScores           Ops.NonFiniteStays_route                   O7  a result is finite
 """
 ROWS = [line.split(maxsplit=3) for line in BUGS.strip().splitlines()]
 ALLOWED = {"NoOptionalCalls", "NoOps"}

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/non_finite_case.h"
 #include "kernels/random_case.h"
 #include "kernels/tensor.h"
 #include "tests/conformance/slot.h"
@@ -90,6 +91,28 @@ void MasksWildIndices(Rig& rig, uint32_t type) {
   Loaded(rig, FromOpCase(std::move(op_case), /*steps=*/1, draw)).RunAllSteps();
 }
 
+void KeepsNonFiniteValues(Rig& rig, uint32_t op) {
+  bool has_run = false;
+  // Each way in which activations may be converted. The other types are like q8 in that.
+  for (const uint32_t type : {BERTH_TYPE_F32, BERTH_TYPE_F16, BERTH_TYPE_BF16, BERTH_TYPE_Q8_0}) {
+    if (!Has(rig, op, type)) continue;
+    for (const NonFiniteCase& spoiled : NonFiniteCase::AllFor(op, type)) {
+      const std::span<const float> values = spoiled.values();
+      Workload workload =
+          FromOpCase(spoiled.op_case(), static_cast<int>(values.size()),
+                     [&](OpCase& op_case, int step) { spoiled.Spoil(op_case, values[step]); });
+      for (size_t step = 0; step < values.size(); ++step) {
+        workload.steps[step].judge = [&spoiled, value = values[step]](Bytes output) {
+          return spoiled.Judge(ViewAs<float>(output), value);
+        };
+      }
+      Loaded(rig, workload).RunAllSteps();
+    }
+    has_run = true;
+  }
+  if (!has_run) Unsupported(absl::StrCat("the chip lacks ", berth_find_op(op)->name));
+}
+
 CONFORMANCE_CASE(Ops, CollectivesJoinEveryChip, O4) {
   const uint32_t op = BERTH_OP_ALL_REDUCE_NORM;
   NeedKernel(rig, op, BERTH_TYPE_F32);
@@ -152,6 +175,9 @@ std::vector<Case> KernelCases(const Subject& /*subject*/) {
       cases.push_back({"Ops", KernelName(op, type), "O1",
                        [=](Rig& rig) { MatchesTheReference(rig, op, type); }});
     }
+    if (op == BERTH_OP_STORE_KV) continue;  // The case for paged_attention has it.
+    cases.push_back({"Ops", absl::StrCat("NonFiniteStays_", berth_find_op(op)->name), "O7",
+                     [=](Rig& rig) { KeepsNonFiniteValues(rig, op); }});
   }
   for (const uint32_t type : KernelTypesOf(BERTH_OP_PAGED_ATTENTION)) {
     const std::string_view name = FindElementType(type)->name;

@@ -42,6 +42,7 @@ Float* ShareOf(Float* matrix, unsigned pitch) {
 }
 
 inline float __float_to_tf32(float value) {
+  if (__builtin_isnan(value)) return value;  // Rounding would carry out of a NaN.
   return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1FFFU);
 }
 

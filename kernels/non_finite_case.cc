@@ -1,0 +1,181 @@
+#include "kernels/non_finite_case.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "absl/log/check.h"
+#include "base/status.h"
+#include "kernels/random_case.h"
+#include "kernels/tensor.h"
+
+namespace berth {
+namespace {
+
+using enum NonFiniteCase::Reach;
+
+constexpr uint32_t kHeadWidth = 40;
+constexpr uint32_t kVariants = 6;
+
+struct Entry {
+  uint32_t op;
+  size_t operand;
+  NonFiniteCase::Reach reach;
+  size_t column = 0;  // In the operand's row.
+};
+
+// In a row of qkv.
+constexpr size_t kQuery = 1;
+constexpr size_t kKey = kHeadWidth + 2;
+constexpr size_t kValue = 2 * kHeadWidth + 35;
+
+// paged_attention runs on the results of store_kv, so it shares that op's entries.
+constexpr auto kEntries = std::to_array<Entry>({
+    {BERTH_OP_EMBED, BERTH_EMBED_ADDEND, kSome},
+    {BERTH_OP_GATHER, BERTH_GATHER_X, kSome},
+    {BERTH_OP_RMS_NORM, BERTH_NORM_X, kAll},
+    {BERTH_OP_RMS_NORM, BERTH_NORM_X, kOverflow},
+    {BERTH_OP_LAYER_NORM, BERTH_NORM_X, kAll},
+    {BERTH_OP_LAYER_NORM, BERTH_NORM_X, kOverflow},
+    {BERTH_OP_MATMUL, BERTH_MATMUL_X, kAll, 1},
+    {BERTH_OP_MATMUL, BERTH_MATMUL_X, kAll, 69},  // In a block that is not whole.
+    {BERTH_OP_MATMUL, BERTH_MATMUL_RESIDUAL, kSome},
+    {BERTH_OP_GATED_MATMUL, BERTH_GATED_X, kAll, 30},
+    {BERTH_OP_STORE_KV, BERTH_STORE_QKV, kAll, kQuery},
+    {BERTH_OP_STORE_KV, BERTH_STORE_QKV, kAll, kKey},
+    {BERTH_OP_STORE_KV, BERTH_STORE_QKV, kSome, kValue},
+    {BERTH_OP_STORE_KV, BERTH_STORE_ROTATION, kAll},
+    {BERTH_OP_ALL_REDUCE_NORM, BERTH_REDUCE_PART, kAll},
+    {BERTH_OP_ALL_REDUCE_NORM, BERTH_REDUCE_RESIDUAL, kAll},
+    {BERTH_OP_ALL_REDUCE_NORM, BERTH_REDUCE_RESIDUAL, kOverflow},
+    {BERTH_OP_ATTENTION, BERTH_ATTENTION_QKV, kAll, kQuery},
+    {BERTH_OP_ATTENTION, BERTH_ATTENTION_QKV, kAll, kKey},
+    {BERTH_OP_ATTENTION, BERTH_ATTENTION_QKV, kSome, kValue},
+    {BERTH_OP_POOL, BERTH_POOL_X, kSome},
+    {BERTH_OP_POOL, BERTH_POOL_X, kOverflow},
+    {BERTH_OP_CONCAT, BERTH_CONCAT_LEFT, kSome},
+    {BERTH_OP_CONCAT, BERTH_CONCAT_RIGHT, kSome},
+    {BERTH_OP_ROUTE, BERTH_ROUTE_SCORES, kAll},
+    {BERTH_OP_ROUTE, BERTH_ROUTE_SCORES, kAll, 5},
+    {BERTH_OP_EXPERT_GATED_MATMUL, BERTH_EXPERT_X, kAll, 17},
+    {BERTH_OP_EXPERT_GATED_MATMUL, BERTH_EXPERT_CHOICES, kAll},
+    {BERTH_OP_EXPERT_MATMUL, BERTH_EXPERT_X, kAll, 17},
+    {BERTH_OP_EXPERT_MATMUL, BERTH_EXPERT_CHOICES, kAll},
+    {BERTH_OP_MIX, BERTH_MIX_X, kSome},
+    {BERTH_OP_MIX, BERTH_MIX_GATES, kAll},
+    {BERTH_OP_MIX, BERTH_MIX_RESIDUAL, kSome},
+});
+
+// Makes every row of the command live, unmasked and served by an expert.
+void UseEveryRow(OpCase& op_case, const Command& command, uint32_t lane_rows) {
+  const auto indices = [&](size_t operand) {
+    return op_case.View<int32_t>(command.operands[operand]);
+  };
+  if (command.op == BERTH_OP_GATHER) {
+    std::iota(indices(BERTH_GATHER_IDS).begin(), indices(BERTH_GATHER_IDS).end(), 0);
+  } else if (command.op == BERTH_OP_ATTENTION) {
+    std::ranges::fill(indices(BERTH_ATTENTION_MASK), 1);
+  } else if (command.op == BERTH_OP_POOL) {
+    std::ranges::fill(indices(BERTH_POOL_MASK), 1);
+  } else if (command.op == BERTH_OP_STORE_KV) {
+    for (uint32_t row = 0; int32_t& position : indices(BERTH_STORE_POSITIONS))
+      position = static_cast<int32_t>(row++ % lane_rows);
+  } else if (IsExpertOp(command.op)) {
+    std::ranges::fill(indices(BERTH_EXPERT_SLOTS), 0);
+    std::ranges::fill(op_case.View<float>(command.operands[BERTH_EXPERT_CHOICES]), 0);
+  }
+}
+
+OpCase CaseFor(const Entry& entry, uint32_t type, uint32_t variant, uint32_t lane_rows) {
+  const Letters letters = {{'r', 2 * lane_rows},
+                           {'n', entry.op == BERTH_OP_GATHER ? 2 * lane_rows : 20},
+                           {'k', 70},
+                           {'d', kHeadWidth},
+                           {'l', 2},
+                           {'t', lane_rows},
+                           {'g', 1},
+                           {'m', 1},
+                           {'s', 16},
+                           {'p', 2},
+                           {'c', 1},
+                           {'e', 6},
+                           {'w', 2}};
+  OpCase op_case = CaseOf(entry.op, type, letters, variant);
+  Command& command = op_case.commands()[0];
+  UseEveryRow(op_case, command, lane_rows);
+  const berth_op_signature& op = *berth_find_op(entry.op);
+  const bool is_bare = variant % 2 == 1 || entry.reach == kOverflow;
+  for (size_t i = 1; is_bare && i < command.operands.size(); ++i) {
+    if (op.operands[i].optional && i != entry.operand) command.operands[i] = {};
+  }
+  for (size_t i = 0; i < command.attributes.size(); ++i) {
+    const berth_attribute_kind kind = op.attributes[i].kind;
+    if (kind == BERTH_ATTRIBUTE_FLAG) command.attributes[i] = variant >> i & 1;
+    if (kind == BERTH_ATTRIBUTE_ACTIVATION)
+      command.attributes[i] = std::min<uint32_t>(variant, BERTH_ACTIVATION_RELU);
+  }
+  return op_case;
+}
+
+}  // namespace
+
+std::vector<NonFiniteCase> NonFiniteCase::AllFor(uint32_t op, uint32_t type) {
+  if (UsesKv(op)) op = BERTH_OP_STORE_KV;
+  for (size_t i = 0; const berth_operand_signature& operand : OperandsOf(*berth_find_op(op))) {
+    const auto covers = [&](const Entry& entry) { return entry.op == op && entry.operand == i; };
+    CHECK(operand.role != BERTH_ROLE_VALUES || std::ranges::any_of(kEntries, covers))
+        << "`" << operand.name << "` of " << berth_find_op(op)->name << " has no entry";
+    ++i;
+  }
+  std::vector<NonFiniteCase> cases;
+  for (const Entry& entry : kEntries) {
+    for (uint32_t variant = 0; entry.op == op && variant < kVariants; ++variant) {
+      const uint32_t lane_rows = variant % 3 == 2 ? 19 : 2;
+      OpCase op_case = CaseFor(entry, type, variant, lane_rows);
+      // A pool has one result for each lane, and may take only the lane's first row.
+      const size_t row = op == BERTH_OP_POOL ? 0 : lane_rows - 1;
+      const size_t width =
+          ElementCount(op_case.commands()[0].tensor(entry.operand)) / (2 * lane_rows);
+      cases.push_back(NonFiniteCase(std::move(op_case), entry.reach, entry.operand,
+                                    row * width + entry.column, row));
+    }
+  }
+  return cases;
+}
+
+std::span<const float> NonFiniteCase::values() const {
+  // Careless rounding makes the second NaN a zero.
+  static constexpr std::array<float, 4> kNotFinite = {NAN, std::bit_cast<float>(UINT32_MAX),
+                                                      INFINITY, -INFINITY};
+  static constexpr std::array<float, 1> kHuge = {1e30F};
+  return reach_ == kOverflow ? std::span<const float>(kHuge) : kNotFinite;
+}
+
+void NonFiniteCase::Spoil(OpCase& op_case, float value) const {
+  op_case.View<float>(op_case.commands()[0].operands[operand_])[element_] = value;
+}
+
+absl::Status NonFiniteCase::Judge(std::span<const float> workspace, float value) const {
+  const Command& first = op_case_.commands().front();
+  const berth_operand& result = op_case_.commands().back().operands.back();
+  const std::span all =
+      workspace.subspan(result.location / sizeof(float), ElementCount(result.tensor));
+  const size_t width = all.size() / result.tensor.dimensions[0];
+  const std::span row = all.subspan(row_ * width, width);
+  const auto is_finite = [](float element) { return std::isfinite(element); };
+  const auto broken = [&](std::string_view what) {
+    return Invalid("with ", value, " in element ", element_, " of `",
+                   berth_find_op(first.op)->operands[operand_].name, "`, ", what,
+                   ", in: ", Disassemble(first));
+  };
+  if (reach_ == kOverflow && row[0] == 0) return broken("the row became zeros");
+  if (reach_ == kSome && std::ranges::all_of(row, is_finite)) return broken("the row is finite");
+  if (reach_ == kAll && std::ranges::any_of(row, is_finite)) return broken("a result is finite");
+  if (!std::ranges::all_of(all.last(all.size() / 2), is_finite))
+    return broken("the other lane is not finite");
+  return absl::OkStatus();
+}
+
+}  // namespace berth
