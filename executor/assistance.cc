@@ -57,7 +57,7 @@ class Assistance::Relay final : public Course {
     if (helper_ == nullptr) return;
     const std::optional<JobFailure> fault = started_ > done_ ? AwaitHelper() : std::nullopt;
     helper_ = nullptr;
-    owner_.GiveBack(fault, /*is_counted=*/false);
+    owner_.GiveBack(fault);
   }
 
   std::optional<JobFailure> Probe(ResidentModel& model) override {
@@ -159,15 +159,31 @@ class Assistance::Relay final : public Course {
     return helper_->failure();
   }
 
+  // Tells a bad helper from a glitch or a request that overflows, neither of which is a reason to
+  // reset it: a segment's answers to questions of zeros must be finite.
+  std::optional<JobFailure> ExamineHelper(int segment) {
+    const manifest::Stream& stream = assist().helper(segment).streams(0);
+    const absl::Status cause = absl::InternalError("the helper's output is not finite");
+    if (is_trial_) return JobFailure{kNotFinite, cause};
+    helper_->Prepare(owner_.ways_[way_].first_helper_program + segment);
+    for (const manifest::Handoff& question : stream.receives())
+      std::ranges::fill(Box(helper_->output(), question), std::byte{0});
+    helper_->Submit();
+    if (std::optional<JobFailure> fault = AwaitHelper()) return fault;
+    if (AreFinite(helper_->output(), stream.sends())) return std::nullopt;
+    return JobFailure{kNotFinite, cause};
+  }
+
   // Takes the helper's answers, or else gives the helper back.
   bool Join(const Job& job) {
     const manifest::Stream& stream = assist().helper(done_++).streams(0);
     std::optional<JobFailure> fault = AwaitHelper();
-    if (!fault && !AreFinite(helper_->output(), stream.sends()) &&
-        AreFinite(helper_->output(), stream.receives()))
-      fault = {kNotFinite, absl::InternalError("the helper's output is not finite")};
-    if (fault) {
-      End(fault);
+    // A question that is not finite is the primary's affair, and reaches its logits.
+    const bool is_spoiled = !fault && !AreFinite(helper_->output(), stream.sends()) &&
+                            AreFinite(helper_->output(), stream.receives());
+    if (is_spoiled) fault = ExamineHelper(done_ - 1);
+    if (fault || is_spoiled) {
+      End(fault, /*has_failed=*/true);
       return false;
     }
     for (const manifest::Handoff& answer : stream.sends())
@@ -176,9 +192,10 @@ class Assistance::Relay final : public Course {
     return true;
   }
 
-  void End(const std::optional<JobFailure>& fault) {
+  void End(const std::optional<JobFailure>& fault, bool has_failed = false) {
     helper_ = nullptr;
-    owner_.GiveBack(fault, !is_trial_);
+    if (!is_trial_) owner_.CountChunk(has_failed);
+    owner_.GiveBack(fault);
   }
 
   Assistance& owner_;
@@ -218,12 +235,16 @@ JobSlot* Assistance::Borrow(bool for_trial) {
   return &helper_->slot(0);
 }
 
-void Assistance::GiveBack(const std::optional<JobFailure>& fault, bool is_counted) {
+void Assistance::CountChunk(bool has_failed) {
+  const std::lock_guard lock(mutex_);
+  ++(has_failed ? counters_.failed_chunks : counters_.chunks);
+}
+
+void Assistance::GiveBack(const std::optional<JobFailure>& fault) {
   {
     const std::lock_guard lock(mutex_);
     is_borrowed_ = false;
     fault_ = fault;
-    if (is_counted) ++(fault ? counters_.failed_chunks : counters_.chunks);
     given_back_.notify_all();
   }
   if (fault) on_fault_();

@@ -63,7 +63,8 @@ class Assistance {
   }
   // Null if there is none to be had. Each one that is not needs a GiveBack().
   JobSlot* Borrow(bool for_trial);
-  void GiveBack(const std::optional<JobFailure>& fault, bool is_counted);
+  void GiveBack(const std::optional<JobFailure>& fault);
+  void CountChunk(bool has_failed);
 
   const manifest::Manifest& manifest_;
   const std::vector<Assisted::Way> ways_;

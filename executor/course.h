@@ -57,6 +57,8 @@ class Course {
   // Where the job goes, when in order it would go to `next`. That is segment 0 only at its start.
   // A position past a program's end ends it, and so does an error.
   virtual absl::StatusOr<Position> Steer(Position next, const Job& job) = 0;
+  // The kind of failure that the last error of Steer() stands for.
+  virtual JobFailure::Kind KindOfError() const { return JobFailure::Kind::kFailed; }
   // The device has just been given that segment.
   virtual void WhileRunning() {}
   // The job has failed.

@@ -253,6 +253,24 @@ void DecoderScheduler::RollBack(size_t slot, const absl::Status& blame) {
   flight.members.clear();
 }
 
+void DecoderScheduler::RollBackNonFinite(size_t slot, Bytes output, const absl::Status& blame) {
+  Flight& flight = flights_[slot];
+  flight.reservations.clear();
+  for (size_t lane = 0; lane < flight.lanes.size(); ++lane) {
+    Entry& entry = *flight.members[lane].mapped();
+    if (!flight.lanes[lane].wants_logits || !AllFinite(flight.program->Logits(output, lane))) {
+      // The cause may be in any of its pages: a chunk without logits is published unchecked.
+      entry.kv->Unpublish();
+      entry.kv.reset();
+      running_.erase(entry.seniority);
+      if (entry.ticket.Strike(blame)) continue;
+    }
+    Enqueue(std::move(flight.members[lane]));
+  }
+  flight.lanes.clear();
+  flight.members.clear();
+}
+
 void DecoderScheduler::ForgetKv() {
   for (const auto& [seniority, entry] : std::exchange(running_, {})) {
     entry->kv.reset();

@@ -3,6 +3,7 @@
 
 #include "executor/decoder_scheduler.h"
 
+#include <cmath>
 #include <deque>
 #include <list>
 #include <map>
@@ -21,6 +22,8 @@ using std::chrono::seconds;
 constexpr Duration kJobTime = std::chrono::milliseconds(20);
 constexpr size_t kChunk = 256;
 constexpr size_t kLargestBatch = 4;
+// In a KV slot, it makes the logits of every sequence that reads it NaNs.
+constexpr int32_t kOverflow = -1;
 
 // Depends on every token so far and on their order, as a model's next token does.
 int32_t NextToken(const Tokens& tokens) {
@@ -55,12 +58,16 @@ class PagedDevice {
       Tokens seen;
       for (int32_t i = 0; i <= port(kPositions)[port(kPicks)[lane]]; ++i)
         seen.push_back(slot(lane, i));
-      MutableViewAs<float>(output)[lane * kTinyVocabularySize + NextToken(seen)] = 1;
+      MutableViewAs<float>(output)[lane * kTinyVocabularySize + NextToken(seen)] =
+          std::ranges::count(seen, kOverflow) > 0 ? NAN : 1;
     }
     return output;
   }
 
   void LoseMemory() { kv_.clear(); }
+  void Spoil(int32_t token) {
+    for (auto& [place, held] : kv_) held = held == token ? kOverflow : held;
+  }
 
  private:
   const manifest::Manifest& manifest_;
@@ -111,6 +118,9 @@ class Rig {
     return client;
   }
 
+  // Makes the KV that this token has left so far not finite.
+  void Spoil(int32_t token) { device_.Spoil(token); }
+
   // Fills the slots, and ends the oldest job. Returns whether there was one.
   bool Step(Fate fate = Fate::kCommit) {
     while (flights_.size() < slots_) {
@@ -158,6 +168,9 @@ class Rig {
     const Flight flight = flights_.front();
     flights_.pop_front();
     if (flight.job.phase == Phase::kPrefill) prefilled_ += flight.job.tokens;
+    if (!scheduler.IsFinite(flight.slot, flight.output)) {
+      return scheduler.RollBackNonFinite(flight.slot, flight.output, absl::InternalError("NaN"));
+    }
     if (fate == Fate::kCommit) return scheduler.Commit(flight.slot, flight.output, now);
     scheduler.RollBack(flight.slot, absl::OkStatus());
     if (fate != Fate::kReset) return;
@@ -352,6 +365,49 @@ TEST(DecoderSchedulerTest, FullPagesAreReusedByTheirOwnerAloneAndNotAfterAReset)
   // Those that arrive together share too.
   rig.Send(conversation, 1, {}, "c");
   EXPECT_EQ(reused(conversation, "c"), 192U);
+}
+
+// Outside the vocabulary, so that no sequence comes to hold it by chance.
+constexpr int32_t kMarker = 1000;
+
+size_t CountPrefills(const Rig& rig) {
+  return std::ranges::count(rig.jobs, Phase::kPrefill, &Scheduler::Job::phase);
+}
+
+TEST(DecoderSchedulerTest, ALaneThatIsNotFiniteCostsItsNeighboursNoKv) {
+  Rig rig(1, /*pages=*/20, /*slots=*/1);
+  Client& spoiled = rig.Send({kMarker, 2, 3}, 30);
+  Client& neighbour = rig.Send({4, 5, 6}, 30);
+  while (rig.jobs.empty() || rig.jobs.back().lanes < 2) rig.Step();
+  rig.Spoil(kMarker);
+  rig.Finish();
+  EXPECT_EQ(spoiled.tokens_left + neighbour.tokens_left, 0U);
+  EXPECT_EQ(CountPrefills(rig), 3U) << "one for each, and one for the replay";
+}
+
+TEST(DecoderSchedulerTest, ARequestThatOverflowsFailsAloneAndLeavesNothingInTheCache) {
+  Rig rig(1, /*pages=*/20, /*slots=*/1);
+  Client& neighbour = rig.Send({4, 5, 6}, 40);
+  Tokens prompt(kChunk + 10, 7);  // Its first chunk gives no logits, and is published.
+  prompt[100] = kOverflow;
+  Client& overflowing = rig.Send(prompt, 5);
+  rig.Finish();
+  EXPECT_THAT(overflowing.end.value().status, FailsWith("may itself be the cause"));
+  EXPECT_EQ(neighbour.tokens_left, 0U);
+  EXPECT_EQ(CountPrefills(rig), 1U + 2 * kMaxStrikes);
+  EXPECT_EQ(rig.scheduler.load().kv_pages_cached, 0U);
+}
+
+TEST(DecoderSchedulerTest, ACachedPrefixThatIsNotFiniteIsComputedAfresh) {
+  Rig rig(1, /*pages=*/20);
+  Tokens prompt(200, 7);
+  prompt[10] = kMarker;
+  rig.Send(prompt, 1);
+  rig.Finish();
+  rig.Spoil(kMarker);
+  Client& later = rig.Send(prompt, 5);
+  rig.Finish();
+  EXPECT_EQ(later.tokens_left, 0U);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "executor/expert_cache.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/status.h"
@@ -47,13 +48,18 @@ class BudgetedExperts::Cache final : public Course {
     } else if (const auto found = pools_.stops[next.program].find(next.segment);
                found != pools_.stops[next.program].end()) {
       stop_ = &found->second;
-      ReadChoices(job);
+      if (!ReadChoices(job)) {
+        kind_of_error_ = JobFailure::Kind::kNotFinite;
+        return absl::InternalError("a router's choice of experts is not finite");
+      }
     } else {
       return next;
     }
     BERTH_RETURN_IF_ERROR(WriteSlots(job));
     return next;
   }
+
+  JobFailure::Kind KindOfError() const override { return kind_of_error_; }
 
   void WhileRunning() override {
     for (const uint32_t expert : wanted_) failure_.Update(Load(layer(), expert));
@@ -62,19 +68,25 @@ class BudgetedExperts::Cache final : public Course {
   void Abandon() override {
     wanted_.clear();
     failure_ = absl::OkStatus();
+    kind_of_error_ = JobFailure::Kind::kFailed;
   }
 
  private:
   const ExpertPools::Layer& layer() const { return pools_.layers[stop_->layer]; }
 
-  void ReadChoices(const Job& job) {
+  // False if one is not finite. The device's own copy may be sound, and its expert would then be
+  // left out without a trace.
+  bool ReadChoices(const Job& job) {
     auto rows = static_cast<int32_t>(stop_->rows);
     if (stop_->row_count_offset)
       rows = std::clamp(ViewAs<int32_t>(job.input.subspan(*stop_->row_count_offset))[0], 0, rows);
+    const std::span choices = ViewAs<float>(job.output.subspan(stop_->choices_offset))
+                                  .first(static_cast<size_t>(rows) * stop_->choices_per_row);
+    if (!std::ranges::all_of(choices, [](float choice) { return std::isfinite(choice); }))
+      return false;
     const std::lock_guard lock(owner_.mutex_);
     ExpertCounters& counters = owner_.counters_;
-    for (const float choice : ViewAs<float>(job.output.subspan(stop_->choices_offset))
-                                  .first(static_cast<size_t>(rows) * stop_->choices_per_row)) {
+    for (const float choice : choices) {
       if (!(choice >= 0 && choice < static_cast<float>(layer().experts()))) continue;
       const auto expert = static_cast<uint32_t>(choice);
       ++counters.uses[layer().first + expert];
@@ -82,6 +94,7 @@ class BudgetedExperts::Cache final : public Course {
       wanted_.push_back(expert);
       ++(policies_[layer().pool].SlotOf(layer().first + expert) ? counters.hits : counters.misses);
     }
+    return true;
   }
 
   // For the next run, which gets all wanted experts that have a slot, and at least one.
@@ -137,6 +150,7 @@ class BudgetedExperts::Cache final : public Course {
   const ExpertPools::Stop* stop_ = nullptr;
   std::vector<uint32_t> wanted_;  // Its experts that no run has had yet.
   absl::Status failure_;
+  JobFailure::Kind kind_of_error_ = JobFailure::Kind::kFailed;
 };
 
 BudgetedExperts::BudgetedExperts(ExpertPools pools, std::vector<uint64_t> uses)

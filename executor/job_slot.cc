@@ -110,7 +110,7 @@ bool JobSlot::GoTo(Course::Position next, JobFailure::Kind if_refused) {
   if (course_ != nullptr) {
     const absl::StatusOr<Course::Position> steered =
         course_->Steer(next, {host_.bytes(), output(), spans_});
-    if (!steered.ok()) return Fail({kFailed, steered.status()});
+    if (!steered.ok()) return Fail({course_->KindOfError(), steered.status()});
     next = *steered;
   }
   const int segments = manifest_.programs(next.program).segments_size();

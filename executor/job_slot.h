@@ -62,7 +62,8 @@ class JobSlot final : private CompletionListener {
   const std::optional<JobFailure>& failure() const { return failure_; }
   Time ended() const { return ended_; }
 
-  // These three are valid from a job's success until the next Prepare().
+  // These three are valid from a job's success until the next Prepare(). So is the output of a job
+  // that failed with kNotFinite, in which results that never arrived are NaNs.
   MutableBytes output() const;
   const std::vector<SegmentSpan>& spans() const { return spans_; }  // Empty if it had one segment.
   const Completion& times() const { return times_; }

@@ -52,6 +52,12 @@ void KvSequence::Publish(std::span<const int32_t> tokens) {
   }
 }
 
+void KvSequence::Unpublish() {
+  for (const int32_t page : pages_) {
+    if (allocator_.index_.Holds(page)) allocator_.index_.Remove(page);
+  }
+}
+
 void KvSequence::Append(int32_t page) {
   CHECK_LT(pages_.size(), most_pages_);
   pages_.push_back(page);

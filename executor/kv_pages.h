@@ -47,6 +47,10 @@ class KvSequence {
   // Lets other sequences of its owner reuse its full pages. Nothing writes to those.
   void Publish(std::span<const int32_t> tokens);
 
+  // Takes all its pages out of the prefix cache, those that it reused too. Sequences that share
+  // them keep them. All that may follow is its destruction.
+  void Unpublish();
+
  private:
   friend class KvAllocator;
   friend class KvReservation;

@@ -90,7 +90,12 @@ std::optional<JobFailure> Pipeline::FinishOldest(ResidentModel& model, ChipTurns
     failure = {kNotFinite, absl::InternalError("the model's output is not finite")};
   }
   if (failure) {
-    GiveUp(record, failure->cause, IsInnocent(*failure) ? absl::OkStatus() : failure->cause);
+    if (failure->kind == kNotFinite) {
+      scheduler_.RollBackNonFinite(record.slot, slot.output(), failure->cause);
+      RecordFailure(record, failure->cause);
+    } else {
+      GiveUp(record, failure->cause, IsInnocent(*failure) ? absl::OkStatus() : failure->cause);
+    }
     const bool overlapped = count_ > 0 || record.overlap > Duration();
     if (overlapped && !IsInnocent(*failure)) NoteAnomaly(failure->cause.message());
     return Absorb(*failure, model);
@@ -117,13 +122,17 @@ std::optional<JobFailure> Pipeline::Absorb(const JobFailure& failure, ResidentMo
       return other.failure();
   }
   if (failure.kind != kNotFinite) return failure;
-  // The golden tells a bad chip from a glitch, or from a request that overflows.
-  scheduler_.ForgetKv();
+  // The golden tells a bad chip from a glitch, or from a request that overflows. Only a bad
+  // chip costs the other requests their KV.
   return model.RunGolden(options_.watchdog);
 }
 
 void Pipeline::GiveUp(JobRecord& record, const absl::Status& cause, const absl::Status& blame) {
   scheduler_.RollBack(record.slot, blame);
+  RecordFailure(record, cause);
+}
+
+void Pipeline::RecordFailure(JobRecord& record, const absl::Status& cause) {
   record.times.status = cause;
   record.completed = record.delivered = Clock::now();
   options_.on_job(record);

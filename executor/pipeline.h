@@ -57,6 +57,7 @@ class Pipeline {
   std::optional<JobFailure> FinishOldest(ResidentModel& model, ChipTurns::Seat& seat);
   std::optional<JobFailure> Absorb(const JobFailure& failure, ResidentModel& model);
   void GiveUp(JobRecord& record, const absl::Status& cause, const absl::Status& blame);
+  void RecordFailure(JobRecord& record, const absl::Status& cause);
   void NoteAnomaly(std::string_view what);
 
   Scheduler& scheduler_;

@@ -103,6 +103,10 @@ class Scheduler {
   // `blame`, if it is an error, is a strike against the job's requests, and what a
   // request fails with at its last one.
   virtual void RollBack(size_t slot, const absl::Status& blame) = 0;
+  // RollBack() for a job in which something was not finite. Only the requests whose own results in
+  // `output` are missing or not finite are blamed. They lose their KV, and the prefix cache forgets
+  // it. The others lose nothing but this job.
+  virtual void RollBackNonFinite(size_t slot, Bytes output, const absl::Status& blame) = 0;
 
   // The KV pages hold nothing any more, so sequences start over from their prompts,
   // delivering nothing twice. No slot may have a job.

@@ -10,6 +10,15 @@ namespace {
 
 const TensorWork& WorkOf(const Request& request) { return std::get<TensorWork>(request.work); }
 
+bool HasOnlyFiniteValues(const HostTensor& result) {
+  const Bytes bytes = AsBytes(result.bytes);
+  if (result.tensor.type == BERTH_TYPE_F32) return AllFinite(ViewAs<float>(bytes));
+  if (result.tensor.type != BERTH_TYPE_F16) return true;
+  constexpr uint16_t kExponent = 0x7C00;
+  return std::ranges::none_of(ViewAs<uint16_t>(bytes),
+                              [](uint16_t bits) { return (bits & kExponent) == kExponent; });
+}
+
 }  // namespace
 
 TensorScheduler::TensorScheduler(const manifest::Manifest& manifest)
@@ -90,14 +99,13 @@ std::vector<HostTensor> TensorScheduler::Outputs(const Flight& flight, size_t la
   return ReadLane(manifest_, WorkOf(flight.members[lane].mapped()), flight.program, lane, output);
 }
 
+bool TensorScheduler::IsLaneFinite(const Flight& flight, size_t lane, Bytes output) const {
+  return std::ranges::all_of(Outputs(flight, lane, output), HasOnlyFiniteValues);
+}
+
 bool TensorScheduler::IsFinite(size_t slot, Bytes output) const {
   for (size_t lane = 0; lane < flights_[slot].members.size(); ++lane) {
-    for (const HostTensor& result : Outputs(flights_[slot], lane, output)) {
-      if (result.tensor.type == BERTH_TYPE_F32 &&
-          !AllFinite(ViewAs<float>(AsBytes(result.bytes)))) {
-        return false;
-      }
-    }
+    if (!IsLaneFinite(flights_[slot], lane, output)) return false;
   }
   return true;
 }
@@ -117,6 +125,17 @@ void TensorScheduler::RollBack(size_t slot, const absl::Status& blame) {
     if (!node.mapped().ticket.Strike(blame)) queue.insert(std::move(node));
   }
   flights_[slot].members.clear();
+}
+
+void TensorScheduler::RollBackNonFinite(size_t slot, Bytes output, const absl::Status& blame) {
+  Flight& flight = flights_[slot];
+  for (size_t lane = 0; lane < flight.members.size(); ++lane) {
+    Request& request = flight.members[lane].mapped();
+    if (!IsLaneFinite(flight, lane, output) && request.ticket.Strike(blame)) continue;
+    Queue& queue = buckets_[WorkOf(request).program].queue;
+    queue.insert(std::move(flight.members[lane]));
+  }
+  flight.members.clear();
 }
 
 void TensorScheduler::FailAll(const absl::Status& status) {

@@ -24,6 +24,7 @@ class TensorScheduler final : public Scheduler {
   bool IsFinite(size_t slot, Bytes output) const override;
   void Commit(size_t slot, Bytes output, Time now) override;
   void RollBack(size_t slot, const absl::Status& blame) override;
+  void RollBackNonFinite(size_t slot, Bytes output, const absl::Status& blame) override;
   void ForgetKv() override {}
   void FailAll(const absl::Status& status) override;
   Load load() const override;
@@ -45,6 +46,7 @@ class TensorScheduler final : public Scheduler {
   // The one whose first request is the most urgent, or null.
   Bucket* NextBucket(Time now);
   std::vector<HostTensor> Outputs(const Flight& flight, size_t lane, Bytes output) const;
+  bool IsLaneFinite(const Flight& flight, size_t lane, Bytes output) const;
 
   const manifest::Manifest& manifest_;
   std::vector<Bucket> buckets_;  // By program.

@@ -94,6 +94,18 @@ def test_a_fault_at_each_layer_gives_the_primarys_own_result(fault, server, calb
     assert model(server)["generation"] == generation
 
 
+def test_a_glitch_of_the_helper_repeats_the_chunk_and_resets_nothing(server, calbin):
+    server("fault", "sim0-1", "corrupt-once", "--after-jobs", 1)
+    assert (
+        server("generate", "model", *request(1))["tokens"]
+        == berth("run", calbin, *request(1))["tokens"]
+    )
+    server("generate", "model", *request(2))
+    assist = model(server)["assist"]
+    assert (assist["failed_chunks"], assist["chunks"]) == (1, 1)
+    assert [chip["resets"] for chip in server("health")["chips"]] == [0, 0]
+
+
 def test_the_primary_recovers_with_its_helper_and_a_drain_takes_the_helper_away(server, calbin):
     server("fault", "sim0-0", "device-lost", "--after-jobs", 3)
     assert (

@@ -55,6 +55,21 @@ def test_a_model_larger_than_its_chip_runs_and_recovers_within_the_budget(calbin
     assert len(families["berth_expert_uses"]) == 8 * 11
 
 
+def test_a_glitch_in_any_segment_is_replayed_and_leaves_nothing_in_the_prefix_cache(calbin):
+    options = ("--model-root", calbin.parent, "--allow-faults", "--probe-interval", 0)
+    with Server(*options) as server:
+        server("load", "model", calbin, "--expert-budget", "400KiB")
+        for jobs in range(8):
+            # Each prompt fills a page, and no two share one.
+            request = ("--tokens", ids([jobs, *range(70)]), "--max-tokens", 8)
+            expected = berth("run", calbin, *request)["tokens"]
+            server("fault", "sim0-0", "corrupt-once", "--after-jobs", jobs)
+            assert server("generate", "model", *request)["tokens"] == expected
+            again = server("generate", "model", *request)
+            assert (again["tokens"], again["reused_prompt_tokens"]) == (expected, 64)
+        assert server("health")["chips"][0]["resets"] == 0
+
+
 def test_the_budget_and_the_counts_survive_a_restart(calbin, tmp_path):
     options = ("--model-root", calbin.parent, "--state-dir", tmp_path)
     with Server(*options) as server:
