@@ -4,8 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <memory>
+#include <vector>
 
 #include "absl/log/check.h"
 #include "base/utf8.h"
@@ -85,6 +84,34 @@ std::string ReplaceCharacters(std::string_view text, text_model::Normalization f
   return result;
 }
 
+std::vector<utf8proc_int32_t> Decompose(std::string_view text, utf8proc_option_t options) {
+  std::vector<utf8proc_int32_t> codes;
+  codes.reserve(text.size() + 1);
+  std::array<utf8proc_int32_t, 18> parts{};  // Unicode promises that none is longer.
+  while (!text.empty()) {
+    const Utf8Character character = FirstCharacter(text);
+    const utf8proc_ssize_t count =
+        utf8proc_decompose_char(static_cast<utf8proc_int32_t>(character.code_point), parts.data(),
+                                parts.size(), options, /*last_boundclass=*/nullptr);
+    CHECK(count >= 0 && count <= std::ssize(parts));
+    codes.insert(codes.end(), parts.begin(), parts.begin() + count);
+    text.remove_prefix(character.length);
+  }
+  return codes;
+}
+
+// Unicode's canonical ordering: each run of combining marks is sorted by class, stably.
+void SortMarks(std::vector<utf8proc_int32_t>& codes) {
+  const auto class_of = [](utf8proc_int32_t code) {
+    return utf8proc_get_property(code)->combining_class;
+  };
+  for (auto first = codes.begin(); first != codes.end();) {
+    const auto end = std::ranges::find(first, codes.end(), 0, class_of);
+    if (end - first > 1) std::ranges::stable_sort(first, end, {}, class_of);
+    first = end == codes.end() ? end : end + 1;
+  }
+}
+
 }  // namespace
 
 std::string NormalizeUnicode(std::string_view text, text_model::Normalization form) {
@@ -96,13 +123,15 @@ std::string NormalizeUnicode(std::string_view text, text_model::Normalization fo
   options |= form == NORMALIZATION_NFC || form == NORMALIZATION_NFKC ? UTF8PROC_COMPOSE
                                                                      : UTF8PROC_DECOMPOSE;
   if (form == NORMALIZATION_NFKC || form == NORMALIZATION_NFKD) options |= UTF8PROC_COMPAT;
-  utf8proc_uint8_t* result = nullptr;
-  const utf8proc_ssize_t length = utf8proc_map(
-      reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-      static_cast<utf8proc_ssize_t>(text.size()), &result, static_cast<utf8proc_option_t>(options));
-  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(result, std::free);
+  // These are the steps of utf8proc_map(), whose own sort takes quadratic time.
+  std::vector<utf8proc_int32_t> codes = Decompose(text, static_cast<utf8proc_option_t>(options));
+  SortMarks(codes);
+  const auto count = static_cast<utf8proc_ssize_t>(codes.size());
+  codes.push_back(0);  // Room for the NUL that ends the text.
+  const utf8proc_ssize_t length =
+      utf8proc_reencode(codes.data(), count, static_cast<utf8proc_option_t>(options));
   CHECK_GE(length, 0) << utf8proc_errmsg(length);
-  return {reinterpret_cast<const char*>(result), static_cast<size_t>(length)};
+  return {reinterpret_cast<const char*>(codes.data()), static_cast<size_t>(length)};
 }
 
 std::string_view TrimLeft(std::string_view text) {
