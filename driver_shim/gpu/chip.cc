@@ -154,11 +154,25 @@ absl::StatusOr<berth_program*> Chip::LoadProgram(ProgramImage image) {
 }
 
 absl::StatusOr<berth_plan*> Chip::CreatePlan(const PlanPart& part) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return resets_waiting_ == 0; });
   BERTH_RETURN_IF_ERROR(Usable());
   auto plan = std::make_unique<berth_plan>();
   plan->chip = this;
   BERTH_ASSIGN_OR_RETURN(Work work, Bind(part, adapter_->tuning, *plan));
+  {
+    // Jobs and health queries go on meanwhile. A reset waits, so the device and the work stay
+    // valid.
+    Device& device = *device_;
+    ++compiles_;
+    lock.unlock();
+    const absl::Status compiled = device.Compile(work);
+    lock.lock();
+    --compiles_;
+    changed_.notify_all();
+    BERTH_RETURN_IF_ERROR(Noted(compiled));
+  }
+  BERTH_RETURN_IF_ERROR(Usable());
   CountOnDevice(counter_->address, work.dispatches);
   auto recording = device_->Record(work);
   BERTH_RETURN_IF_ERROR(Noted(recording.status()));

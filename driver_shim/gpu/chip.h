@@ -64,7 +64,7 @@ class Chip {
   absl::Status StrayOnDevice();
   void Finish(const absl::Status& status);
   void FinishHeldJobs(const absl::Status& status);
-  // False if the device still has some after a long wait.
+  // Also waits for compiles. False if the device is still busy after a long wait.
   bool EndJobs(std::unique_lock<std::mutex>& lock, const char* why);
 
   void AwaitJobs();
@@ -91,6 +91,7 @@ class Chip {
   uint32_t last_count_ = 0;
   Clock::time_point last_end_;
   int resets_waiting_ = 0;
+  int compiles_ = 0;  // Those in progress, which use device_ without the lock.
   bool is_stopping_ = false;
 
   std::thread thread_;

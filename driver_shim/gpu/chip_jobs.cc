@@ -48,7 +48,9 @@ absl::Status Chip::StrayOnDevice() {
   for (const uint32_t number : {kGroups, kRows, kWidth, kDepth})
     dispatch.arguments.numbers[number] = 1;
   if (stray_ != nullptr) return absl::OkStatus();
-  BERTH_ASSIGN_OR_RETURN(stray_, device_->Record({.dispatches = {dispatch}}));
+  const Work work = {.dispatches = {dispatch}};
+  BERTH_RETURN_IF_ERROR(device_->Compile(work));
+  BERTH_ASSIGN_OR_RETURN(stray_, device_->Record(work));
   return stray_->Submit();
 }
 
@@ -134,11 +136,13 @@ void Chip::FinishHeldJobs(const absl::Status& status) {
 
 bool Chip::EndJobs(std::unique_lock<std::mutex>& lock, const char* why) {
   ++resets_waiting_;
-  changed_.wait_for(lock, kDrainPatience,
-                    [&] { return jobs_.empty() || !jobs_.front().is_on_device; });
+  changed_.wait_for(lock, kDrainPatience, [&] {
+    return compiles_ == 0 && (jobs_.empty() || !jobs_.front().is_on_device);
+  });
   --resets_waiting_;
+  changed_.notify_all();
   FinishHeldJobs(absl::AbortedError(why));
-  return jobs_.empty();
+  return jobs_.empty() && compiles_ == 0;
 }
 
 berth_chip_health Chip::Health() {
@@ -160,7 +164,8 @@ absl::Status Chip::Reset(uint32_t level) {
     return Unimplemented("a GPU has no reset of level ", level);
   std::unique_lock lock(mutex_);
   if (level < BERTH_RESET_DOMAIN && ToAbi(fault_) == BERTH_DEVICE_LOST) return fault_;
-  if (!EndJobs(lock, "the chip was reset")) return absl::InternalError("a kernel does not end");
+  if (!EndJobs(lock, "the chip was reset"))
+    return absl::InternalError(compiles_ > 0 ? "a compile does not end" : "a kernel does not end");
   if (level == BERTH_RESET_DOMAIN) Close();
   if (level == BERTH_RESET_DOMAIN || ToAbi(fault_) != BERTH_DEVICE_LOST) fault_ = absl::OkStatus();
   affliction_.reset();

@@ -1,7 +1,7 @@
 // What a GPU driver needs of its API. Accounting, checks, queues, faults and resets are done above.
 //
 // An error that ends a device is FromAbi(BERTH_DEVICE_LOST). One call is made at a time, from any
-// thread, except that one Recording::Await() may overlap the others.
+// thread, except that one Recording::Await() and any Device::Compile() may overlap the others.
 
 #ifndef BERTH_DRIVER_SHIM_GPU_DEVICE_H_
 #define BERTH_DRIVER_SHIM_GPU_DEVICE_H_
@@ -62,6 +62,9 @@ class Device {
   virtual bool is_unified() const = 0;
   virtual absl::Status CopyNow(const Copy& copy) = 0;
 
+  // Makes the work's kernels ready, if Open() has not. That may take seconds.
+  virtual absl::Status Compile(const Work& /*work*/) { return absl::OkStatus(); }
+  // The work has been compiled.
   virtual absl::StatusOr<std::unique_ptr<Recording>> Record(const Work& work) = 0;
 };
 

@@ -8,6 +8,7 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "base/mutex.h"
 #include "base/status.h"
 #include "kernels/gpu/embedded.h"
 
@@ -200,14 +201,19 @@ class Device final : public gpu::Device {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::unique_ptr<gpu::Recording>> Record(const gpu::Work& work) override {
+  absl::Status Compile(const gpu::Work& work) override {
+    const MutexLock lock(compile_mutex_);
     for (const gpu::Dispatch& dispatch : work.dispatches)
-      BERTH_RETURN_IF_ERROR(Compile(dispatch.entry));
+      BERTH_RETURN_IF_ERROR(CompileEntry(dispatch.entry));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::unique_ptr<gpu::Recording>> Record(const gpu::Work& work) override {
     return std::make_unique<Commands>(context_, work.dispatches);
   }
 
  private:
-  absl::Status Compile(size_t entry) {
+  absl::Status CompileEntry(size_t entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(compile_mutex_) {
     if (context_.pipelines[entry] != nullptr) return absl::OkStatus();
     const Pool pool;
     const char* name = gpu::kEntries[entry].name;
@@ -228,6 +234,7 @@ class Device final : public gpu::Device {
   Id handle_;
   Owned library_;
   Context context_;
+  Mutex compile_mutex_;  // Each pipeline is set once under it, and then read without it.
 };
 
 }  // namespace

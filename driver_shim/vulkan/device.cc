@@ -69,13 +69,12 @@ class Commands final : public gpu::Recording {
     }
   }
 
-  absl::Status AddWork(const gpu::Work& work, Pipelines& pipelines) const {
+  absl::Status AddWork(const gpu::Work& work, const Pipelines& pipelines) const {
     AddCopies(work.uploads);
     if (!work.uploads.empty()) Barrier(kTransfer, kAnyWork);
     for (const gpu::Dispatch& dispatch : work.dispatches) {
       if (&dispatch != work.dispatches.data()) Barrier(kCompute, kCompute);
-      BERTH_ASSIGN_OR_RETURN(VkPipeline pipeline, pipelines.Get(dispatch.entry));
-      vk_.CmdBindPipeline(handle_, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
+      vk_.CmdBindPipeline(handle_, VK_PIPELINE_BIND_POINT_COMPUTE, pipelines.Get(dispatch.entry));
       vk_.CmdPushConstants(handle_, pipelines.layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
                            sizeof(dispatch.arguments), &dispatch.arguments);
       const uint32_t rows = DivideRoundingUp(dispatch.groups(), kMostGroupsInARow);
@@ -209,11 +208,14 @@ class Device final : public gpu::Device {
         [&](const Commands& commands, VkCommandBuffer) { commands.AddCopies({&copy, 1}); });
   }
 
+  absl::Status Compile(const gpu::Work& work) override {
+    return pipelines_->Compile(work.dispatches);
+  }
+
   absl::StatusOr<std::unique_ptr<gpu::Recording>> Record(const gpu::Work& work) override {
     auto commands = std::make_unique<Commands>(context_);
     BERTH_RETURN_IF_ERROR(
         commands->Record([&](VkCommandBuffer) { return commands->AddWork(work, *pipelines_); }));
-    pipelines_->Save();
     return commands;
   }
 

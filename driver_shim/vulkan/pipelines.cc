@@ -37,9 +37,17 @@ absl::Status Pipelines::Start() {
   return Check(vk_.CreatePipelineCache(device_, &cache, nullptr, &cache_), "vkCreatePipelineCache");
 }
 
-absl::StatusOr<VkPipeline> Pipelines::Get(size_t entry) {
+absl::Status Pipelines::Compile(std::span<const gpu::Dispatch> dispatches) {
+  const MutexLock lock(mutex_);
+  for (const gpu::Dispatch& dispatch : dispatches)
+    BERTH_RETURN_IF_ERROR(CompileEntry(dispatch.entry));
+  Save();
+  return absl::OkStatus();
+}
+
+absl::Status Pipelines::CompileEntry(size_t entry) {
   VkPipeline& pipeline = pipelines_[entry];
-  if (pipeline != VK_NULL_HANDLE) return pipeline;
+  if (pipeline != VK_NULL_HANDLE) return absl::OkStatus();
   const gpu::Entry& wanted = gpu::kEntries[entry];
   const std::string_view code = gpu::SpirvFile(absl::StrCat(wanted.kernel, ".spv"));
   const VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
@@ -60,8 +68,7 @@ absl::StatusOr<VkPipeline> Pipelines::Get(size_t entry) {
       .layout = layout_};
   const VkResult result = vk_.CreateComputePipelines(device_, cache_, 1, &info, nullptr, &pipeline);
   vk_.DestroyShaderModule(device_, module, nullptr);
-  BERTH_RETURN_IF_ERROR(Annotate(Check(result, "vkCreateComputePipelines"), wanted.name));
-  return pipeline;
+  return Annotate(Check(result, "vkCreateComputePipelines"), wanted.name);
 }
 
 void Pipelines::Save() {

@@ -3,7 +3,9 @@
 
 #include <array>
 #include <filesystem>
+#include <span>
 
+#include "base/mutex.h"
 #include "driver_shim/vulkan/device.h"
 
 namespace berth::vulkan {
@@ -18,19 +20,24 @@ class Pipelines {
   absl::Status Start();
 
   VkPipelineLayout layout() const { return layout_; }
-  // Of gpu::kEntries.
-  absl::StatusOr<VkPipeline> Get(size_t entry);
-  // If anything is new. A cache that cannot be written only costs time.
-  void Save();
+  // Compiles the kernels that are new. Any number of threads may call it, and Get().
+  absl::Status Compile(std::span<const gpu::Dispatch> dispatches);
+  // Of gpu::kEntries. It must have been compiled, and so needs no lock.
+  VkPipeline Get(size_t entry) const { return pipelines_[entry]; }
 
  private:
+  absl::Status CompileEntry(size_t entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // If anything is new. A cache that cannot be written only costs time.
+  void Save() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   const Hardware& hardware_;
   const Instance& vk_;
   VkDevice device_;
   std::filesystem::path cache_path_;
   VkPipelineCache cache_ = VK_NULL_HANDLE;
   VkPipelineLayout layout_ = VK_NULL_HANDLE;
-  std::array<VkPipeline, gpu::kEntries.size()> pipelines_{};
+  Mutex mutex_;
+  std::array<VkPipeline, gpu::kEntries.size()> pipelines_{};  // Each is set once, under mutex_.
   size_t saved_bytes_ = 0;
 };
 

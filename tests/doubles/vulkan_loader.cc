@@ -1,11 +1,14 @@
 // Stands before the real Vulkan loader, which BERTH_DOUBLE_VULKAN names. It counts submissions, and
-// loses the device after as many more as the control file "lose_after" says.
+// loses the device after as many more as the control file "lose_after" says. A compile
+// waits for as long as the file "hold_compiles" exists.
 
 #define VK_NO_PROTOTYPES
 #include <dlfcn.h>
 #include <vulkan/vulkan_core.h>
 
 #include <atomic>
+#include <chrono>
+#include <thread>
 
 #include "tests/doubles/controls.h"
 
@@ -15,6 +18,7 @@ namespace {
 PFN_vkQueueSubmit real_submit;
 PFN_vkWaitSemaphores real_wait;
 PFN_vkDestroyDevice real_destroy;
+PFN_vkCreateComputePipelines real_compile;
 int countdown = -1;
 std::atomic<bool> is_lost = false;
 
@@ -38,6 +42,16 @@ void Destroy(VkDevice device, const VkAllocationCallbacks* allocator) {
   is_lost = false;
 }
 
+VkResult Compile(VkDevice device, VkPipelineCache cache, uint32_t count,
+                 const VkComputePipelineCreateInfo* wanted, const VkAllocationCallbacks* allocator,
+                 VkPipeline* pipelines) {
+  while (std::filesystem::exists(ControlFile("hold_compiles"))) {
+    Record("held_compiles");
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  return real_compile(device, cache, count, wanted, allocator, pipelines);
+}
+
 template <typename Pointer>
 PFN_vkVoidFunction Interpose(PFN_vkVoidFunction found, Pointer& real, Pointer own) {
   real = reinterpret_cast<Pointer>(found);
@@ -56,5 +70,7 @@ extern "C" PFN_vkVoidFunction vkGetInstanceProcAddr(
   const std::string_view call = name;
   if (call == "vkQueueSubmit") return own::Interpose(found, own::real_submit, own::Submit);
   if (call == "vkWaitSemaphores") return own::Interpose(found, own::real_wait, own::Wait);
+  if (call == "vkCreateComputePipelines")
+    return own::Interpose(found, own::real_compile, own::Compile);
   return call == "vkDestroyDevice" ? own::Interpose(found, own::real_destroy, own::Destroy) : found;
 }

@@ -111,6 +111,20 @@ def test_a_fatal_error_in_mid_generation_loses_no_token(name, cause, reset, spec
     )
 
 
+def test_a_model_serves_while_its_gpu_compiles_anothers_kernels(specs, controls, tiny):
+    other = compiled(tiny.parent / "source", tiny.parent, "--weights", "f16")
+    with serve(specs["vulkan"], tiny=tiny) as server:
+        server("load", "first", tiny)
+        (controls / "hold_compiles").touch()
+        loading = server.start("load", "second", other)
+        eventually((controls / "held_compiles").exists)
+        assert len(server("generate", "first", *REQUEST, "--timeout", 30)["tokens"]) == 12
+        assert loading.poll() is None
+        (controls / "hold_compiles").unlink()
+        loading.communicate()
+        assert loading.returncode == 0
+
+
 def test_nvml_gives_the_sensors_and_tells_a_bad_gpu_from_a_bad_program(specs, controls, tiny):
     with serve(specs["cuda"], tiny=tiny) as server:
         first, second = server("health")["chips"]
