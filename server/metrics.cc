@@ -20,9 +20,9 @@ namespace {
 using prometheus::ClientMetric;
 using prometheus::MetricFamily;
 using prometheus::MetricType;
-using Labels = std::vector<ClientMetric::Label>;
+using MetricLabels = std::vector<ClientMetric::Label>;
 
-Labels With(Labels labels, std::string name, std::string_view value) {
+MetricLabels With(MetricLabels labels, std::string name, std::string_view value) {
   labels.push_back({std::move(name), std::string(value)});
   return labels;
 }
@@ -32,7 +32,7 @@ class Families {
  public:
   // A name that ends in _total is a counter.
   template <typename Number>
-  void Add(std::string_view name, std::string_view help, const Labels& labels, Number value) {
+  void Add(std::string_view name, std::string_view help, const MetricLabels& labels, Number value) {
     ClientMetric& metric = Start(
         name, help, name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge, labels);
     metric.counter.value = metric.gauge.value = static_cast<double>(value);
@@ -40,15 +40,15 @@ class Families {
 
   // One series for each state up to `last`, of which the present one is 1.
   template <typename State>
-  void AddState(std::string_view name, std::string_view help, const Labels& labels, State present,
-                State last) {
+  void AddState(std::string_view name, std::string_view help, const MetricLabels& labels,
+                State present, State last) {
     for (int state = 0; state <= static_cast<int>(last); ++state) {
       Add(name, help, With(labels, "state", NameOf(static_cast<State>(state))),
           state == static_cast<int>(present) ? 1 : 0);
     }
   }
 
-  void AddTimes(const Labels& labels, const JobTimes& times) {
+  void AddTimes(const MetricLabels& labels, const JobTimes& times) {
     ClientMetric::Histogram& histogram =
         Start("job_seconds", "From a job's submission to its completion.", MetricType::Histogram,
               labels)
@@ -67,7 +67,7 @@ class Families {
 
  private:
   ClientMetric& Start(std::string_view name, std::string_view help, MetricType type,
-                      const Labels& labels) {
+                      const MetricLabels& labels) {
     const std::string full = absl::StrCat("berth_", name);
     auto family = std::ranges::find(families_, full, &MetricFamily::name);
     if (family == families_.end())
@@ -79,7 +79,7 @@ class Families {
 };
 
 void AddChip(const ChipReport& chip, Families& out) {
-  const Labels labels = {{"chip", chip.id}, {"reset_domain", chip.reset_domain}};
+  const MetricLabels labels = {{"chip", chip.id}, {"reset_domain", chip.reset_domain}};
   out.AddState("chip_state", "1 for the chip's present state.", labels, chip.state,
                ChipState::kFailed);
   const std::string pod = chip.labels.contains("pod") ? chip.labels.at("pod") : "";
@@ -109,7 +109,7 @@ void AddChip(const ChipReport& chip, Families& out) {
     out.Add("chip_temperature_celsius", "Its temperature.", labels, chip.temperature_celsius);
 }
 
-void AddExperts(const Labels& labels, const ModelReport& model, Families& out) {
+void AddExperts(const MetricLabels& labels, const ModelReport& model, Families& out) {
   const ExpertCounters& experts = model.experts;
   out.Add("expert_budget_bytes", "The most that its experts may take.", labels,
           model.expert_budget_bytes);
@@ -127,7 +127,7 @@ void AddExperts(const Labels& labels, const ModelReport& model, Families& out) {
   }
 }
 
-void AddAssist(const Labels& labels, const AssistCounters& assist, Families& out) {
+void AddAssist(const MetricLabels& labels, const AssistCounters& assist, Families& out) {
   out.Add("assist_percent", "The helper's share, or 0 while it is not used.", labels,
           assist.percent);
   out.Add("assist_chunks_total", "Chunks of prompts that it has helped with.", labels,
@@ -136,7 +136,7 @@ void AddAssist(const Labels& labels, const AssistCounters& assist, Families& out
           assist.failed_chunks);
 }
 
-void AddQueues(const Labels& labels, const Executor::Load& load, Families& out) {
+void AddQueues(const MetricLabels& labels, const Executor::Load& load, Families& out) {
   for (const auto& [queue, depth] :
        {std::pair("admission", load.waiting), std::pair("short_prefill", load.short_prefills),
         std::pair("long_prefill", load.long_prefills), std::pair("decode", load.decodes)}) {
@@ -158,9 +158,9 @@ void AddQueues(const Labels& labels, const Executor::Load& load, Families& out) 
   out.Add("model_job_slots", "How many jobs it may have in flight now.", labels, load.job_slots);
 }
 
-void AddJobs(const Labels& labels, const ModelCounters& counters, Families& out) {
+void AddJobs(const MetricLabels& labels, const ModelCounters& counters, Families& out) {
   for (const ProgramCounters& program : counters.programs) {
-    const Labels own =
+    const MetricLabels own =
         With(With(labels, "phase", program.phase), "program", Printable(program.name));
     out.AddTimes(own, program.times);
     out.Add("job_lanes_total", "The lanes that jobs had.", own, program.jobs * program.lanes);
@@ -202,7 +202,7 @@ void AddPercentiles(const ModelReport& model, std::span<const TimelineEntry> rec
 }
 
 void AddModel(const ModelReport& model, Families& out) {
-  const Labels labels = {{"model", model.name}};
+  const MetricLabels labels = {{"model", model.name}};
   const ModelCounters& counters = model.counters;
   out.Add("model_info", "What is loaded under the name, and where.",
           {{"model", model.name},
@@ -256,7 +256,7 @@ std::string FormatMetrics(const Runtime& runtime) {
     AddPercentiles(model, recent, out);
   }
   for (const VirtualDevice& device : runtime.VirtualDevices()) {
-    const Labels labels = {{"virtual_device", device.name}, {"owner", device.owner}};
+    const MetricLabels labels = {{"virtual_device", device.name}, {"owner", device.owner}};
     out.Add("vdevice_memory_quota_bytes", "Its quota, or 0 for none.", labels,
             device.memory_quota_bytes);
     out.Add("vdevice_memory_used_bytes", "What its models hold.", labels, device.memory_used_bytes);
