@@ -95,7 +95,11 @@ bool Json::Bool(std::optional<bool> fallback) const {
 
 int64_t Json::Integer(int64_t lowest, int64_t highest, std::optional<int64_t> fallback) const {
   if (!present() && fallback) return *fallback;
-  if (present() && value_->is_number()) {
+  if (present() && value_->is_number_integer()) {
+    const auto integer = value_->get<int64_t>();
+    const bool has_wrapped = value_->is_number_unsigned() && integer < 0;
+    if (!has_wrapped && integer >= lowest && integer <= highest) return integer;
+  } else if (present() && value_->is_number()) {
     // Some tools write 4096 as 4096.0.
     const auto number = value_->get<double>();
     if (number == std::floor(number) && std::abs(number) <= 0x1p53) {

@@ -15,6 +15,14 @@ TEST(JsonTest, TheFirstMistakeIsReportedWithItsPlace) {
   EXPECT_THAT(json.status(), FailsWith(R"(file: "a.b.1" is "two", and must be a number)"));
 }
 
+TEST(JsonTest, AnIntegerKeepsAllItsBits) {
+  const Json json =
+      Must(Json::Parse(R"({"a": 4611686018427387905, "b": 9223372036854775808})", "file"));
+  EXPECT_EQ(json["a"].Integer(0, INT64_MAX), (int64_t{1} << 62) + 1);
+  json["b"].Integer(INT64_MIN, INT64_MAX);
+  EXPECT_THAT(json.status(), FailsWith(R"("b" is 9223372036854775808)"));
+}
+
 TEST(JsonTest, SaysWhyAFileIsNotJson) {
   EXPECT_OK(Json::Parse("\xEF\xBB\xBF{\r\n}", "file"));
   EXPECT_THAT(Json::Parse("", "file"), FailsWith("file is empty"));
