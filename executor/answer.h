@@ -17,6 +17,8 @@
 
 #include "absl/status/status.h"
 #include "driver_shim/api/berth_driver.h"
+#include "text/chat.h"
+#include "text/sampling.h"
 
 namespace berth {
 
@@ -43,6 +45,11 @@ struct AnswerPart {
   absl::Status status;  // Of the last part.
   FinishReason finish_reason = FinishReason::kNone;
   size_t reused_prompt_tokens = 0;  // Those that earlier requests had computed.
+
+  ReplyFormat reply_format;          // What the text may have, for a ReplyReader.
+  std::optional<ScoredToken> score;  // Of `token`, if it was asked for.
+  // With the first token, if they were asked for. The prompt's first token has a logprob of 0.
+  std::vector<ScoredToken> prompt_scores;
 };
 
 // Carries an answer from the executor to one reader. It buffers, so a slow reader

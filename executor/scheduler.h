@@ -12,6 +12,9 @@
 #include "absl/status/status.h"
 #include "base/bytes.h"
 #include "executor/ticket.h"
+#include "text/chat.h"
+#include "text/grammar/grammar.h"
+#include "text/grammar/token_trie.h"
 #include "text/sampler.h"
 #include "text/tokenizer.h"
 
@@ -32,6 +35,16 @@ struct SequenceWork {
   std::string owner;  // It shares KV pages with this owner's requests alone.
   // If not 0, nothing is sampled: the answer is this many values of the decoder's embedding.
   uint32_t embedding_dimensions = 0;
+
+  // If there is a grammar, the answer matches it. The trie has a token for each logit.
+  std::shared_ptr<const Grammar> grammar;
+  std::shared_ptr<const TokenTrie> trie;
+  // Control tokens that are spelled out in the text, and those that only stop strings see.
+  std::vector<int32_t> shown_tokens;
+  std::vector<int32_t> tokens_in_stop_strings;
+  ReplyFormat reply_format;
+  std::optional<uint32_t> top_logprobs;
+  bool scores_prompt = false;
 };
 
 // Run one program once. Likewise checked.

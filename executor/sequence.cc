@@ -1,7 +1,9 @@
 #include "executor/sequence.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "base/status.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -10,14 +12,51 @@ Sequence::Sequence(Request request)
     : work(std::get<SequenceWork>(std::move(request.work))),
       ticket(std::move(request.ticket)),
       text(work.stop_strings),
-      tokens_left(work.max_new_tokens) {
+      tokens_left(work.max_new_tokens),
+      prompt_size_(work.prompt.size()) {
   work.prompt.reserve(greatest_length() + 1);
+  if (work.grammar != nullptr) constraint_.emplace(work.grammar, work.trie, work.stop_tokens);
+  if (!work.scores_prompt) return;
+  prompt_to_score_ = work.prompt;
+  prompt_scores_.push_back({{.token = work.prompt[0], .bytes = Spelling(work.prompt[0])}});
+  work.prompt.resize(1);
+  tokens_left = work.max_new_tokens += prompt_size_ - 1;
 }
 
 void Sequence::NoteReuse(size_t tokens) {
   // What a replay reuses is of no interest to the client.
   if (tokens_left != work.max_new_tokens) return;
   reused_prompt_tokens = std::min(reused_prompt_tokens + tokens, kv->length());
+}
+
+std::string Sequence::Spelling(int32_t token) const {
+  return work.tokenizer != nullptr ? std::string(work.tokenizer->Spelling(token)) : "";
+}
+
+ScoredToken Sequence::Score(std::span<const float> logits, int32_t token, Sampler& sampler) const {
+  ScoredToken scored = sampler.Score(logits, token, work.top_logprobs.value_or(0));
+  scored.bytes = Spelling(token);
+  for (TokenLogprob& other : scored.likeliest) other.bytes = Spelling(other.token);
+  return scored;
+}
+
+absl::StatusOr<int32_t> Sequence::Choose(std::span<const float> logits, Sampler& sampler) {
+  std::span<const uint64_t> allowed;
+  if (constraint_) {
+    BERTH_ASSIGN_OR_RETURN(allowed, constraint_->Allowed());
+  }
+  return sampler.Sample(
+      sampler.Adjust(logits, work.sampling.penalties, work.prompt, prompt_size_, allowed),
+      work.sampling, work.prompt.size());
+}
+
+std::string_view Sequence::AddToText(int32_t token) {
+  if (work.tokenizer == nullptr) return {};
+  const std::string_view spelling = work.tokenizer->Spelling(token);
+  if (constraint_) constraint_->Advance(spelling);
+  if (std::ranges::count(work.shown_tokens, token) > 0) return text.Add(spelling);
+  if (std::ranges::count(work.tokens_in_stop_strings, token) > 0) return text.AddHidden(spelling);
+  return text.Add(work.tokenizer->TokenBytes(token));
 }
 
 bool Sequence::Deliver(std::span<const float> logits, Sampler& sampler) {
@@ -28,25 +67,36 @@ bool Sequence::Deliver(std::span<const float> logits, Sampler& sampler) {
     ticket.answer->Add({.outputs = {std::move(embedding)}, .is_last = true});
     return true;
   }
-  const int32_t token = sampler.Sample(logits, work.sampling, work.prompt.size());
-  work.prompt.push_back(token);
   ticket.strikes = 0;
+  if (work.prompt.size() < prompt_to_score_.size()) {
+    work.prompt.push_back(prompt_to_score_[work.prompt.size()]);
+    prompt_scores_.push_back(Score(logits, work.prompt.back(), sampler));
+    --tokens_left;
+    return false;
+  }
+  const absl::StatusOr<int32_t> token = Choose(logits, sampler);
+  if (!token.ok()) {
+    ticket.answer->Fail(token.status());
+    return true;
+  }
+  work.prompt.push_back(*token);
 
-  AnswerPart part = {.token = token};
+  AnswerPart part = {.token = *token,
+                     .reply_format = work.reply_format,
+                     .prompt_scores = std::exchange(prompt_scores_, {})};
   if (work.wants_logits) part.logits.assign(logits.begin(), logits.end());
-  const bool is_stop_token = std::ranges::count(work.stop_tokens, token) > 0;
-  const std::string_view piece = work.tokenizer != nullptr && !is_stop_token
-                                     ? text.Add(work.tokenizer->TokenBytes(token))
-                                     : std::string_view();
-  if (--tokens_left > 0 && !is_stop_token && !text.stopped()) {
+  if (work.top_logprobs) part.score = Score(logits, *token, sampler);
+  const bool is_stop_token = std::ranges::count(work.stop_tokens, *token) > 0;
+  const std::string_view piece = is_stop_token ? std::string_view() : AddToText(*token);
+  const bool stops = is_stop_token || (constraint_ && constraint_->is_finished());
+  if (--tokens_left > 0 && !stops && !text.stopped()) {
     ticket.answer->Add(std::move(part), piece);
     return false;
   }
   std::string rest(piece);
   rest += text.Finish();
   part.is_last = true;
-  part.finish_reason =
-      is_stop_token || text.stopped() ? FinishReason::kStop : FinishReason::kLength;
+  part.finish_reason = stops || text.stopped() ? FinishReason::kStop : FinishReason::kLength;
   part.reused_prompt_tokens = reused_prompt_tokens;
   ticket.answer->Add(std::move(part), rest);
   return true;

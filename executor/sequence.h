@@ -3,15 +3,23 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string_view>
+#include <vector>
 
 #include "executor/kv_pages.h"
 #include "executor/scheduler.h"
+#include "text/grammar/constraint.h"
 #include "text/text_stream.h"
 
 namespace berth {
 
-// A request for tokens, from its arrival to its last one.
+// A request for tokens, from its arrival to its last one. Only Deliver() changes what it will
+// choose next, so it goes on exactly as before when its KV has been lost and computed again.
+//
+// A program gives the logits of one position in each lane. So a prompt that is to be scored starts
+// as its first token, and takes each further one in the place of a sampled token.
 struct Sequence {
   // The request must hold SequenceWork.
   explicit Sequence(Request request);
@@ -24,7 +32,7 @@ struct Sequence {
   // Takes note that its KV holds this many tokens that it did not compute.
   void NoteReuse(size_t tokens);
 
-  // Samples and sends the next token. Returns whether that was its last.
+  // Samples and sends the next token. Returns whether the answer has ended.
   bool Deliver(std::span<const float> logits, Sampler& sampler);
 
   SequenceWork work;  // Its prompt grows by each token that is delivered.
@@ -33,6 +41,18 @@ struct Sequence {
   size_t tokens_left;
   size_t reused_prompt_tokens = 0;
   std::unique_ptr<KvSequence> kv;  // Set while it is running.
+
+ private:
+  absl::StatusOr<int32_t> Choose(std::span<const float> logits, Sampler& sampler);
+  ScoredToken Score(std::span<const float> logits, int32_t token, Sampler& sampler) const;
+  std::string Spelling(int32_t token) const;
+  // Returns the text that can be shown now.
+  std::string_view AddToText(int32_t token);
+
+  size_t prompt_size_;
+  std::vector<int32_t> prompt_to_score_;
+  std::vector<ScoredToken> prompt_scores_;  // Until the first token is delivered.
+  std::optional<Constraint> constraint_;
 };
 
 }  // namespace berth

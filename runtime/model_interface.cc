@@ -12,6 +12,8 @@
 #include "executor/tensor_ports.h"
 #include "executor/tensor_scheduler.h"
 #include "kernels/tensor.h"
+#include "text/chat/reply_grammar.h"
+#include "text/text_interface.h"
 
 namespace berth {
 namespace {
@@ -60,9 +62,10 @@ absl::StatusOr<ModelInterface> ModelInterface::Create(std::shared_ptr<const Calb
     BERTH_ASSIGN_OR_RETURN(model.tokenizer_,
                            Annotate(Tokenizer::Create(std::move(*text.mutable_tokenizer())),
                                     Quoted(calbin->path().native())));
+    model.text_ = std::make_shared<const TextInterface>(
+        model.tokenizer_, text, calbin->manifest().decoder().vocabulary_size());
   }
   model.stop_tokens_.assign(text.stop_tokens().begin(), text.stop_tokens().end());
-  model.chat_ = text.chat();
   model.embedding_prompt_ = text.embedding_prompt();
   model.embedding_dimensions_ = text.embedding_dimensions();
   model.calbin_ = std::move(calbin);
@@ -71,6 +74,7 @@ absl::StatusOr<ModelInterface> ModelInterface::Create(std::shared_ptr<const Calb
 
 ModelSignature ModelInterface::Signature() const {
   ModelSignature signature = {Generates(calbin_->manifest()), tokenizer_ != nullptr};
+  signature.text = text_;
   if (signature.generates) return signature;
   if (const uint32_t width = calbin_->manifest().decoder().embedding_width(); width > 0) {
     signature.outputs.push_back({std::string(kEmbeddingPort), "f32", {1, DimensionsOf(width)}});
@@ -89,38 +93,74 @@ std::unique_ptr<Scheduler> ModelInterface::NewScheduler() const {
   return std::make_unique<TensorScheduler>(manifest);
 }
 
-absl::StatusOr<std::vector<int32_t>> ModelInterface::PromptTokens(
-    const GenerateRequest& request) const {
+absl::Status ModelInterface::SetPrompt(const GenerateRequest& request, SequenceWork& work) const {
   const auto* tokens = std::get_if<std::vector<int32_t>>(&request.prompt);
   if (tokenizer_ == nullptr && (tokens == nullptr || !request.stop_strings.empty())) {
     return Unsuited(
         "this model was compiled without a tokenizer.json, so it knows no text. Give it --tokens, "
         "and no --stop.");
   }
-  if (tokens != nullptr) return *tokens;
-  if (const auto* text = std::get_if<std::string>(&request.prompt))
-    return tokenizer_->EncodePrompt(*text);
-  return EncodeChat(chat_, *tokenizer_, std::get<std::vector<ChatMessage>>(request.prompt));
+  if (const auto* messages = std::get_if<std::vector<ChatMessage>>(&request.prompt)) {
+    BERTH_ASSIGN_OR_RETURN(TextInterface::ChatPrompt chat,
+                           text_->EncodeChat(*messages, request.chat));
+    work.prompt = std::move(chat.tokens);
+    work.reply_format = chat.reply;
+    return absl::OkStatus();
+  }
+  if (!request.chat.tools.empty() || !request.chat.template_arguments.empty())
+    return Invalid("tools and chat_template_kwargs need messages, not a plain prompt");
+  BERTH_ASSIGN_OR_RETURN(work.prompt,
+                         tokens != nullptr
+                             ? *tokens
+                             : tokenizer_->EncodePrompt(std::get<std::string>(request.prompt)));
+  return absl::OkStatus();
+}
+
+absl::Status ModelInterface::SetAnswerForm(const GenerateRequest& request,
+                                           SequenceWork& work) const {
+  if (request.top_logprobs > kMaxTopLogprobs)
+    return Invalid("top_logprobs may be at most ", kMaxTopLogprobs);
+  work.top_logprobs = request.top_logprobs;
+  work.scores_prompt = request.scores_prompt;
+  if (!request.ignore_stop_tokens) work.stop_tokens = stop_tokens_;
+  if (text_ == nullptr) {
+    if (!request.schema) return absl::OkStatus();
+    return Unsuited("this model was compiled without a tokenizer.json, so it can follow no schema");
+  }
+  work.tokens_in_stop_strings = text_->ControlTokensIn(work.stop_strings);
+  const ReplyFormat format = work.reply_format;
+  BERTH_ASSIGN_OR_RETURN(work.grammar, ReplyGrammar(request.schema, request.chat, format));
+  if (work.grammar != nullptr) {
+    work.trie = text_->Trie();
+  } else if (format.calls == CallFormat::kTagged && !request.chat.allows_several_calls) {
+    work.stop_strings.emplace_back(kCallEnd);
+  }
+  if (work.grammar != nullptr || format.calls != CallFormat::kNone ||
+      format.reasoning != ReplyFormat::Reasoning::kNone) {
+    work.shown_tokens = text_->tag_tokens();
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Request> ModelInterface::Prepare(const GenerateRequest& request) const {
   if (!Generates(calbin_->manifest())) {
     return Unsuited("this model does not generate tokens. Use `berth embed` or `berth infer`.");
   }
-  SequenceWork work = {.sampling = {request.temperature, request.top_k, request.top_p,
-                                    request.seed ? *request.seed : RandomSeed()},
-                       .stop_strings = request.stop_strings,
-                       .tokenizer = tokenizer_,
-                       .wants_logits = request.wants_logits,
-                       .owner = request.owner};
+  SequenceWork work = {
+      .sampling = {request.temperature, request.top_k, request.top_p,
+                   request.seed ? *request.seed : RandomSeed(), request.min_p, request.penalties},
+      .stop_strings = request.stop_strings,
+      .tokenizer = tokenizer_,
+      .wants_logits = request.wants_logits,
+      .owner = request.owner};
   if (work.owner.size() > kMaxOwnerBytes)
     return Invalid("an owner may have ", kMaxOwnerBytes, " bytes at most");
-  BERTH_RETURN_IF_ERROR(work.sampling.Check());
-  BERTH_RETURN_IF_ERROR(TextStream::CheckStopStrings(work.stop_strings));
-  BERTH_ASSIGN_OR_RETURN(work.prompt, PromptTokens(request));
-  if (!request.ignore_stop_tokens) work.stop_tokens = stop_tokens_;
-
   const manifest::Decoder& decoder = calbin_->manifest().decoder();
+  BERTH_RETURN_IF_ERROR(work.sampling.Check(decoder.vocabulary_size()));
+  BERTH_RETURN_IF_ERROR(TextStream::CheckStopStrings(work.stop_strings));
+  BERTH_RETURN_IF_ERROR(SetPrompt(request, work));
+  BERTH_RETURN_IF_ERROR(SetAnswerForm(request, work));
+
   const size_t length = work.prompt.size();
   const size_t kv_tokens = size_t{kv_pages_} * decoder.page_length();
   if (length == 0) return Invalid("the prompt is empty");

@@ -38,7 +38,9 @@ class ModelInterface {
   absl::StatusOr<Request> Prepare(std::span<const HostTensor> inputs, Urgency urgency) const;
 
  private:
-  absl::StatusOr<std::vector<int32_t>> PromptTokens(const GenerateRequest& request) const;
+  // These fill in the prompt, and what decides the form of the answer.
+  absl::Status SetPrompt(const GenerateRequest& request, SequenceWork& work) const;
+  absl::Status SetAnswerForm(const GenerateRequest& request, SequenceWork& work) const;
   // The tokens of the model's prompt and the text, of which the model takes `most`.
   absl::StatusOr<std::vector<int32_t>> TextTokens(const EmbedRequest& request, size_t most) const;
   absl::StatusOr<Request> PrepareForDecoder(const EmbedRequest& request) const;
@@ -49,7 +51,7 @@ class ModelInterface {
   uint32_t kv_pages_ = 0;
   std::shared_ptr<const Tokenizer> tokenizer_;  // May be null.
   std::vector<int32_t> stop_tokens_;
-  text_model::ChatFormat chat_;
+  std::shared_ptr<const TextInterface> text_;  // With the tokenizer.
   std::string embedding_prompt_;
   uint32_t embedding_dimensions_ = 0;
 };

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -85,6 +86,8 @@ struct ModelReport {
   AssistCounters assist;
 };
 
+class TextInterface;
+
 // What a model takes and gives.
 struct ModelSignature {
   struct Port {
@@ -99,6 +102,7 @@ struct ModelSignature {
   // Of its first program, unless it generates.
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  std::shared_ptr<const TextInterface> text;  // If it knows text.
 };
 
 struct ChipReport {

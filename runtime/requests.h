@@ -16,6 +16,7 @@
 #include "runtime/control/names.h"
 #include "runtime/control/wanted.h"
 #include "text/chat.h"
+#include "text/sampling.h"
 
 namespace berth {
 
@@ -49,7 +50,9 @@ inline constexpr uint32_t kDefaultMaxTokens = 256;
 
 struct GenerateRequest {
   // Text, token ids or a conversation.
-  std::variant<std::string, std::vector<int32_t>, std::vector<ChatMessage>> prompt;
+  using Prompt = std::variant<std::string, std::vector<int32_t>, std::vector<ChatMessage>>;
+
+  Prompt prompt;
   // 0 means kDefaultMaxTokens. The context and the KV room limit it too.
   uint32_t max_tokens = 0;
   double temperature = 0;
@@ -62,6 +65,15 @@ struct GenerateRequest {
   // It reuses the KV pages of this owner's earlier requests, and of nobody else's.
   std::string owner;
   Urgency urgency;
+  double min_p = 0;
+  Penalties penalties;
+  ChatOptions chat;  // For a conversation.
+  // The answer is JSON that is valid under this schema, unless the token limit cuts it short.
+  std::optional<JsonValue> schema;
+  // Asks for each token's log probability, and for this many of the likeliest tokens in its place.
+  std::optional<uint32_t> top_logprobs;
+  // With `top_logprobs`: for the prompt's tokens too. They are then read at the speed of decoding.
+  bool scores_prompt = false;
 };
 
 struct EmbedRequest {

@@ -2,6 +2,7 @@
 #define BERTH_SERVER_SAMPLING_JSON_H_
 
 #include <array>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,14 +12,17 @@
 
 namespace berth {
 
-inline constexpr std::array<std::string_view, 7> kSamplingKeys = {
-    "max_tokens", "temperature", "top_p", "top_k", "seed", "stop", "ignore_eos"};
+inline constexpr auto kSamplingKeys = std::to_array<std::string_view>(
+    {"max_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "stop", "ignore_eos",
+     "presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias"});
 
-// Reads those keys, which most text APIs share. One that is absent changes nothing.
-void ReadSampling(const Json& object, GenerateRequest& request);
+// Reads those keys, for every protocol that has JSON. One that is absent changes nothing.
+void ReadSampling(const Json& object, GenerateRequest& request, uint32_t fewest_tokens = 1);
 
 // A string, or a list of them.
 std::vector<std::string> StringsIn(const Json& value);
+
+std::vector<int32_t> TokensIn(const Json& list);
 
 }  // namespace berth
 

@@ -21,6 +21,38 @@ uint64_t Nanoseconds(Time time) {
   return std::chrono::nanoseconds(time.time_since_epoch()).count();
 }
 
+absl::Status ReadAnswerForm(const v1::GenerateRequest& given, GenerateRequest& request) {
+  request.min_p = given.min_p();
+  request.penalties = {{given.logit_bias().begin(), given.logit_bias().end()},
+                       given.has_repetition_penalty() ? given.repetition_penalty() : 1,
+                       given.presence_penalty(),
+                       given.frequency_penalty()};
+  if (given.has_top_logprobs()) request.top_logprobs = given.top_logprobs();
+  request.scores_prompt = given.prompt_logprobs();
+  constexpr size_t kMaxJsonBytes = size_t{1} << 20;
+  if (given.json_schema().size() + given.chat_template_kwargs().size() > kMaxJsonBytes)
+    return Invalid("json_schema and chat_template_kwargs may have ", kMaxJsonBytes,
+                   " bytes in all");
+  if (!given.json_schema().empty()) {
+    BERTH_ASSIGN_OR_RETURN(request.schema, JsonValue::Parse(given.json_schema(), "json_schema"));
+  }
+  if (given.chat_template_kwargs().empty()) return absl::OkStatus();
+  BERTH_ASSIGN_OR_RETURN(const JsonValue arguments,
+                         JsonValue::Parse(given.chat_template_kwargs(), "chat_template_kwargs"));
+  if (arguments.As<JsonValue::Object>() == nullptr)
+    return Invalid("chat_template_kwargs is not a JSON object");
+  request.chat.template_arguments = *arguments.As<JsonValue::Object>();
+  return absl::OkStatus();
+}
+
+v1::TokenLogprob LogprobOf(const ScoredToken& scored) {
+  v1::TokenLogprob result;
+  result.set_token(scored.token);
+  result.set_logprob(scored.logprob);
+  for (const TokenLogprob& other : scored.likeliest) *result.add_likeliest() = LogprobOf({other});
+  return result;
+}
+
 }  // namespace
 
 absl::StatusOr<Urgency> FromApi(const v1::Urgency& urgency) {
@@ -56,6 +88,7 @@ absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request) {
                             .owner = request.owner()};
   BERTH_ASSIGN_OR_RETURN(result.urgency, FromApi(request.urgency()));
   if (request.has_seed()) result.seed = request.seed();
+  BERTH_RETURN_IF_ERROR(ReadAnswerForm(request, result));
   if (request.tokens_size() > 0)
     result.prompt = std::vector(request.tokens().begin(), request.tokens().end());
   if (request.messages_size() > 0) {
@@ -79,6 +112,9 @@ v1::GenerateResponse ToApi(const AnswerPart& part, const Answer& answer) {
   v1::GenerateResponse response;
   if (part.token) response.add_tokens(*part.token);
   response.set_text(part.text);
+  if (part.score) *response.add_logprobs() = LogprobOf(*part.score);
+  for (size_t i = 1; i < part.prompt_scores.size(); ++i)
+    *response.add_prompt_logprobs() = LogprobOf(part.prompt_scores[i]);
   if (part.is_last) {
     response.set_finish_reason(part.finish_reason == FinishReason::kStop ? "stop" : "length");
     response.set_prompt_tokens(answer.prompt_tokens());

@@ -1,39 +1,67 @@
-// Conversations in the ChatML and Llama 3 formats.
+// Conversations, as every protocol gives them to a model.
 
 #ifndef BERTH_TEXT_CHAT_H_
 #define BERTH_TEXT_CHAT_H_
 
-#include <cstdint>
-#include <optional>
-#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "proto/text_model.pb.h"
-#include "text/tokenizer.h"
+#include "text/json_value.h"
 
 namespace berth {
 
-struct ChatMessage {
-  std::string role;  // "system", "user" or "assistant".
-  std::string content;
+struct ToolCall {
+  std::string id;
+  std::string name;
+  std::string arguments;  // The text of a JSON object.
 };
 
-// Recognizes a Jinja chat template by its markers, and takes its default system
-// prompt from it. The template is never run. Null for any other format.
-std::optional<text_model::ChatFormat> RecognizeChatFormat(std::string_view jinja,
-                                                          std::string_view bos_token);
+// A member that is empty is not shown to the template, except for the content.
+struct ChatMessage {
+  std::string role;  // "system", "user", "assistant" or "tool".
+  std::string content;
+  std::string name;
+  std::string reasoning;
+  std::vector<ToolCall> tool_calls;
+  std::string tool_call_id;  // The call whose result this is.
+};
 
-// The conversation so far, up to the start of the assistant's answer. A control
-// token that a message spells out stays text, so no message can forge a turn.
-absl::StatusOr<std::vector<int32_t>> EncodeChat(const text_model::ChatFormat& format,
-                                                const Tokenizer& tokenizer,
-                                                std::span<const ChatMessage> messages);
+struct ChatOptions {
+  // Each is {"type": "function", "function": {"name", "description", "parameters", "strict"}}.
+  JsonValue::Array tools;
+  bool requires_call = false;
+  std::string required_tool;  // With `requires_call`. Empty allows any.
+  bool allows_several_calls = true;
+  // Further variables for the template, such as enable_thinking.
+  JsonValue::Object template_arguments;
+  // Whether the caller takes the answer apart with a ReplyReader. Then a model that is held to a
+  // schema may reason first. Tools need this.
+  bool reads_reply = false;
+};
 
-// The control token that ends a turn.
-std::string_view EndOfTurnMarker(const text_model::ChatFormat& format);
+// How a model writes a call.
+enum class CallFormat {
+  kNone,
+  kTagged,  // <tool_call>{"name", "arguments"}</tool_call>, as Hermes, Qwen and Granite do.
+  kBare,    // {"name", "parameters"} as the whole answer, as Llama 3 does.
+};
+
+// What one answer may have besides its content.
+struct ReplyFormat {
+  enum class Reasoning {
+    kNone,
+    kPossible,  // If the answer starts with <think>.
+    kBegun,     // The prompt ends with <think>.
+  };
+
+  Reasoning reasoning = Reasoning::kNone;
+  CallFormat calls = CallFormat::kNone;
+};
+
+inline constexpr std::string_view kReasoningStart = "<think>";
+inline constexpr std::string_view kReasoningEnd = "</think>";
+inline constexpr std::string_view kCallStart = "<tool_call>";
+inline constexpr std::string_view kCallEnd = "</tool_call>";
 
 }  // namespace berth
 

@@ -3,12 +3,17 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <limits>
 #include <numeric>
+#include <utility>
 
-#include "base/status.h"
+#include "text/logit_scans.h"
 
 namespace berth {
 namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr double kLargest = std::numeric_limits<float>::max();
 
 // The finalizer of SplitMix64.
 uint64_t Mix(uint64_t x) {
@@ -23,20 +28,7 @@ double Draw(uint64_t seed, uint64_t position) {
   return static_cast<double>(Mix(Mix(seed) + position) >> 11) * 0x1p-53;
 }
 
-// It goes in runs, and looks at single values only in a run that has a new best.
-// Counting vectorizes, where searching does not.
-int32_t Likeliest(std::span<const float> logits) {
-  constexpr size_t kRun = 128;
-  size_t best = 0;
-  for (size_t first = 0; first < logits.size(); first += kRun) {
-    const auto run = logits.subspan(first, std::min(kRun, logits.size() - first));
-    const float highest = logits[best];
-    int higher = 0;
-    for (const float logit : run) higher += logit > highest ? 1 : 0;
-    if (higher > 0) best = first + (std::ranges::max_element(run) - run.begin());
-  }
-  return static_cast<int32_t>(best);
-}
+float Finite(double value) { return static_cast<float>(std::clamp(value, -kLargest, kLargest)); }
 
 constexpr auto kLikelier = [](const auto& left, const auto& right) {
   return left.weight != right.weight ? left.weight > right.weight : left.token < right.token;
@@ -44,40 +36,150 @@ constexpr auto kLikelier = [](const auto& left, const auto& right) {
 
 }  // namespace
 
-absl::Status Sampling::Check() const {
-  if (!std::isfinite(temperature) || temperature < 0) {
-    return Invalid("the temperature must be 0 or more, not ", temperature);
+// A token's weight is its probability, divided by that of the likeliest.
+class Sampler::Weigher {
+ public:
+  Weigher(float highest_logit, double temperature)
+      : highest(highest_logit),
+        scale(static_cast<float>(std::clamp(1 / temperature, 1e-30, 1e30))) {}
+
+  float operator()(float logit) const {
+    const float exponent = (logit - highest) * scale;
+    return exponent > -80 ? std::exp(exponent) : 0;
   }
-  if (top_k < 0) return Invalid("top-k must be 0 or more, not ", top_k);
-  if (std::isnan(top_p) || top_p <= 0 || top_p > 1) {
-    return Invalid("top-p must be above 0 and at most 1, not ", top_p);
+
+  // A logit that is a little lower than those of `weight`.
+  float LogitBelow(double weight) const {
+    return Finite(highest + (std::log(weight) - 1e-3) / scale);
   }
-  return absl::OkStatus();
+
+  const float highest;
+  const float scale;
+};
+
+std::span<const float> Sampler::Adjust(std::span<const float> logits, const Penalties& penalties,
+                                       std::span<const int32_t> tokens, size_t prompt_size,
+                                       std::span<const uint64_t> allowed) {
+  const bool penalizes = penalties != Penalties();
+  if (!penalizes && allowed.empty()) return logits;
+  adjusted_.assign(logits.begin(), logits.end());
+  if (penalizes) Penalize(penalties, tokens, prompt_size);
+  for (size_t first = 0; !allowed.empty() && first < logits.size(); first += 64) {
+    const std::span run =
+        std::span(adjusted_).subspan(first, std::min<size_t>(64, logits.size() - first));
+    if (allowed[first / 64] == 0) {
+      std::ranges::fill(run, -kInfinity);
+      continue;
+    }
+    for (uint64_t banned = ~allowed[first / 64]; banned != 0; banned &= banned - 1) {
+      if (const size_t bit = std::countr_zero(banned); bit < run.size()) run[bit] = -kInfinity;
+    }
+  }
+  return adjusted_;
+}
+
+void Sampler::Penalize(const Penalties& penalties, std::span<const int32_t> tokens,
+                       size_t prompt_size) {
+  for (const auto& [token, bias] : penalties.logit_bias)
+    adjusted_[token] = Finite(adjusted_[token] + bias);
+  // One more than how often a token is in the answer, or 1 if it is in the prompt alone.
+  counts_.resize(adjusted_.size());
+  for (const int32_t token : tokens) counts_[token] = 1;
+  for (const int32_t token : tokens.subspan(prompt_size)) ++counts_[token];
+  for (const int32_t token : tokens) {
+    const uint32_t count = std::exchange(counts_[token], 0);
+    if (count == 0) continue;
+    double logit = adjusted_[token];
+    logit = logit > 0 ? logit / penalties.repetition : logit * penalties.repetition;
+    if (count > 1) logit -= penalties.presence + penalties.frequency * (count - 1);
+    adjusted_[token] = Finite(logit);
+  }
 }
 
 int32_t Sampler::Sample(std::span<const float> logits, const Sampling& sampling,
                         uint64_t position) {
-  const int32_t likeliest = Likeliest(logits);
-  if (sampling.temperature == 0) return likeliest;
-
-  candidates_.resize(logits.size());
-  for (size_t i = 0; i < logits.size(); ++i) candidates_[i] = {logits[i], static_cast<int32_t>(i)};
-  if (sampling.top_k > 0 && static_cast<size_t>(sampling.top_k) < logits.size()) {
-    std::ranges::partial_sort(candidates_, candidates_.begin() + sampling.top_k, kLikelier);
-    candidates_.resize(sampling.top_k);
+  const float highest = HighestLogit(logits);
+  if (sampling.temperature > 0) {
+    const Weigher weigher(highest, sampling.temperature);
+    const double draw = Draw(sampling.seed, position);
+    const bool keeps_all =
+        (sampling.top_k == 0 || std::cmp_greater_equal(sampling.top_k, logits.size())) &&
+        sampling.top_p == 1 && sampling.min_p == 0;
+    const int32_t token = keeps_all ? DrawFromAll(logits, weigher, draw)
+                                    : DrawFromFew(logits, weigher, sampling, draw);
+    if (token >= 0) return token;
   }
-  for (Candidate& candidate : candidates_) {
-    const double exponent = (candidate.weight - logits[likeliest]) / sampling.temperature;
-    candidate.weight = exponent > -80 ? std::exp(static_cast<float>(exponent)) : 0;
-  }
-  if (sampling.top_p < 1) KeepNucleus(sampling.top_p);
+  return static_cast<int32_t>(FindLogit(logits, 0, highest));
+}
 
-  double left = Draw(sampling.seed, position) * TotalWeight();
+double Sampler::WeighBlocks(std::span<const float> logits, const Weigher& weigher) {
+  block_weights_.resize((logits.size() + kLogitBlock - 1) / kLogitBlock);
+  SumWeights(logits, weigher.highest, weigher.scale, block_weights_);
+  return std::accumulate(block_weights_.begin(), block_weights_.end(), 0.0);
+}
+
+// Only the block that the draw falls in is weighed token by token.
+int32_t Sampler::DrawFromAll(std::span<const float> logits, const Weigher& weigher, double draw) {
+  double left = draw * WeighBlocks(logits, weigher);
+  size_t block = 0;
+  for (; block < block_weights_.size() && left >= block_weights_[block]; ++block)
+    left -= block_weights_[block];
+  for (size_t token = block * kLogitBlock; token < logits.size(); ++token) {
+    left -= weigher(logits[token]);
+    if (left < 0) return static_cast<int32_t>(token);
+  }
+  return -1;
+}
+
+int32_t Sampler::DrawFromFew(std::span<const float> logits, const Weigher& weigher,
+                             const Sampling& sampling, double draw) {
+  candidates_.reserve(logits.size());  // So that only the first call allocates.
+  double total = 0;
+  if (sampling.top_k > 0 && std::cmp_less(sampling.top_k, logits.size())) {
+    FindLikeliest(logits, sampling.top_k);
+    for (Candidate& candidate : candidates_) candidate.weight = weigher(candidate.weight);
+    total = TotalWeight();
+  } else {
+    total = WeighBlocks(logits, weigher);
+    // All that are lighter than this together weigh less than top-p may cut.
+    const double negligible = (1 - sampling.top_p) * total / static_cast<double>(logits.size());
+    const float least = weigher.LogitBelow(std::max(negligible, sampling.min_p));
+    candidates_.clear();
+    for (size_t token = 0; (token = FindLogit(logits, token, least)) < logits.size(); ++token)
+      candidates_.push_back({weigher(logits[token]), static_cast<int32_t>(token)});
+    std::ranges::sort(candidates_, kLikelier);
+  }
+  size_t kept = 0;
+  for (double sum = 0; kept < candidates_.size() && sum < sampling.top_p * total &&
+                       candidates_[kept].weight >= sampling.min_p;
+       ++kept) {
+    sum += candidates_[kept].weight;
+  }
+  candidates_.resize(kept);
+
+  double left = draw * TotalWeight();
   for (const Candidate& candidate : candidates_) {
     left -= candidate.weight;
     if (left < 0) return candidate.token;
   }
-  return likeliest;  // Rounding used up the last weight.
+  return -1;
+}
+
+// A heap keeps the best so far, with the least likely of them at its front.
+void Sampler::FindLikeliest(std::span<const float> logits, size_t count) {
+  candidates_.clear();
+  auto least = static_cast<float>(-kLargest);
+  for (size_t token = 0; count > 0 && (token = FindLogit(logits, token, least)) < logits.size();
+       ++token) {
+    if (candidates_.size() == count) {
+      std::ranges::pop_heap(candidates_, kLikelier);
+      candidates_.pop_back();
+    }
+    candidates_.push_back({logits[token], static_cast<int32_t>(token)});
+    std::ranges::push_heap(candidates_, kLikelier);
+    if (candidates_.size() == count) least = std::nextafter(candidates_[0].weight, kInfinity);
+  }
+  std::ranges::sort_heap(candidates_, kLikelier);
 }
 
 double Sampler::TotalWeight() const {
@@ -85,19 +187,15 @@ double Sampler::TotalWeight() const {
                          [](double sum, const Candidate& next) { return sum + next.weight; });
 }
 
-// Keeps the fewest candidates whose share of the weight reaches `top_p`.
-void Sampler::KeepNucleus(double top_p) {
-  const double total = TotalWeight();
-  // All that are lighter than this together weigh less than may be cut, so they
-  // need no sorting.
-  const double negligible = (1 - top_p) * total / static_cast<double>(candidates_.size());
-  std::erase_if(candidates_, [&](const Candidate& next) { return next.weight < negligible; });
-  std::ranges::sort(candidates_, kLikelier);
-  size_t kept = 0;
-  for (double sum = 0; kept < candidates_.size() && sum < top_p * total; ++kept) {
-    sum += candidates_[kept].weight;
-  }
-  candidates_.resize(kept);
+ScoredToken Sampler::Score(std::span<const float> logits, int32_t token, size_t likeliest_count) {
+  const Weigher weigher(HighestLogit(logits), 1);
+  const double log_total = weigher.highest + std::log(WeighBlocks(logits, weigher));
+  const auto logprob = [&](int32_t id) { return TokenLogprob{id, Finite(logits[id] - log_total)}; };
+  ScoredToken scored = {logprob(token)};
+  FindLikeliest(logits, likeliest_count);
+  for (const Candidate& candidate : candidates_)
+    scored.likeliest.push_back(logprob(candidate.token));
+  return scored;
 }
 
 bool AllFinite(std::span<const float> values) {

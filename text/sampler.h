@@ -5,38 +5,49 @@
 #include <span>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "text/sampling.h"
 
 namespace berth {
 
-// Applied in the order of the members, as transformers does.
-struct Sampling {
-  double temperature = 0;  // 0 takes the likeliest token.
-  int32_t top_k = 0;       // 0 keeps all.
-  double top_p = 1;
-  uint64_t seed = 0;
-
-  absl::Status Check() const;
-};
-
-// Chooses tokens. It has no state but its buffers: a choice depends on the logits,
-// the settings and the position alone, so a replayed request chooses the same.
-// Not thread-safe.
+// Chooses tokens. It has no state but its buffers: a choice depends on its arguments alone, so a
+// replayed request chooses the same. The model's logits must be finite, and the settings must pass
+// their Check(). Of equal logits, the lowest id counts as the likeliest. Not thread-safe.
 class Sampler {
  public:
-  // `logits` must be finite and `sampling` must pass its Check(). Of equal logits,
-  // the lowest id counts as the likeliest.
+  // The logits after the penalties, valid until the next call. `tokens` are the prompt's and then
+  // the answer's. `allowed`, unless it is empty, has a bit for each token, and at least one is set.
+  // The others get minus infinity.
+  std::span<const float> Adjust(std::span<const float> logits, const Penalties& penalties,
+                                std::span<const int32_t> tokens, size_t prompt_size,
+                                std::span<const uint64_t> allowed = {});
+
+  // Applies all the settings but the penalties.
   int32_t Sample(std::span<const float> logits, const Sampling& sampling, uint64_t position);
+
+  // Leaves the bytes empty.
+  ScoredToken Score(std::span<const float> logits, int32_t token, size_t likeliest_count);
 
  private:
   struct Candidate {
     float weight;
     int32_t token;
   };
+  class Weigher;
 
+  void Penalize(const Penalties& penalties, std::span<const int32_t> tokens, size_t prompt_size);
+  // Fills block_weights_, and returns their sum.
+  double WeighBlocks(std::span<const float> logits, const Weigher& weigher);
+  // Each returns -1 if rounding has used up the last weight.
+  int32_t DrawFromAll(std::span<const float> logits, const Weigher& weigher, double draw);
+  int32_t DrawFromFew(std::span<const float> logits, const Weigher& weigher,
+                      const Sampling& sampling, double draw);
+  // From the likeliest down, with their logits as weights.
+  void FindLikeliest(std::span<const float> logits, size_t count);
   double TotalWeight() const;
-  void KeepNucleus(double top_p);
 
+  std::vector<float> adjusted_;
+  std::vector<uint32_t> counts_;  // By token. All are 0 between calls.
+  std::vector<float> block_weights_;
   std::vector<Candidate> candidates_;
 };
 

@@ -1,6 +1,7 @@
 #include "text/sampler.h"
 
 #include <cmath>
+#include <random>
 
 #include "base/testing.h"
 
@@ -44,9 +45,63 @@ TEST(SamplerTest, DrawsFollowTheDistribution) {
 TEST(SamplerTest, TopKAndTopPCutTheTail) {
   EXPECT_THAT(Frequencies({.temperature = 1, .top_k = 2}), Near({0, 2.0 / 3, 0, 1.0 / 3}));
   EXPECT_THAT(Frequencies({.temperature = 1, .top_p = 0.8}), Near({0, 0.556, 0.167, 0.278}));
-  EXPECT_THAT(Frequencies({.temperature = 1, .top_p = 1e-9}), Near({0, 1, 0, 0}));
+  EXPECT_THAT(Frequencies({.temperature = 1, .top_p = 0}), Near({0, 1, 0, 0}));
   // Top-p counts what top-k left: 0.5 of 0.75 is enough for 0.6.
   EXPECT_THAT(Frequencies({.temperature = 1, .top_k = 2, .top_p = 0.6}), Near({0, 1, 0, 0}));
+}
+
+TEST(SamplerTest, MinPIsRelativeToTheLikeliest) {
+  EXPECT_THAT(Frequencies({.temperature = 1, .min_p = 0.4}), Near({0, 2.0 / 3, 0, 1.0 / 3}));
+  EXPECT_THAT(Frequencies({.temperature = 1, .top_k = 3, .min_p = 1}), Near({0, 1, 0, 0}));
+}
+
+TEST(SamplerTest, ALongRowGivesWhatPlainLoopsGive) {
+  std::mt19937 random(1);
+  std::vector<float> logits(5003);
+  double total = 0;
+  for (float& logit : logits) {
+    logit = std::normal_distribution<float>(0, 3)(random);
+    total += std::exp(double{logit});
+  }
+  Sampler sampler;
+  const ScoredToken scored = sampler.Score(logits, 5002, 3);
+  EXPECT_NEAR(scored.logprob, logits[5002] - std::log(total), 1e-5);
+  std::vector<float> sorted = logits;
+  std::ranges::sort(sorted, std::greater());
+  ASSERT_EQ(scored.likeliest.size(), 3U);
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(logits[scored.likeliest[i].token], sorted[i]);
+
+  constexpr int kDraws = 20'000;
+  std::vector<double> errors(10);  // By tenth of the row.
+  for (int i = 0; i < kDraws; ++i)
+    errors[sampler.Sample(logits, {.temperature = 1}, i) / 501] += 1.0 / kDraws;
+  for (size_t i = 0; i < logits.size(); ++i) errors[i / 501] -= std::exp(logits[i]) / total;
+  EXPECT_THAT(errors, Near(std::vector(10, 0.0)));
+}
+
+TEST(SamplerTest, OnlyRepetitionCountsThePrompt) {
+  const Penalties penalties = {
+      .logit_bias = {{3, 5}}, .repetition = 2, .presence = 0.25, .frequency = 1};
+  const std::vector<float> logits = {4, -4, 4, 4};
+  Sampler sampler;
+  for (int again = 0; again < 2; ++again) {
+    EXPECT_THAT(sampler.Adjust(logits, penalties, std::vector{0, 0, 2, 1, 2, 2}, 3),
+                testing::ElementsAre(2, -9.25, -0.25, 9));
+  }
+}
+
+TEST(SamplerTest, ATokenThatIsNotAllowedIsNeverChosen) {
+  const std::vector<float> logits(1100, 1);
+  std::vector<uint64_t> allowed(18);
+  allowed[17] = 0b110;
+  Sampler sampler;
+  for (const Sampling& sampling :
+       {Sampling(), Sampling{1e300}, Sampling{1, 5}, Sampling{1, 0, 0.9}}) {
+    for (int position = 0; position < 20; ++position) {
+      EXPECT_THAT(sampler.Sample(sampler.Adjust(logits, {}, {}, 0, allowed), sampling, position),
+                  testing::AnyOf(1089, 1090));
+    }
+  }
 }
 
 TEST(SamplerTest, AChoiceDependsOnSeedAndPositionAlone) {
@@ -62,9 +117,11 @@ TEST(SamplerTest, AChoiceDependsOnSeedAndPositionAlone) {
 }
 
 TEST(SamplerTest, RefusesSettingsThatMeanNothing) {
-  EXPECT_THAT(Sampling{.temperature = NAN}.Check(), FailsWith("temperature"));
-  EXPECT_THAT(Sampling{.top_k = -1}.Check(), FailsWith("top-k"));
-  EXPECT_THAT(Sampling{.top_p = 0}.Check(), FailsWith("top-p"));
+  EXPECT_THAT(Sampling{.temperature = NAN}.Check(4), FailsWith("temperature"));
+  EXPECT_THAT(Sampling{.top_k = -1}.Check(4), FailsWith("top_k"));
+  EXPECT_THAT(Sampling{.top_p = -1}.Check(4), FailsWith("top_p"));
+  EXPECT_THAT(Sampling{.min_p = NAN}.Check(4), FailsWith("min_p"));
+  EXPECT_THAT((Sampling{.penalties = {.logit_bias = {{4, 1}}}}.Check(4)), FailsWith("vocabulary"));
   EXPECT_TRUE(AllFinite(Logits()));
   EXPECT_FALSE(AllFinite(std::vector{1.0F, -INFINITY}));
   EXPECT_FALSE(AllFinite(std::vector{NAN, 1.0F}));

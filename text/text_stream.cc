@@ -32,6 +32,13 @@ std::string_view TextStream::Add(std::string_view bytes) {
   return Release(/*finishing=*/false);
 }
 
+std::string_view TextStream::AddHidden(std::string_view spelling) {
+  Decode(/*finishing=*/true);
+  is_hidden_.resize(text_.size(), false);
+  is_hidden_.resize(text_.append(spelling).size(), true);
+  return Release(/*finishing=*/false);
+}
+
 std::string_view TextStream::Finish() {
   Decode(/*finishing=*/true);
   return Release(/*finishing=*/true);
@@ -62,7 +69,13 @@ std::string_view TextStream::Release(bool finishing) {
     };
     for (end = 0; end < text_.size() && (finishing || !may_become_stop(end));) ++end;
   }
-  piece_.assign(text_, 0, end);
+  const size_t marked = std::min(end, is_hidden_.size());
+  piece_.clear();
+  for (size_t i = 0; i < marked; ++i) {
+    if (!is_hidden_[i]) piece_ += text_[i];
+  }
+  piece_.append(text_, marked, end - marked);
+  is_hidden_.erase(is_hidden_.begin(), is_hidden_.begin() + static_cast<ptrdiff_t>(marked));
   text_.erase(0, end);
   return piece_;
 }

@@ -27,6 +27,9 @@ class TextStream {
   // The piece is valid until the next call, as is that of Finish().
   std::string_view Add(std::string_view bytes);
 
+  // For a control token, whose spelling can be part of a stop string and never comes out.
+  std::string_view AddHidden(std::string_view spelling);
+
   // Releases what was held back, when no more bytes will come.
   std::string_view Finish();
 
@@ -38,8 +41,9 @@ class TextStream {
   std::string_view Release(bool finishing);
 
   std::vector<std::string> stop_strings_;
-  std::string bytes_;  // Not decoded yet.
-  std::string text_;   // Decoded, not released yet.
+  std::string bytes_;            // Not decoded yet.
+  std::string text_;             // Decoded, not released yet.
+  std::vector<bool> is_hidden_;  // By byte of text_, up to the last that is.
   std::string piece_;
   bool stopped_ = false;
 };

@@ -54,5 +54,17 @@ TEST(TextStreamTest, StopStringsHaveLimits) {
   EXPECT_THAT(TextStream::CheckStopStrings({17, "x"}), FailsWith("the limit is 16"));
 }
 
+TEST(TextStreamTest, AControlTokenCanBePartOfAStopStringAndIsNeverShown) {
+  TextStream stream({"\n<|turn|>user"});
+  std::string text(stream.Add("a\n"));
+  text += stream.AddHidden("<|turn|>");
+  text += stream.Add("b\n");
+  text += stream.AddHidden("<|turn|>");
+  EXPECT_FALSE(stream.stopped());
+  text += stream.Add("user");
+  EXPECT_TRUE(stream.stopped());
+  EXPECT_EQ(text, "a\nb");
+}
+
 }  // namespace
 }  // namespace berth

@@ -93,6 +93,11 @@ std::string_view Tokenizer::TokenBytes(int32_t token) const {
   return spec_.tokens(token);
 }
 
+std::string_view Tokenizer::Spelling(int32_t token) const {
+  if (token < 0 || token >= spec_.tokens_size()) return {};
+  return spec_.tokens(token);
+}
+
 std::string Tokenizer::Normalize(std::string_view text) const {
   std::string result(text);
   for (int i = 0; i < spec_.normalizations_size(); ++i) {

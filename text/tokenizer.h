@@ -40,6 +40,10 @@ class Tokenizer {
   // What a token adds to the text, which may be part of a character. Empty for a
   // control token and for an id outside the vocabulary.
   std::string_view TokenBytes(int32_t token) const;
+  // The same, except that a control token is spelled out.
+  std::string_view Spelling(int32_t token) const;
+
+  const text_model::Tokenizer& spec() const { return spec_; }
 
  private:
   explicit Tokenizer(text_model::Tokenizer spec) : spec_(std::move(spec)) {}

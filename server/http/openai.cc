@@ -2,12 +2,14 @@
 
 #include <deque>
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "server/http/errors.h"
+#include "server/http/openai_choice.h"
 #include "server/http/openai_requests.h"
+#include "server/http/openai_tokens.h"
+#include "text/text_interface.h"
 
 namespace berth::http {
 namespace {
@@ -27,23 +29,20 @@ class Completion {
   explicit Completion(CompletionRequest request) : request_(std::move(request)) {}
 
   absl::Status Start(const Request& call) {
-    for (GenerateRequest& choice : request_.choices) {
+    for (size_t i = 0; i < request_.choice_count(); ++i) {
+      GenerateRequest choice = request_.ForChoice(i);
+      BERTH_ASSIGN_OR_RETURN(std::string echo, EchoOf(call.session, choice.prompt));
       BERTH_ASSIGN_OR_RETURN(auto answer, call.session.Generate(request_.model, std::move(choice)));
-      prompt_tokens_ +=
-          relays_.emplace_back(std::move(answer), call.has_left).answer().prompt_tokens();
+      relays_.emplace_back(std::move(answer), call.has_left);
+      choices_.emplace_back(request_, i, std::move(echo));
     }
     return absl::OkStatus();
   }
 
   absl::StatusOr<std::string> Whole() {
+    while (!is_done()) BERTH_RETURN_IF_ERROR(ReadPart());
     json choices = json::array();
-    for (std::string text; !is_done();) {
-      BERTH_ASSIGN_OR_RETURN(const AnswerPart part, Next());
-      text += part.text;
-      if (part.is_last)
-        choices.push_back(
-            Choice(choices.size(), "message", std::exchange(text, ""), part.finish_reason));
-    }
+    for (Choice& choice : choices_) choices.push_back(choice.Take());
     return Text(Envelope(std::move(choices), Usage()));
   }
 
@@ -51,38 +50,42 @@ class Completion {
 
   // Those up to the next text, or to the end of a choice.
   absl::StatusOr<std::string> NextEvents() {
-    const size_t index = current_;
-    AnswerPart part;
-    while (part.text.empty() && !part.is_last) {
-      absl::StatusOr<AnswerPart> next = Next();
-      if (!next.ok()) current_ = relays_.size();
-      BERTH_ASSIGN_OR_RETURN(part, std::move(next));
-    }
-    std::string events = Data(Text(
-        Envelope(json::array({Choice(index, "delta", part.text, part.finish_reason)}), nullptr)));
+    Choice& choice = choices_[current_];
+    do {
+      BERTH_RETURN_IF_ERROR(ReadPart());
+    } while (!choice.has_news());
+    std::string events = Data(Text(Envelope(json::array({choice.Take()}), nullptr)));
     if (is_done() && request_.streams_usage) events += Data(Text(Envelope(json::array(), Usage())));
     return is_done() ? events + Data("[DONE]\n") : events;
   }
 
  private:
-  absl::StatusOr<AnswerPart> Next() {
-    BERTH_ASSIGN_OR_RETURN(AnswerPart part, relays_[current_].Next());
-    ++new_tokens_;
-    if (!part.is_last) return part;
-    reused_tokens_ += part.reused_prompt_tokens;
-    ++current_;
-    return part;
+  absl::StatusOr<std::string> EchoOf(const Session& session,
+                                     const GenerateRequest::Prompt& prompt) const {
+    if (!request_.echoes) return "";
+    if (const auto* text = std::get_if<std::string>(&prompt)) return *text;
+    BERTH_ASSIGN_OR_RETURN(const ModelSignature signature, session.Describe(request_.model));
+    if (signature.text == nullptr) return "";
+    return signature.text->Decode(std::get<std::vector<int32_t>>(prompt));
   }
 
-  json Choice(size_t index, const char* chat_key, const std::string& text, FinishReason reason) {
-    json choice = {{"index", index}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
-    if (reason != FinishReason::kNone)
-      choice["finish_reason"] = reason == FinishReason::kStop ? "stop" : "length";
-    (request_.is_chat ? choice[chat_key]["content"] : choice["text"]) = text;
-    // Clients join the deltas, roles included.
-    if (request_.is_chat && !std::exchange(has_said_role_, true))
-      choice[chat_key]["role"] = "assistant";
-    return choice;
+  // An error ends all the choices.
+  absl::Status ReadPart() {
+    const absl::StatusOr<AnswerPart> part = relays_[current_].Next();
+    if (!part.ok()) {
+      current_ = relays_.size();
+      return part.status();
+    }
+    choices_[current_].Add(*part);
+    new_tokens_ += request_.only_echoes ? 0 : 1;
+    if (!part->is_last) return absl::OkStatus();
+    // A prompt counts once, however many choices it has.
+    if (current_ % request_.choices_per_prompt == 0) {
+      prompt_tokens_ += relays_[current_].answer().prompt_tokens();
+      reused_tokens_ += part->reused_prompt_tokens;
+    }
+    ++current_;
+    return absl::OkStatus();
   }
 
   json Usage() const {
@@ -102,18 +105,12 @@ class Completion {
             {"usage", std::move(usage)}};
   }
 
-  std::string NewId() const {
-    std::random_device random;
-    return absl::StrCat(request_.is_chat ? "chatcmpl-" : "cmpl-",
-                        absl::Hex(random(), absl::kZeroPad8), absl::Hex(random(), absl::kZeroPad8));
-  }
-
-  CompletionRequest request_;
-  const std::string id_ = NewId();
+  const CompletionRequest request_;
+  const std::string id_ = NewId(request_.is_chat ? "chatcmpl-" : "cmpl-");
   const int64_t created_ = std::time(nullptr);
   std::deque<Relay> relays_;
+  std::deque<Choice> choices_;
   size_t current_ = 0;
-  bool has_said_role_ = false;
   size_t prompt_tokens_ = 0;
   size_t reused_tokens_ = 0;
   size_t new_tokens_ = 0;
@@ -144,6 +141,11 @@ absl::StatusOr<Response> Embed(const Request& call) {
                          EmbedBatch(call.session, request.model, request.texts,
                                     {.truncate = request.truncates}, call.has_left));
   const size_t row_bytes = result.rows.bytes.size() / request.texts.size();
+  if (request.dimensions != 0 && request.dimensions != row_bytes / sizeof(float)) {
+    return Blame(Unimplemented("dimensions is ", request.dimensions, ", and this model gives ",
+                               row_bytes / sizeof(float), ". Berth does not resize embeddings."),
+                 "dimensions");
+  }
   json data = json::array();
   for (size_t i = 0; i < request.texts.size(); ++i) {
     const std::string_view row =
@@ -181,11 +183,15 @@ absl::StatusOr<Response> GetModel(const Request& call) {
 }  // namespace
 
 std::vector<Route> OpenAiRoutes() {
-  return {{Route::kPost, "/v1/chat/completions", std::bind_front(Complete, /*is_chat=*/true)},
-          {Route::kPost, "/v1/completions", std::bind_front(Complete, /*is_chat=*/false)},
-          {Route::kPost, "/v1/embeddings", Embed},
-          {Route::kGet, "/v1/models", ListModels},
-          {Route::kGet, "/v1/models/:name", GetModel}};
+  std::vector<Route> routes = TokenRoutes();
+  routes.insert(
+      routes.end(),
+      {{Route::kPost, "/v1/chat/completions", std::bind_front(Complete, /*is_chat=*/true)},
+       {Route::kPost, "/v1/completions", std::bind_front(Complete, /*is_chat=*/false)},
+       {Route::kPost, "/v1/embeddings", Embed},
+       {Route::kGet, "/v1/models", ListModels},
+       {Route::kGet, "/v1/models/:name", GetModel}});
+  return routes;
 }
 
 }  // namespace berth::http

@@ -7,7 +7,8 @@
 
 namespace berth::http {
 
-// Chat completions, completions, embeddings and models, under /v1.
+// Chat completions, completions, embeddings and models, under /v1, and the routes of
+// openai_tokens.h.
 std::vector<Route> OpenAiRoutes();
 
 }  // namespace berth::http

@@ -8,7 +8,8 @@ import sentence_transformers
 from grpc_tools import protoc
 
 from tests.checkpoints import write_model, write_tokenizer
-from tests.harness import MINILM, SMOLLM, Server, berth
+from tests.clients.chat_models import MARKERS, write_chat_model
+from tests.harness import MINILM, SMOLLM, Server, berth, compiled
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +28,22 @@ def real(root):
     """A server with SmolLM2 as chat, and MiniLM as minilm."""
     loads = ("--load", f"chat={SMOLLM}", "--load", f"minilm={root}/embed.calbin")
     with Server("--http", "127.0.0.1:0", "--model-root", root, *loads) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def chat_sources(tmp_path_factory):
+    return {name: write_chat_model(tmp_path_factory.mktemp(name), name) for name in MARKERS}
+
+
+@pytest.fixture(scope="session")
+def tiny(chat_sources):
+    """A server with those models, in float32."""
+    loads = [
+        f"--load={name}={compiled(source, source, '--weights', 'f32', '--context', 2048)}"
+        for name, source in chat_sources.items()
+    ]
+    with Server("--http", "127.0.0.1:0", "--allow-faults", *loads) as server:
         yield server
 
 

@@ -11,6 +11,7 @@ import pytest
 import transformers
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
+from tests.clients.chat_models import client_of
 from tests.harness import SMOLLM, Server, eventually, refusal
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -20,11 +21,6 @@ ENDLESS = {
     "max_tokens": 10**6,
     "extra_body": {"ignore_eos": True},
 }
-
-
-def client_of(server):
-    url = f"http://{server.started['http_address']}/v1"
-    return openai.OpenAI(base_url=url, api_key="any", max_retries=0)
 
 
 @pytest.fixture
@@ -85,6 +81,7 @@ def test_a_streamed_conversation_has_the_prompts_of_transformers(real, client):
 def test_a_reply_can_be_sent_back_as_it_came(client):
     parts = [{"role": "developer", "content": [{"type": "text", "text": "Be brief."}]}, *HELLO]
     neutral = {"n": 1, "presence_penalty": 0, "tools": [], "logprobs": False, "user": "someone"}
+    neutral |= {"service_tier": "auto", "top_p": 0}
     first = client.chat.completions.create(
         model="chat", messages=parts, max_completion_tokens=4, **neutral
     )
@@ -116,6 +113,13 @@ def test_embeddings_match_sentence_transformers(client, encoder, encoding):
     assert answer.usage.prompt_tokens == sum(map(len, encoder.tokenizer(texts)["input_ids"]))
 
 
+def test_dimensions_must_be_the_models_own(client):
+    request = {"model": "minilm", "input": "a"}
+    assert len(client.embeddings.create(**request, dimensions=384).data[0].embedding) == 384
+    with pytest.raises(openai.BadRequestError, match="this model gives 384"):
+        client.embeddings.create(**request, dimensions=128)
+
+
 def test_models(client):
     assert {"chat", "minilm"} <= {model.id for model in client.models.list()}
     assert client.models.retrieve("chat").id == "chat"
@@ -127,16 +131,14 @@ def test_models(client):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("tools", [{"type": "function", "function": {"name": "f"}}]),
-        ("tool_choice", "required"),
-        ("n", 2),
-        ("logprobs", True),
-        ("logit_bias", {"5": 1}),
-        ("frequency_penalty", 0.5),
-        ("response_format", {"type": "json_object"}),
+        ("functions", [{"name": "f"}]),
+        ("tools", [{"type": "custom", "custom": {"name": "f"}}]),
+        ("best_of", 2),
+        ("service_tier", "flex"),
+        ("response_format", {"type": "grammar"}),
         ("no_such_thing", 1),
         ("messages", [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]),
-        ("messages", [{"role": "tool", "content": "4", "tool_call_id": "a"}]),
+        ("messages", [{"role": "function", "content": "4", "name": "f"}]),
     ],
 )
 def test_what_is_not_implemented_is_refused_by_name(client, name, value):
@@ -161,10 +163,18 @@ def test_what_is_not_implemented_is_refused_by_name(client, name, value):
             "context_length_ex",
         ),
         ("completions", json.dumps({"model": "chat", "prompt": ["a"] * 33}), 400, "32 prompts"),
+        ("completions", '{"model": "chat", "prompt": ["a", "b"], "n": 17}', 400, "is 34"),
+        ("completions", '{"model": "chat", "prompt": "a", "logit_bias": {"x": 1}}', 400, "key"),
+        ("completions", '{"model": "chat", "prompt": "a", "logprobs": 21}', 400, "0 to 20"),
         ("completions", '{"model": "minilm", "prompt": "a"}', 400, "does not generate"),
         ("completions", " " * (4 * 2**20 + 1), 413, "4.0 MiB"),
         ("embeddings", '{"model": "minilm", "input": []}', 400, "1 to 2048"),
-        ("embeddings", '{"model": "minilm", "input": [[1, 2]]}', 400, "must be a string"),
+        (
+            "embeddings",
+            '{"model": "minilm", "input": [[1, 2]]}',
+            400,
+            "check_embedding_ctx_length=False",
+        ),
         ("embeddings", json.dumps({"model": "minilm", "input": ["a", "b " * 300]}), 400, "item 1"),
         ("responses", "{}", 404, "no route"),
     ],

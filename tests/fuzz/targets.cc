@@ -1,6 +1,9 @@
 #include "tests/fuzz/targets.h"
 
+#include <array>
 #include <cstdlib>
+#include <numeric>
+#include <random>
 
 #include "absl/log/check.h"
 #include "base/file.h"
@@ -8,6 +11,9 @@
 #include "compiler/source/safetensors.h"
 #include "compiler/text_import.h"
 #include "driver_shim/driver_spec.h"
+#include "text/chat/chat_template.h"
+#include "text/grammar/constraint.h"
+#include "text/grammar/json_schema.h"
 #include "text/tokenizer.h"
 
 namespace berth::fuzz {
@@ -65,6 +71,41 @@ bool RunTokenizer(std::string_view input) {
   return Tokenizes(Stored("tokenizer.json", input).parent_path());
 }
 
+bool RunTemplate(std::string_view input) {
+  text_model::ChatTemplate spec;
+  spec.set_source(input);
+  const ChatTemplate parsed(spec);
+  parsed.FindCallFormat();
+  return !parsed.SampleConversation().empty();
+}
+
+// Whatever the schema lets a writer finish must be JSON.
+bool RunSchema(std::string_view input) {
+  const auto schema = JsonValue::Parse(input, "");
+  const auto grammar = std::make_shared<Grammar>();
+  const auto rule = schema.ok() ? AddJsonSchema(*grammar, *schema, "") : schema.status();
+  if (!rule.ok() || !grammar->Finish(*rule)) return false;
+  std::array<char, 256> bytes{};
+  std::iota(bytes.begin(), bytes.end(), 0);
+  std::vector<std::string_view> tokens;
+  for (const char& byte : bytes) tokens.emplace_back(&byte, 1);
+  Constraint constraint(grammar, std::make_shared<TokenTrie>(tokens), {});
+  std::mt19937 random(input.size());
+  for (std::string text; text.size() < 200;) {
+    const auto allowed = constraint.Allowed();
+    if (!allowed.ok()) return false;
+    size_t token = random() % 256;
+    while (((*allowed)[token / 64] >> token % 64 & 1) == 0) token = random() % 256;
+    constraint.Advance(tokens[token]);
+    text += tokens[token];
+    if (!constraint.is_finished()) continue;
+    const absl::Status status = JsonValue::Parse(text, "").status();
+    CHECK(status.ok() || status.message().starts_with(" nests")) << status;
+    break;
+  }
+  return true;
+}
+
 }  // namespace
 
 const std::filesystem::path& Scratch() {
@@ -88,6 +129,8 @@ const std::vector<Target>& Targets() {
       {"safetensors", RunSafetensors, [] { return Samples(".safetensors"); }},
       {"gguf", RunGguf, [] { return Samples(".gguf"); }},
       {"tokenizer", RunTokenizer, [] { return Samples(".json"); }},
+      {"template", RunTemplate, [] { return Samples(".jinja"); }},
+      {"schema", RunSchema, [] { return Samples(".schema"); }},
       {"driver_spec", [](std::string_view input) { return DriverSpec::Parse(input).ok(); },
        [] {
          return std::vector<std::string>{"sim:boards=2,memory=4GiB,isolate=true",

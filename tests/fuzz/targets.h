@@ -18,7 +18,7 @@ struct Target {
   std::vector<std::string> (*seeds)();
 };
 
-// calbin, safetensors, gguf, tokenizer and driver_spec.
+// calbin, safetensors, gguf, tokenizer, template, schema and driver_spec.
 const std::vector<Target>& Targets();
 
 // The input is a list of changes to the manifest of one of several calbins. The hashes are

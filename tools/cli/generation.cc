@@ -29,7 +29,7 @@ void AddRequestFlags(Command command, RequestArguments& request) {
   command.Add("--top-k", request.top_k, "Sample from this many of the likeliest tokens")
       .Between(0, INT32_MAX);
   command.Add("--top-p", request.top_p, "Sample from the likeliest tokens with this share")
-      .BetweenReals(1e-30, 1);
+      .BetweenReals(0, 1);
   command.Add("--seed", request.seed, "Makes sampling repeatable");
   command.AddRepeated("--stop", request.stop, "End before this text").Utf8();
   command.AddSwitch("--ignore-eos", request.ignore_eos, "Go on past the model's stop tokens");

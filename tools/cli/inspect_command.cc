@@ -118,6 +118,7 @@ absl::Status InspectCommand(const InspectArguments& arguments) {
     file.set_chat_format(text.chat().style() == text_model::ChatFormat::STYLE_LLAMA3 ? "llama3"
                                                                                      : "chatml");
   }
+  if (text.has_chat_template()) file.set_chat_format("jinja");
   *file.mutable_stop_tokens() = text.stop_tokens();
   for (const manifest::Program& program : manifest.programs()) {
     if (!arguments.program.empty() && program.name() != arguments.program) continue;
