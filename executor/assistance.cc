@@ -32,7 +32,7 @@ bool AreFinite(MutableBytes region,
 }  // namespace
 
 // Carries the handoffs between the two sides, and keeps each to the other's timeline.
-class Assistance::Relay final : public Course {
+class Assistance::Relay final : public SegmentHook {
  public:
   explicit Relay(Assistance& owner) : owner_(owner) {}
 
@@ -207,7 +207,7 @@ class Assistance::Relay final : public Course {
   Time submitted_;
 };
 
-std::unique_ptr<Course> Assistance::NewCourse() { return std::make_unique<Relay>(*this); }
+std::unique_ptr<SegmentHook> Assistance::NewSegmentHook() { return std::make_unique<Relay>(*this); }
 
 void Assistance::Attach(std::unique_ptr<ResidentModel> helper) {
   const std::lock_guard lock(mutex_);

@@ -38,7 +38,7 @@ class Assistance {
         on_fault_(std::move(on_fault)) {}
 
   // For the primary. This object must outlive its jobs.
-  std::unique_ptr<Course> NewCourse();
+  std::unique_ptr<SegmentHook> NewSegmentHook();
 
   void Attach(std::unique_ptr<ResidentModel> helper);
 

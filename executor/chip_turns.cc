@@ -5,25 +5,25 @@
 
 namespace berth {
 
-ChipTurns::Seat::Seat(ChipTurns& turns, std::vector<std::string> chips)
+ChipTurns::Client::Client(ChipTurns& turns, std::vector<std::string> chips)
     : turns_(turns), chips_(std::move(chips)) {
   const std::lock_guard lock(turns_.mutex_);
-  for (Seat* other : turns_.seats_) {
+  for (Client* other : turns_.clients_) {
     if (std::ranges::find_first_of(chips_, other->chips_) == chips_.end()) continue;
     neighbours_.push_back(other);
     other->neighbours_.push_back(this);
   }
-  turns_.seats_.push_back(this);
+  turns_.clients_.push_back(this);
 }
 
-ChipTurns::Seat::~Seat() {
+ChipTurns::Client::~Client() {
   const std::lock_guard lock(turns_.mutex_);
-  for (Seat* neighbour : neighbours_) std::erase(neighbour->neighbours_, this);
-  std::erase(turns_.seats_, this);
+  for (Client* neighbour : neighbours_) std::erase(neighbour->neighbours_, this);
+  std::erase(turns_.clients_, this);
   turns_.changed_.notify_all();
 }
 
-bool ChipTurns::Seat::AwaitTurn(Time now, Duration patience) {
+bool ChipTurns::Client::AwaitTurn(Time now, Duration patience) {
   std::unique_lock lock(turns_.mutex_);
   if (!std::exchange(busy_, true)) {
     charged_until_ = now;
@@ -39,30 +39,30 @@ bool ChipTurns::Seat::AwaitTurn(Time now, Duration patience) {
   return patience > Duration() ? turns_.changed_.wait_for(lock, patience, is_due) : is_due();
 }
 
-bool ChipTurns::Seat::HasBusyNeighbour() const {
+bool ChipTurns::Client::HasBusyNeighbour() const {
   const std::lock_guard lock(turns_.mutex_);
   return LeastUsed() != nullptr;
 }
 
 // A chip computes in order, so a job has had it since the last one ended.
-void ChipTurns::Seat::Charge(Time completed) {
+void ChipTurns::Client::Charge(Time completed) {
   const std::lock_guard lock(turns_.mutex_);
   Time start = charged_until_;
-  for (const Seat* neighbour : neighbours_) start = std::max(start, neighbour->last_completed_);
+  for (const Client* neighbour : neighbours_) start = std::max(start, neighbour->last_completed_);
   last_charge_ = std::max(completed - start, Duration());
   used_ += last_charge_;
   charged_until_ = last_completed_ = completed;
   if (LeastUsed() != nullptr) turns_.changed_.notify_all();
 }
 
-void ChipTurns::Seat::Rest() {
+void ChipTurns::Client::Rest() {
   const std::lock_guard lock(turns_.mutex_);
   if (std::exchange(busy_, false) && LeastUsed() != nullptr) turns_.changed_.notify_all();
 }
 
-const Duration* ChipTurns::Seat::LeastUsed() const {
+const Duration* ChipTurns::Client::LeastUsed() const {
   const Duration* least = nullptr;
-  for (const Seat* neighbour : neighbours_) {
+  for (const Client* neighbour : neighbours_) {
     if (neighbour->busy_ && (least == nullptr || neighbour->used_ < *least))
       least = &neighbour->used_;
   }

@@ -21,12 +21,12 @@ class ChipTurns {
   // How far ahead a model may be, and still start a job.
   static constexpr Duration kLead = std::chrono::milliseconds(2);
 
-  // One model's place on its chips. It must not outlive the ChipTurns.
-  class Seat {
+  // One model that takes turns on some chips. It must not outlive the ChipTurns.
+  class Client {
    public:
-    Seat(ChipTurns& turns, std::vector<std::string> chips);
-    Seat(const Seat&) = delete;
-    ~Seat();
+    Client(ChipTurns& turns, std::vector<std::string> chips);
+    Client(const Client&) = delete;
+    ~Client();
 
     // Says that the model has work, and returns whether its turn came within `patience`.
     bool AwaitTurn(Time now, Duration patience);
@@ -43,7 +43,7 @@ class ChipTurns {
     ChipTurns& turns_;
     const std::vector<std::string> chips_;
     // The rest is guarded by the mutex.
-    std::vector<Seat*> neighbours_;
+    std::vector<Client*> neighbours_;
     bool busy_ = false;
     Time charged_until_;
     Time last_completed_;
@@ -54,7 +54,7 @@ class ChipTurns {
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Seat*> seats_;  // Guarded by mutex_.
+  std::vector<Client*> clients_;  // Guarded by mutex_.
 };
 
 }  // namespace berth

@@ -14,7 +14,7 @@ using std::chrono::milliseconds;
 TEST(ChipTurnsTest, ModelsGetEqualTimeHoweverLongTheirJobsAndWhoeverCameFirst) {
   ChipTurns turns;
   struct Model {
-    ChipTurns::Seat seat;
+    ChipTurns::Client client;
     Duration job;
     Duration total{};
   };
@@ -22,18 +22,18 @@ TEST(ChipTurnsTest, ModelsGetEqualTimeHoweverLongTheirJobsAndWhoeverCameFirst) {
                                   {{turns, {"a", "b"}}, milliseconds(20)},
                                   {{turns, {"a"}}, milliseconds(1)}}};
   Time now;
-  ASSERT_TRUE(models[0].seat.AwaitTurn(now, {}));
-  models[0].seat.Charge(now += std::chrono::seconds(1));
+  ASSERT_TRUE(models[0].client.AwaitTurn(now, {}));
+  models[0].client.Charge(now += std::chrono::seconds(1));
 
   std::deque<Model*> chip;
   for (const Time end = now + std::chrono::seconds(60); now < end; chip.pop_front()) {
     for (Model& model : models) {
-      if (std::ranges::count(chip, &model) == 0 && model.seat.AwaitTurn(now, {}))
+      if (std::ranges::count(chip, &model) == 0 && model.client.AwaitTurn(now, {}))
         chip.push_back(&model);
     }
     ASSERT_FALSE(chip.empty());
     chip.front()->total += chip.front()->job;
-    chip.front()->seat.Charge(now += chip.front()->job);
+    chip.front()->client.Charge(now += chip.front()->job);
   }
   for (const Model& model : models) {
     EXPECT_NEAR(std::chrono::duration<double>(model.total).count(), 20, 1);
@@ -42,11 +42,11 @@ TEST(ChipTurnsTest, ModelsGetEqualTimeHoweverLongTheirJobsAndWhoeverCameFirst) {
 
 TEST(ChipTurnsTest, OnlyABusyModelOnTheSameChipHoldsAnotherBack) {
   ChipTurns turns;
-  ChipTurns::Seat greedy(turns, {"a"});
-  ChipTurns::Seat neighbour(turns, {"a"});
-  ChipTurns::Seat elsewhere(turns, {"b"});
-  for (ChipTurns::Seat* seat : {&greedy, &neighbour, &elsewhere})
-    ASSERT_TRUE(seat->AwaitTurn({}, {}));
+  ChipTurns::Client greedy(turns, {"a"});
+  ChipTurns::Client neighbour(turns, {"a"});
+  ChipTurns::Client elsewhere(turns, {"b"});
+  for (ChipTurns::Client* client : {&greedy, &neighbour, &elsewhere})
+    ASSERT_TRUE(client->AwaitTurn({}, {}));
   const Time now = Time() + milliseconds(100);
   greedy.Charge(now);
   EXPECT_FALSE(greedy.AwaitTurn(now, {}));

@@ -58,7 +58,7 @@ void Executor::Attach(std::unique_ptr<ResidentModel> residence) {
   for (const ChipImage& image : residence->chips()) chips.push_back(image.chip.id);
   const std::lock_guard lock(mutex_);
   residence_ = std::move(residence);
-  seat_.emplace(turns_, std::move(chips));
+  turn_client_.emplace(turns_, std::move(chips));
   refusal_ = absl::OkStatus();
   Wake();
 }
@@ -77,7 +77,7 @@ Executor::Detached Executor::Detach(const std::stop_token& give_up) {
   detaching_ = false;
   kv_is_lost_ = true;
   probe_requested_ = false;
-  seat_.reset();
+  turn_client_.reset();
   progress_.notify_all();
   return {std::move(residence_), std::exchange(fault_, std::nullopt)};
 }
@@ -156,7 +156,7 @@ void Executor::TakeRequests() {
 }
 
 void Executor::Idle(std::unique_lock<std::mutex>& lock) {
-  if (seat_) seat_->Rest();
+  if (turn_client_) turn_client_->Rest();
   progress_.notify_all();
   if (load_.requests() > 0) {
     work_.wait_until(lock, next_sweep_);
@@ -185,12 +185,13 @@ void Executor::Run() {
     const bool may_start = CanRun() && !probe_requested_ && pending_failure_.ok();
     const bool probe = is_empty && std::exchange(probe_requested_, false);
     ResidentModel& residence = *residence_;
-    ChipTurns::Seat& seat = *seat_;
+    ChipTurns::Client& turn_client = *turn_client_;
     running_ = true;
     if (probe) ++probes_begun_;
     lock.unlock();
-    const std::optional<JobFailure> fault = probe ? residence.RunGolden(options_.pipeline.watchdog)
-                                                  : pipeline_.Advance(residence, seat, may_start);
+    const std::optional<JobFailure> fault =
+        probe ? residence.RunGolden(options_.pipeline.watchdog)
+              : pipeline_.Advance(residence, turn_client, may_start);
     lock.lock();
     fault_ = fault;
     if (probe && !fault) last_passed_probe_ = probes_begun_;

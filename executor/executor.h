@@ -99,7 +99,7 @@ class Executor {
   std::vector<Request> inbox_;
   Load load_;
   std::unique_ptr<ResidentModel> residence_;
-  std::optional<ChipTurns::Seat> seat_;  // Set with the residence.
+  std::optional<ChipTurns::Client> turn_client_;  // Set with the residence.
   std::optional<JobFailure> fault_;
   absl::Status refusal_;
   absl::Status pending_failure_;  // For the requests that the scheduler has.

@@ -17,7 +17,7 @@ constexpr size_t kChangesPerRepinning = 4;
 
 // A layer's segment is run with the experts that are there, while others are read, and again
 // until it has had them all.
-class BudgetedExperts::Cache final : public Course {
+class BudgetedExperts::Cache final : public SegmentHook {
  public:
   Cache(BudgetedExperts& owner, const Calbin& calbin, const ChipImage& image)
       : owner_(owner), pools_(owner.pools_), calbin_(calbin), image_(image) {
@@ -160,8 +160,8 @@ BudgetedExperts::BudgetedExperts(ExpertPools pools, std::vector<uint64_t> uses)
     counters_.layer_sizes.push_back(layer.experts());
 }
 
-absl::StatusOr<std::unique_ptr<Course>> BudgetedExperts::NewCache(const Calbin& calbin,
-                                                                  const ChipImage& image) {
+absl::StatusOr<std::unique_ptr<SegmentHook>> BudgetedExperts::NewCache(const Calbin& calbin,
+                                                                       const ChipImage& image) {
   auto cache = std::make_unique<Cache>(*this, calbin, image);
   BERTH_RETURN_IF_ERROR(cache->LoadPinned());
   const std::lock_guard lock(mutex_);

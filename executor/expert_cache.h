@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "calbin/expert_pools.h"
 #include "executor/chip_image.h"
-#include "executor/course.h"
+#include "executor/segment_hook.h"
 
 namespace berth {
 
@@ -28,9 +28,10 @@ class BudgetedExperts {
   // `uses` are those of an earlier run, or else empty.
   BudgetedExperts(ExpertPools pools, std::vector<uint64_t> uses);
 
-  // A course that brings experts to the image as its jobs choose them. It starts with the most
+  // A hook that brings experts to the image as its jobs choose them. It starts with the most
   // used. This object and the arguments must outlive its jobs.
-  absl::StatusOr<std::unique_ptr<Course>> NewCache(const Calbin& calbin, const ChipImage& image);
+  absl::StatusOr<std::unique_ptr<SegmentHook>> NewCache(const Calbin& calbin,
+                                                        const ChipImage& image);
 
   ExpertCounters counters() const;
 

@@ -24,12 +24,12 @@ uint64_t SizeOf(const manifest::Port& port) { return TensorBytes(FromManifest(po
 
 absl::StatusOr<std::unique_ptr<JobSlot>> JobSlot::Create(const manifest::Manifest& manifest,
                                                          std::span<const ChipImage> chips,
-                                                         Course* course,
-                                                         std::shared_ptr<Doorbell> bell) {
+                                                         SegmentHook* hook,
+                                                         std::shared_ptr<SlotSignal> signal) {
   const Footprint& sizes = chips[0].footprint;
   BERTH_ASSIGN_OR_RETURN(Mapping host, Mapping::Shareable(sizes.input_bytes + sizes.output_bytes));
   std::unique_ptr<JobSlot> slot(
-      new JobSlot(manifest, chips, course, std::move(bell), std::move(host)));
+      new JobSlot(manifest, chips, hook, std::move(signal), std::move(host)));
   BERTH_RETURN_IF_ERROR(slot->CreatePlans());
   return slot;
 }
@@ -82,7 +82,7 @@ PlanPart JobSlot::PartFor(const manifest::Program& program, int segment, int chi
 
 MutableBytes JobSlot::Prepare(int program) {
   {
-    const std::lock_guard lock(bell_->mutex);
+    const std::lock_guard lock(signal_->mutex);
     CHECK(state_ == State::kFree || state_ == State::kPreparing);
     state_ = State::kPreparing;
   }
@@ -106,11 +106,11 @@ void JobSlot::Submit() {
   GoTo({position_.program, 0}, kRefused);
 }
 
-bool JobSlot::GoTo(Course::Position next, JobFailure::Kind if_refused) {
-  if (course_ != nullptr) {
-    const absl::StatusOr<Course::Position> steered =
-        course_->Steer(next, {host_.bytes(), output(), spans_});
-    if (!steered.ok()) return Fail({course_->KindOfError(), steered.status()});
+bool JobSlot::GoTo(SegmentHook::Position next, JobFailure::Kind if_refused) {
+  if (hook_ != nullptr) {
+    const absl::StatusOr<SegmentHook::Position> steered =
+        hook_->Steer(next, {host_.bytes(), output(), spans_});
+    if (!steered.ok()) return Fail({hook_->KindOfError(), steered.status()});
     next = *steered;
   }
   const int segments = manifest_.programs(next.program).segments_size();
@@ -118,7 +118,7 @@ bool JobSlot::GoTo(Course::Position next, JobFailure::Kind if_refused) {
   position_ = next;
   watchdogs_.assign(chips_.size(), {});
   next_look_.reset();
-  std::unique_lock lock(bell_->mutex);
+  std::unique_lock lock(signal_->mutex);
   CHECK(state_ == State::kPreparing || state_ == State::kFree);
   state_ = State::kSubmitted;
   completion_.reset();
@@ -132,12 +132,12 @@ bool JobSlot::GoTo(Course::Position next, JobFailure::Kind if_refused) {
     lock.unlock();
     return Fail({if_refused, status});
   }
-  if (course_ != nullptr) course_->WhileRunning();
+  if (hook_ != nullptr) hook_->WhileRunning();
   return false;
 }
 
 void JobSlot::Poll() {
-  std::unique_lock lock(bell_->mutex);
+  std::unique_lock lock(signal_->mutex);
   if (state_ == State::kSubmitted && completion_ && has_more_segments_) Complete(lock);
 }
 
@@ -146,10 +146,10 @@ bool JobSlot::Await(std::chrono::milliseconds timeout) {
   const Duration look_interval = Duration(timeout) / Watchdog::kLooksPerTimeout;
   const Time start = Clock::now();
   if (!next_look_) next_look_ = start + look_interval;
-  std::unique_lock lock(bell_->mutex);
-  bell_->changed.wait_until(lock, std::min(*next_look_, start + kLongestWait),
-                            [&] { return completion_ || interrupted_ || bell_->rung; });
-  bell_->rung = false;
+  std::unique_lock lock(signal_->mutex);
+  signal_->changed.wait_until(lock, std::min(*next_look_, start + kLongestWait),
+                              [&] { return completion_ || interrupted_ || signal_->is_set; });
+  signal_->is_set = false;
   if (completion_) return Complete(lock);
   if (interrupted_) {
     return Quarantine({kInterrupted, absl::AbortedError("the job was given up for a reset")}, lock);
@@ -194,7 +194,7 @@ bool JobSlot::Quarantine(JobFailure failure, std::unique_lock<std::mutex>& lock)
 bool JobSlot::Fail(JobFailure failure) {
   failure_ = std::move(failure);
   ended_ = Clock::now();
-  if (course_ != nullptr) course_->Abandon();
+  if (hook_ != nullptr) hook_->Abandon();
   return true;
 }
 
@@ -213,25 +213,25 @@ std::vector<std::string> JobSlot::StuckChips() {
 
 void JobSlot::OnCompletion(Completion completion) {
   {
-    const std::lock_guard lock(bell_->mutex);
+    const std::lock_guard lock(signal_->mutex);
     completion_ = std::move(completion);
     completed_ = Clock::now();
-    if (has_more_segments_) bell_->rung = true;
+    if (has_more_segments_) signal_->is_set = true;
   }
   // The slot cannot be destroyed meanwhile: its destructor waits in Forget().
-  bell_->changed.notify_all();
+  signal_->changed.notify_all();
 }
 
 void JobSlot::Wake() {
-  const std::lock_guard lock(bell_->mutex);
-  bell_->rung = true;
-  bell_->changed.notify_all();
+  const std::lock_guard lock(signal_->mutex);
+  signal_->is_set = true;
+  signal_->changed.notify_all();
 }
 
 void JobSlot::Interrupt() {
-  const std::lock_guard lock(bell_->mutex);
+  const std::lock_guard lock(signal_->mutex);
   interrupted_ = true;
-  bell_->changed.notify_all();
+  signal_->changed.notify_all();
 }
 
 bool JobSlot::IsOver(std::span<const std::string> reset, std::chrono::milliseconds patience) const {
@@ -239,14 +239,14 @@ bool JobSlot::IsOver(std::span<const std::string> reset, std::chrono::millisecon
     return std::ranges::count(reset, chips_[chip].chip.id) > 0;
   };
   if (!in_use_by_device() || std::ranges::any_of(plan().chips, was_reset)) return true;
-  std::unique_lock lock(bell_->mutex);
+  std::unique_lock lock(signal_->mutex);
   return WaitInLooks(patience, [&](auto look) {
-    return bell_->changed.wait_for(lock, look, [&] { return completion_.has_value(); });
+    return signal_->changed.wait_for(lock, look, [&] { return completion_.has_value(); });
   });
 }
 
 bool JobSlot::in_use_by_device() const {
-  const std::lock_guard lock(bell_->mutex);
+  const std::lock_guard lock(signal_->mutex);
   return (state_ == State::kSubmitted || state_ == State::kQuarantined) && !completion_;
 }
 

@@ -15,17 +15,17 @@
 #include "base/bytes.h"
 #include "base/mapping.h"
 #include "executor/chip_image.h"
-#include "executor/course.h"
+#include "executor/segment_hook.h"
 #include "executor/urgency.h"
 #include "executor/watchdog.h"
 
 namespace berth {
 
 // Shared by a model's slots, so that a thread that awaits one hears of the others too.
-struct Doorbell {
+struct SlotSignal {
   std::mutex mutex;
   std::condition_variable changed;
-  bool rung = false;
+  bool is_set = false;
 };
 
 // The buffers of one job, on the host and on each chip, and the plans that are bound
@@ -34,11 +34,11 @@ struct Doorbell {
 // One thread uses it. Wake(), Interrupt() and in_use_by_device() may come from any.
 class JobSlot final : private CompletionListener {
  public:
-  // The arguments must outlive the slot. `course` may be null.
+  // The arguments must outlive the slot. `hook` may be null.
   static absl::StatusOr<std::unique_ptr<JobSlot>> Create(const manifest::Manifest& manifest,
                                                          std::span<const ChipImage> chips,
-                                                         Course* course,
-                                                         std::shared_ptr<Doorbell> bell);
+                                                         SegmentHook* hook,
+                                                         std::shared_ptr<SlotSignal> signal);
   // The device must not be using it: it has been reset, or its driver closed.
   ~JobSlot();
 
@@ -93,12 +93,12 @@ class JobSlot final : private CompletionListener {
     DriverObject<berth_plan> handle;
   };
 
-  JobSlot(const manifest::Manifest& manifest, std::span<const ChipImage> chips, Course* course,
-          std::shared_ptr<Doorbell> bell, Mapping host)
+  JobSlot(const manifest::Manifest& manifest, std::span<const ChipImage> chips, SegmentHook* hook,
+          std::shared_ptr<SlotSignal> signal, Mapping host)
       : manifest_(manifest),
         chips_(chips),
-        course_(course),
-        bell_(std::move(bell)),
+        hook_(hook),
+        signal_(std::move(signal)),
         host_(std::move(host)) {}
 
   const Plan& plan() const { return plans_[position_.program][position_.segment]; }
@@ -106,7 +106,7 @@ class JobSlot final : private CompletionListener {
   absl::Status CreatePlans();
   PlanPart PartFor(const manifest::Program& program, int segment, int chip) const;
   // These four return whether the job has ended.
-  bool GoTo(Course::Position next, JobFailure::Kind if_refused);
+  bool GoTo(SegmentHook::Position next, JobFailure::Kind if_refused);
   bool Complete(std::unique_lock<std::mutex>& lock);
   bool Quarantine(JobFailure failure, std::unique_lock<std::mutex>& lock);
   bool Fail(JobFailure failure);
@@ -116,15 +116,15 @@ class JobSlot final : private CompletionListener {
 
   const manifest::Manifest& manifest_;
   std::span<const ChipImage> chips_;
-  Course* const course_;
-  const std::shared_ptr<Doorbell> bell_;
+  SegmentHook* const hook_;
+  const std::shared_ptr<SlotSignal> signal_;
   // In the order of creation, so that they are released in the right one.
   Mapping host_;  // The input region, and then the output region.
   std::vector<DriverObject<berth_host_memory>> registrations_;  // By chip.
   std::vector<DriverObject<berth_memory>> buffers_;             // By chip.
   std::vector<std::vector<Plan>> plans_;                        // By program and segment.
 
-  Course::Position position_;
+  SegmentHook::Position position_;
   Time segment_submitted_;
   std::vector<SegmentSpan> spans_;
   Completion times_;
@@ -134,7 +134,7 @@ class JobSlot final : private CompletionListener {
   std::optional<Time> next_look_;
   std::atomic<bool> repeated_completion_ = false;
 
-  // The rest is guarded by the bell's mutex.
+  // The rest is guarded by the signal's mutex.
   State state_ = State::kFree;
   std::optional<Completion> completion_;
   Time completed_;

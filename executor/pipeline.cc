@@ -25,9 +25,9 @@ bool MayStillRun(const JobFailure& failure) {
 
 }  // namespace
 
-std::optional<JobFailure> Pipeline::Advance(ResidentModel& model, ChipTurns::Seat& seat,
+std::optional<JobFailure> Pipeline::Advance(ResidentModel& model, ChipTurns::Client& turn_client,
                                             bool may_start) {
-  for (Time now = Clock::now(); may_start && HasRoom(model, seat, now); now = Clock::now()) {
+  for (Time now = Clock::now(); may_start && HasRoom(model, turn_client, now); now = Clock::now()) {
     const size_t slot = count_ == 0 ? 0 : 1 - jobs_[0].slot;
     const std::optional<Scheduler::Job> job = scheduler_.Plan(slot, now);
     if (!job) break;
@@ -37,18 +37,18 @@ std::optional<JobFailure> Pipeline::Advance(ResidentModel& model, ChipTurns::Sea
   }
   if (count_ > 1) model.slot(jobs_[1].slot).Poll();
   if (count_ == 0 || !model.slot(jobs_[0].slot).Await(options_.watchdog)) return std::nullopt;
-  return FinishOldest(model, seat);
+  return FinishOldest(model, turn_client);
 }
 
-bool Pipeline::HasRoom(const ResidentModel& model, ChipTurns::Seat& seat, Time now) {
+bool Pipeline::HasRoom(const ResidentModel& model, ChipTurns::Client& turn_client, Time now) {
   if (cautious_until_ && now >= *cautious_until_) {
     cautious_until_.reset();
     options_.on_overlap({});
   }
-  if (count_ == 0) return seat.AwaitTurn(now, kTurnPatience);
+  if (count_ == 0) return turn_client.AwaitTurn(now, kTurnPatience);
   // A neighbour's jobs overlap with its own just as well, and must not wait for two.
   return count_ < model.slot_count() && !cautious_until_ && !slot_is_barred_ &&
-         !seat.HasBusyNeighbour();
+         !turn_client.HasBusyNeighbour();
 }
 
 std::optional<JobFailure> Pipeline::Start(ResidentModel& model, JobRecord record) {
@@ -73,13 +73,14 @@ std::optional<JobFailure> Pipeline::Start(ResidentModel& model, JobRecord record
   return refusal;
 }
 
-std::optional<JobFailure> Pipeline::FinishOldest(ResidentModel& model, ChipTurns::Seat& seat) {
+std::optional<JobFailure> Pipeline::FinishOldest(ResidentModel& model,
+                                                 ChipTurns::Client& turn_client) {
   JobRecord record = std::exchange(jobs_[0], std::move(jobs_[1]));
   --count_;
   slot_is_barred_ = false;
   JobSlot& slot = model.slot(record.slot);
   record.completed = slot.ended();
-  seat.Charge(record.completed);
+  turn_client.Charge(record.completed);
   if (count_ > 0) jobs_[0].overlap = std::max(record.completed - jobs_[0].submitted, Duration());
   if (model.TakeRepeatedCompletion() && model.slot_count() > 1) {
     NoteAnomaly("the driver reported a job twice");

@@ -48,13 +48,14 @@ class Pipeline {
 
   // Starts what jobs it can, if it may. Then it waits for the oldest to end, for a short
   // while or until the model is woken. After a fault, it has no jobs in flight, though
-  // the device may. `model` and `seat` must stay the same while it has any.
-  std::optional<JobFailure> Advance(ResidentModel& model, ChipTurns::Seat& seat, bool may_start);
+  // the device may. `model` and `turn_client` must stay the same while it has any.
+  std::optional<JobFailure> Advance(ResidentModel& model, ChipTurns::Client& turn_client,
+                                    bool may_start);
 
  private:
-  bool HasRoom(const ResidentModel& model, ChipTurns::Seat& seat, Time now);
+  bool HasRoom(const ResidentModel& model, ChipTurns::Client& turn_client, Time now);
   std::optional<JobFailure> Start(ResidentModel& model, JobRecord record);
-  std::optional<JobFailure> FinishOldest(ResidentModel& model, ChipTurns::Seat& seat);
+  std::optional<JobFailure> FinishOldest(ResidentModel& model, ChipTurns::Client& turn_client);
   std::optional<JobFailure> Absorb(const JobFailure& failure, ResidentModel& model);
   void GiveUp(JobRecord& record, const absl::Status& cause, const absl::Status& blame);
   void RecordFailure(JobRecord& record, const absl::Status& cause);

@@ -30,12 +30,12 @@ absl::Status ResidentModel::StartGeneration(uint64_t generation) {
   generation_ = generation;
   slots_.clear();
   const auto has_room = [&](const ChipImage& image) {
-    return slots_.size() < (course_ != nullptr ? 1 : image.footprint.slots);
+    return slots_.size() < (hook_ != nullptr ? 1 : image.footprint.slots);
   };
-  const auto bell = std::make_shared<Doorbell>();
+  const auto signal = std::make_shared<SlotSignal>();
   while (std::ranges::all_of(chips_, has_room)) {
     BERTH_ASSIGN_OR_RETURN(std::unique_ptr<JobSlot> slot,
-                           JobSlot::Create(calbin_->manifest(), chips_, course_.get(), bell));
+                           JobSlot::Create(calbin_->manifest(), chips_, hook_.get(), signal));
     slots_.push_back(std::move(slot));
   }
   return absl::OkStatus();
@@ -59,7 +59,7 @@ std::optional<JobFailure> ResidentModel::RunGolden(std::chrono::milliseconds tim
                                         AsBytes(step.input()), timeout))
       return failure;
   }
-  return course_ != nullptr ? course_->Probe(*this) : std::nullopt;
+  return hook_ != nullptr ? hook_->Probe(*this) : std::nullopt;
 }
 
 std::optional<JobFailure> ResidentModel::RunAgainstGolden(int step, int program, Bytes input,

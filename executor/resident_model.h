@@ -29,7 +29,7 @@ class ResidentModel {
       const std::stop_token& cancellation = {});
 
   // Before the first generation.
-  void SetCourse(std::unique_ptr<Course> course) { course_ = std::move(course); }
+  void SetSegmentHook(std::unique_ptr<SegmentHook> hook) { hook_ = std::move(hook); }
 
   // Builds the job buffers afresh for a new generation, and keeps the parameters. It
   // must succeed before any job, and again after a reset.
@@ -65,7 +65,7 @@ class ResidentModel {
   std::shared_ptr<const Calbin> calbin_;
   std::vector<ChipImage> chips_;
   std::vector<std::vector<std::string>> expectations_;  // By golden step.
-  std::unique_ptr<Course> course_;
+  std::unique_ptr<SegmentHook> hook_;
   uint64_t generation_ = 0;
   std::vector<std::unique_ptr<JobSlot>> slots_;
 };

@@ -171,10 +171,10 @@ absl::StatusOr<std::unique_ptr<ResidentModel>> Servable::Load(std::span<const Ch
     return ResidentModel::Load(helper_calbin_, chips, footprints, /*kv_pages=*/0, cancellation);
   BERTH_ASSIGN_OR_RETURN(
       auto model, ResidentModel::Load(arranged_, chips, footprints, kv_pages(), cancellation));
-  if (assistance_ != nullptr) model->SetCourse(assistance_->NewCourse());
+  if (assistance_ != nullptr) model->SetSegmentHook(assistance_->NewSegmentHook());
   if (experts_ != nullptr) {
     BERTH_ASSIGN_OR_RETURN(auto cache, experts_->NewCache(*arranged_, model->chips()[0]));
-    model->SetCourse(std::move(cache));
+    model->SetSegmentHook(std::move(cache));
   }
   return model;
 }

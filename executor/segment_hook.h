@@ -1,5 +1,5 @@
-#ifndef BERTH_EXECUTOR_COURSE_H_
-#define BERTH_EXECUTOR_COURSE_H_
+#ifndef BERTH_EXECUTOR_SEGMENT_HOOK_H_
+#define BERTH_EXECUTOR_SEGMENT_HOOK_H_
 
 #include <optional>
 #include <string>
@@ -39,7 +39,7 @@ struct SegmentSpan {
 
 // What the host does between the segments of a job, where they are not simply run in order. It
 // serves one job at a time, on that job's thread.
-class Course {
+class SegmentHook {
  public:
   struct Position {
     int program = 0;
@@ -52,7 +52,7 @@ class Course {
     std::vector<SegmentSpan>& spans;
   };
 
-  virtual ~Course() = default;
+  virtual ~SegmentHook() = default;
 
   // Where the job goes, when in order it would go to `next`. That is segment 0 only at its start.
   // A position past a program's end ends it, and so does an error.
@@ -69,4 +69,4 @@ class Course {
 
 }  // namespace berth
 
-#endif  // BERTH_EXECUTOR_COURSE_H_
+#endif  // BERTH_EXECUTOR_SEGMENT_HOOK_H_
