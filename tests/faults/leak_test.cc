@@ -19,6 +19,8 @@ constexpr int kCycles = 1000;
 constexpr uint64_t kResidentSlack = 2 * kMiB;
 #endif
 
+constexpr int64_t kIdleThreads = 3;
+
 struct Usage {
   uint64_t device_bytes;
   uint64_t resident_bytes;
@@ -39,11 +41,14 @@ void ExpectFlat(const Runtime& runtime, const std::function<void(int)>& run_cycl
   run_cycles(kCycles / 3);
   const Usage before = Measure(runtime);
   run_cycles(kCycles);
-  // A thread that has been joined can still be listed for a moment.
-  AwaitUntil(runtime, [&] { return Measure(runtime).threads <= before.threads; });
+  // An unloaded model's thread and file go a moment after its memory. The pool may keep more idle
+  // threads than it had.
+  AwaitUntil(runtime, [&] {
+    const Usage now = Measure(runtime);
+    return now.threads <= before.threads + kIdleThreads && now.descriptors <= before.descriptors;
+  });
   const Usage after = Measure(runtime);
   EXPECT_EQ(after.device_bytes, before.device_bytes);
-  EXPECT_EQ(after.descriptors, before.descriptors);
   EXPECT_LE(after.resident_bytes, before.resident_bytes + kResidentSlack);
   std::cout << "resident: " << before.resident_bytes << " bytes before, " << after.resident_bytes
             << " after\n";
