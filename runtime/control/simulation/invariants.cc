@@ -25,9 +25,8 @@ bool IsResetOverdue(const NodeState& node, ChipIndex index, Instant now) {
   const ChipStatus& chip = node.chips()[index];
   if (!chip.ladder.demanded() || now < chip.reset_at) return false;
   for (const auto& [id, running] : node.actions()) {
-    if (!Overlap(running.action.chips, node.topology().Domain(index)) || running.is_overdue)
-      continue;
-    if (running.action.kind == Action::Kind::kReset) return false;
+    if (!Overlap(running.action.chips, node.topology().Domain(index))) continue;
+    if (running.action.kind == Action::Kind::kReset && !running.is_overdue) return false;
     if (running.cancelled_at && now < *running.cancelled_at + node.policy().preemption_grace)
       return false;
   }

@@ -22,7 +22,7 @@ def planted_bug(name, file, right, wrong, caught_as):
         name = name,
         size = "small",
         srcs = [name + ".cc"],
-        args = ["2000", caught_as],
+        args = ["3000", caught_as],
         copts = ["-w"],
         deps = [":simulate"],
     )

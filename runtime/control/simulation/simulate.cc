@@ -19,7 +19,7 @@ int main(int argc, char** argv) {
   for (uint32_t seed = 0; seed < count; ++seed) {
     const std::string violation = berth::control::RunScenario(seed, seen);
     if (violation.empty() || violation.find(expected) == std::string::npos) continue;
-    if (expected.empty()) berth::control::RunScenario(seed, seen, &std::cout);
+    berth::control::RunScenario(seed, seen, &std::cout);
     std::cout << "Seed " << seed << ": " << violation << "\n";
     return expected.empty() ? 1 : 0;
   }
