@@ -10,10 +10,10 @@
 namespace berth {
 namespace {
 
-TEST(FaultStorm, AThousandFaults) {
+TEST(FaultStorm, TenThousandFaults) {
   uint32_t seed = 0;
   ASSERT_TRUE(absl::SimpleAtoi(EnvironmentVariable("BERTH_SEED").value_or("2"), &seed));
-  RunFaultStorm(seed, /*faults=*/1000);
+  RunFaultStorm(seed, /*faults=*/10000);
 }
 
 }  // namespace

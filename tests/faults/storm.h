@@ -5,10 +5,14 @@
 
 namespace berth {
 
-// Runs clients on two models in different reset domains, one of them on two chips,
-// while an operator swaps those and loads and unloads a third. Meanwhile it injects
-// `faults` faults, of every recoverable kind in turn, at seeded points. Each request
-// must give exactly the tokens of an undisturbed run. Reports through GoogleTest.
+// Runs clients on four boards, each in a worker process. Three boards are struck by faults at the
+// same time, and often by two at once: one has a plain model and one with an expert budget, one a
+// model that is split over two chips, and one a model with a helper. Meanwhile an operator swaps
+// models, and loads and unloads another.
+//
+// At least `faults` faults are injected, of every recoverable kind, at seeded points. Each request
+// must give exactly the tokens of an undisturbed run, and the model on the fourth board must never
+// be paused. Reports through GoogleTest.
 void RunFaultStorm(uint32_t seed, int faults);
 
 }  // namespace berth

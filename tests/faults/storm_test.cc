@@ -6,7 +6,7 @@
 namespace berth {
 namespace {
 
-TEST(StormTest, NoClientLosesAToken) { RunFaultStorm(/*seed=*/1, /*faults=*/36); }
+TEST(StormTest, NoClientLosesAToken) { RunFaultStorm(/*seed=*/1, /*faults=*/60); }
 
 TEST(StormTest, NorWhenTheSimulatorsOwnSeedChoosesTheFaults) {
   const auto runtime = Must(Runtime::Create(TestOptions("sim:fault_period=25,fault_seed=3")));
