@@ -18,6 +18,14 @@ using Role = ModelVersion::Role;
 // A restart with many models opens and measures this many at a time.
 constexpr size_t kMaxPreparations = 8;
 
+// Such a step ends the round, because the versions after it must be planned on its result.
+bool ChangesWhatOthersFind(const Step& step) {
+  const auto* start = std::get_if<step::Start>(&step);
+  // A witness reserves memory as it starts.
+  if (start != nullptr) return start->action.kind == Kind::kWitness;
+  return !std::holds_alternative<step::Attach>(step);
+}
+
 class ModelPlanner {
  public:
   explicit ModelPlanner(Survey& survey) : survey_(survey), node_(survey.node()) {
@@ -44,9 +52,7 @@ class ModelPlanner {
       for (const ModelVersion* version : versions) {
         std::optional<Step> step = Next(*version);
         if (!step) continue;
-        // Any step but these changes what the versions after it would find.
-        const bool is_last = !std::holds_alternative<step::Start>(*step) &&
-                             !std::holds_alternative<step::Attach>(*step);
+        const bool is_last = ChangesWhatOthersFind(*step);
         steps.push_back(*std::move(step));
         if (is_last) return steps;
       }
