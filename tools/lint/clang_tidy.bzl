@@ -7,19 +7,23 @@ load("@toolchain//:prefix.bzl", "TOOLCHAIN_PREFIX")
 
 _TRIPLE = "x86_64-conda-linux-gnu"
 
-def _compiler_flags(source, compilation):
+def _compiler_flags(source, compilation, generated_folder):
+    # Generated headers are not linted, and clang-tidy passes over a system header sooner.
+    quote_includes = [folder for folder in compilation.quote_includes.to_list() if folder != generated_folder]
     return [
         "-std=c11" if source.extension == "c" else "-std=c++20",
         "-DNDEBUG",
+        "-Wthread-safety",
         # One instruction set's copy of each kernel is enough to lint.
         "-DHWY_COMPILE_ONLY_STATIC",
         "--target=" + _TRIPLE,
         "--gcc-toolchain=" + TOOLCHAIN_PREFIX,
         "--sysroot=%s/%s/sysroot" % (TOOLCHAIN_PREFIX, _TRIPLE),
         "-isystem" + TOOLCHAIN_PREFIX + "/include",
-    ] + [
+        "-isystem" + generated_folder,
+    ] + ["-iquote" + folder for folder in quote_includes] + [
         flag + folder
-        for flag, folders in [("-iquote", compilation.quote_includes), ("-I", compilation.includes), ("-isystem", compilation.system_includes), ("-D", compilation.local_defines)]
+        for flag, folders in [("-I", compilation.includes), ("-isystem", compilation.system_includes), ("-D", compilation.local_defines)]
         for folder in folders.to_list()
     ]
 
@@ -40,7 +44,7 @@ def _clang_tidy(target, context):
                 "--config-file=" + context.file._config.path,
                 source.path,
                 "--",
-            ] + _compiler_flags(source, compilation),
+            ] + _compiler_flags(source, compilation, context.bin_dir.path),
             inputs = depset(
                 [source, context.file._config, context.file._program],
                 transitive = [compilation.headers],
