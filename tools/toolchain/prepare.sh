@@ -8,6 +8,8 @@ set -euo pipefail
 
 here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 toolchain=$1
+exec 9>"$toolchain/berth.lock"
+flock 9
 checksum() { cksum | cut -d' ' -f1; }
 
 compiler=$toolchain/bin/berth-clang-$(checksum <"$here/cc")
@@ -38,11 +40,12 @@ esac
 # precompile HEADER FILES OPTION...: has FILES compiled with HEADER, and with further options.
 makers=()
 precompile() {
-  local folder
+  local folder header
   folder=$toolchain/include/berth-$(cat "$here"/{cc,*.h} <(echo "${options[*]} ${*:3}") | checksum)
   if [[ ! -f $folder/$1.pch ]]; then
     mkdir -p "$folder"
-    cp --no-clobber "$here"/*.h "$folder"
+    # A precompiled header is refused once its source's time has changed.
+    for header in common.h "$1"; do [[ -f $folder/$header ]] || cp "$here/$header" "$folder"; done
     {
       "$compiler" -x c++-header -fpch-instantiate-templates "${options[@]}" "${@:3}" "$folder/$1" \
         -o "$folder/$1.$$"
