@@ -21,7 +21,7 @@ std::atomic<bool> must_stop = false;
 
 }  // namespace
 
-void CatchSignals(bool reloads) {
+void CatchSignals() {
   signalled = new Bell;
   struct sigaction action = {};
   action.sa_handler = [](int signal) {
@@ -29,7 +29,7 @@ void CatchSignals(bool reloads) {
     signalled->Ring();
   };
   action.sa_flags = SA_RESTART;
-  if (reloads) sigaction(SIGHUP, &action, nullptr);
+  sigaction(SIGHUP, &action, nullptr);
   action.sa_flags |= SA_RESETHAND;
   sigaction(SIGTERM, &action, nullptr);
   sigaction(SIGINT, &action, nullptr);

@@ -10,8 +10,8 @@ namespace berth::cli {
 enum class Signal { kNone, kReload, kStop };
 
 // The first SIGTERM or SIGINT is kStop, and a second one of the same kind ends the process.
-// If it `reloads`, SIGHUP is kReload.
-void CatchSignals(bool reloads);
+// SIGHUP is kReload, and never ends it: log rotation and a closing terminal send that too.
+void CatchSignals();
 // kStop stays.
 Signal AwaitSignal(std::chrono::milliseconds patience);
 

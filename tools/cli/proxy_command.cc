@@ -110,7 +110,7 @@ absl::Status ProxyCommand(const ProxyArguments& arguments) {
   serving.set_http_address(serving.address());
   BERTH_ASSIGN_OR_RETURN(const std::vector<Wanted> models, WantedModels(arguments));
 
-  CatchSignals(/*reloads=*/false);
+  CatchSignals();
   AllowManyConnections();
   bool has_started = false;
   absl::Status trouble;

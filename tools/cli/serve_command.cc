@@ -2,6 +2,7 @@
 #include <malloc.h>
 #endif
 
+#include <csignal>
 #include <iostream>
 
 #include "absl/strings/str_join.h"
@@ -75,6 +76,8 @@ absl::Status Preload(const std::string& argument, const CompileOptions& options,
 
 absl::Status ServeCommand(const ServeArguments& arguments) {
   BoundTheHeap();
+  // Until the stored models are back, SIGTERM ends the process at once, and SIGHUP must not.
+  (void)std::signal(SIGHUP, SIG_IGN);
   ServerOptions options = arguments.server;
   if (options.grpc_addresses.empty()) options.grpc_addresses = {arguments.endpoint.address};
   RuntimeOptions runtime_options = arguments.runtime;
@@ -86,7 +89,7 @@ absl::Status ServeCommand(const ServeArguments& arguments) {
   for (const std::string& load : arguments.loads)
     BERTH_RETURN_IF_ERROR(Preload(load, arguments.compile, *runtime));
 
-  CatchSignals(!options.access_file.empty());
+  CatchSignals();
   AllowManyConnections();
   BERTH_RETURN_IF_ERROR(server->Start(*runtime));
   Announce(*server, arguments);
@@ -94,7 +97,7 @@ absl::Status ServeCommand(const ServeArguments& arguments) {
   NotifyReady();
 
   for (Signal signal{}; signal != Signal::kStop; signal = AwaitSignal(std::chrono::hours(1))) {
-    if (signal != Signal::kReload) continue;
+    if (signal != Signal::kReload || options.access_file.empty()) continue;
     const absl::Status status = server->ReloadCredentials();
     runtime->Note(status.ok() ? "access_reloaded" : "access_not_reloaded", "server",
                   status.ok() ? "the access file was read again" : status.message());
