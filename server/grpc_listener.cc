@@ -1,15 +1,13 @@
 #include "server/grpc_listener.h"
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
-
-#include <mutex>
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "server/grpc_router.h"
 #include "server/limits.h"
+#include "server/rpc/standard_services.h"
 
 namespace berth {
 namespace {
@@ -34,16 +32,15 @@ GrpcListener::GrpcListener() = default;
 
 GrpcListener::~GrpcListener() { Close({}); }
 
+void GrpcListener::Serve(const Gate& gate, std::vector<rpc::Service> services) {
+  router_ = std::make_unique<GrpcRouter>(gate, rpc::WithStandardServices(std::move(services)));
+}
+
 void GrpcListener::Add(std::unique_ptr<grpc::Service> service) {
   services_.push_back(std::move(service));
 }
 
 absl::Status GrpcListener::Start(std::vector<Address>& addresses, const TlsFiles& tls) {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  });
   grpc::ServerBuilder builder;
   std::vector<int> ports(addresses.size());
   for (size_t i = 0; i < ports.size(); ++i) {
@@ -57,7 +54,14 @@ absl::Status GrpcListener::Start(std::vector<Address>& addresses, const TlsFiles
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMilliseconds);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsOnAConnection);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxCalls));
+  if (router_ != nullptr) {
+    builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
+    // gRPC would cancel calls at random when this many have yet to reach the router.
+    builder.AddChannelArgument("grpc.server.max_pending_requests", kMaxCallsOnAConnection);
+    builder.AddChannelArgument("grpc.server.max_pending_requests_hard_limit",
+                               4 * kMaxCallsOnAConnection);
+    builder.RegisterCallbackGenericService(router_.get());
+  }
   for (const std::unique_ptr<grpc::Service>& service : services_)
     builder.RegisterService(service.get());
   server_ = builder.BuildAndStart();
@@ -67,7 +71,6 @@ absl::Status GrpcListener::Start(std::vector<Address>& addresses, const TlsFiles
                  absl::StrJoin(addresses, " or ", name), ": it is in use, or not yours to use");
   }
   for (size_t i = 0; i < ports.size(); ++i) addresses[i].SetPort(ports[i]);
-  SetServing(true);
   return absl::OkStatus();
 }
 
@@ -76,12 +79,6 @@ absl::Status GrpcListener::Start(const std::string& socket) {
   BERTH_ASSIGN_OR_RETURN(addresses[0], Address::Resolve("unix:" + socket));
   BERTH_RETURN_IF_ERROR(addresses[0].CheckListenable());
   return Start(addresses, {});
-}
-
-void GrpcListener::SetServing(bool is_serving) {
-  if (server_ == nullptr) return;
-  for (const char* name : {"", "berth.v1.Berth", "inference.GRPCInferenceService"})
-    server_->GetHealthCheckService()->SetServingStatus(name, is_serving);
 }
 
 void GrpcListener::Close(std::chrono::milliseconds patience) {

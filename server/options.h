@@ -6,6 +6,7 @@
 
 #include "server/access/tls.h"
 #include "server/access/uploads.h"
+#include "server/admission/account.h"
 #include "server/kubelet/options.h"
 
 namespace berth {
@@ -21,6 +22,7 @@ struct ServerOptions {
   TlsFiles tls;             // For every TCP port.
   std::string access_file;  // Without one, every caller is an admin.
   bool insecure = false;    // Allows a port beyond loopback that lacks either of those.
+  OwnerLimits owner_limits;
 
   std::vector<std::string> model_roots;
   Uploads::Options uploads;  // None are taken without a folder.

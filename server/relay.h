@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,12 +14,30 @@
 
 namespace berth {
 
+// Reads an answer without a thread. It cancels its request when it goes. Not thread-safe.
+class PolledRelay {
+ public:
+  // `wake` is called when a part arrives, as Answer::SetListener() describes, until this goes.
+  PolledRelay(std::shared_ptr<Answer> answer, std::function<void()> wake);
+  PolledRelay(PolledRelay&&) = default;
+  ~PolledRelay();
+
+  const Answer& answer() const { return *answer_; }
+
+  // Null if no part is waiting. Fails if the request has. Not to be called after the last part.
+  absl::StatusOr<std::optional<AnswerPart>> Poll();
+
+ private:
+  std::shared_ptr<Answer> answer_;
+};
+
 using HasLeft = std::function<bool()>;
 
 // How soon a call that is waiting notices that its client has gone.
 inline constexpr auto kPollInterval = std::chrono::milliseconds(100);
 
-// Cancels its request when it goes. Not thread-safe.
+// Reads an answer on a thread that waits for it, as HTTP needs. It cancels its request when it
+// goes. Not thread-safe.
 class Relay {
  public:
   Relay(std::shared_ptr<Answer> answer, HasLeft has_left)
@@ -40,25 +59,15 @@ class Relay {
 // The most rows or texts in one call.
 inline constexpr size_t kMaxBatch = 2048;
 
-// Runs a model on tensors. If all of its ports begin with a dimension of 1, the inputs may
-// have more rows there, which become requests of their own.
-absl::StatusOr<std::vector<HostTensor>> InferBatch(const Session& session, const std::string& model,
-                                                   std::span<const HostTensor> inputs,
-                                                   Urgency urgency, const HasLeft& has_left);
-
 struct Embeddings {
   HostTensor rows;  // f32, with a row for each text.
   size_t tokens = 0;
 };
 
-// `settings` is for all of the texts.
+// Runs Batch::Embed(), and waits for it.
 absl::StatusOr<Embeddings> EmbedBatch(const Session& session, const std::string& model,
                                       std::span<const std::string> texts, EmbedRequest settings,
                                       const HasLeft& has_left);
-
-// Those that are named, in that order. With no name, all.
-absl::StatusOr<std::vector<HostTensor>> SelectOutputs(std::vector<HostTensor> outputs,
-                                                      std::span<const std::string> names);
 
 }  // namespace berth
 

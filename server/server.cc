@@ -89,7 +89,8 @@ absl::Status Server::ReloadCredentials() {
 }
 
 absl::Status Server::Start(Runtime& runtime) {
-  gate_.emplace(runtime, std::move(roots_), std::move(uploads_), std::move(credentials_));
+  gate_.emplace(runtime, std::move(roots_), std::move(uploads_), std::move(credentials_),
+                options_.owner_limits);
   absl::Status status = StartHttp(metrics_address_, {MetricsRoute()});
   if (status.ok()) status = StartHttp(http_address_, http::OpenAiRoutes());
   if (status.ok()) status = StartGrpc();
@@ -101,16 +102,17 @@ absl::Status Server::Start(Runtime& runtime) {
   return status;
 }
 
-absl::Status Server::StartHttp(std::optional<Address>& address, std::vector<http::Route> routes) {
+absl::Status Server::StartHttp(std::optional<Address>& address,
+                               const std::vector<http::Route>& routes) {
   if (!address) return absl::OkStatus();
   BERTH_ASSIGN_OR_RETURN(auto listener,
-                         http::Listener::Start(*gate_, *address, options_.tls, std::move(routes)));
+                         http::Listener::Start(*gate_, *address, options_.tls, routes));
   address = listeners_.emplace_back(std::move(listener))->address();
   return absl::OkStatus();
 }
 
 absl::Status Server::StartGrpc() {
-  AddServices(*gate_, options_.allow_faults, grpc_);
+  grpc_.Serve(*gate_, GrpcServices(options_.allow_faults));
   // The socket must never be open to others, not even until a chmod.
   const mode_t mask = umask(S_IXUSR | S_IRWXG | S_IRWXO);
   absl::Status status = grpc_.Start(grpc_addresses_, options_.tls);
@@ -120,7 +122,6 @@ absl::Status Server::StartGrpc() {
 
 void Server::Drain(std::chrono::milliseconds timeout) {
   gate_->StopBeingReady();
-  grpc_.SetServing(false);
   if (kubelet_ != nullptr) kubelet_->Withdraw();
   gate_->Drain(timeout);
   grpc_.Close(kClosingTime);

@@ -42,7 +42,7 @@ class Server {
   absl::Status ResolveAddresses();
   absl::StatusOr<Credentials> ReadCredentials() const;
   absl::Status StartGrpc();
-  absl::Status StartHttp(std::optional<Address>& address, std::vector<http::Route> routes);
+  absl::Status StartHttp(std::optional<Address>& address, const std::vector<http::Route>& routes);
 
   const ServerOptions options_;
   std::vector<Address> grpc_addresses_;

@@ -3,13 +3,20 @@
 #ifndef BERTH_SERVER_SERVICE_H_
 #define BERTH_SERVER_SERVICE_H_
 
-#include "server/access/gate.h"
-#include "server/grpc_listener.h"
+#include <vector>
+
+#include "server/rpc/method.h"
 
 namespace berth {
 
-// Adds them and the Open Inference Protocol. `gate` must outlive `listener`.
-void AddServices(const Gate& gate, bool allows_faults, GrpcListener& listener);
+// berth.v1.Berth, the Open Inference Protocol and, if it is allowed, berth.v1.Faults.
+std::vector<rpc::Service> GrpcServices(bool allows_faults);
+
+// The methods of berth.v1, from model_methods.cc, inference_methods.cc and node_methods.cc.
+std::vector<rpc::Method> ModelMethods();
+std::vector<rpc::Method> InferenceMethods();
+std::vector<rpc::Method> NodeMethods();
+std::vector<rpc::Method> FaultMethods();
 
 }  // namespace berth
 

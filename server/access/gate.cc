@@ -16,12 +16,23 @@ absl::Status Denied(const Parts&... parts) {
   return Error(absl::StatusCode::kPermissionDenied, parts...);
 }
 
+std::string AccountNameOf(const Caller& caller) {
+  if (caller.owner) return "the owner " + Quoted(*caller.owner);
+  return caller.name.empty() ? "the server's user" : "the credential " + Quoted(caller.name);
+}
+
 }  // namespace
 
 Gate::Gate(Runtime& runtime, ModelRoots roots, std::shared_ptr<Uploads> uploads,
-           std::optional<Credentials> credentials)
-    : node_(*this), runtime_(runtime), roots_(std::move(roots)), uploads_(std::move(uploads)) {
+           std::optional<Credentials> credentials, OwnerLimits limits)
+    : node_(*this),
+      runtime_(runtime),
+      roots_(std::move(roots)),
+      uploads_(std::move(uploads)),
+      events_(std::make_shared<EventFeed>(runtime)),
+      accounts_(std::make_shared<Accounts>(limits)) {
   if (credentials) SetCredentials(*std::move(credentials));
+  CollectUploads();
 }
 
 Gate::Gate(const Gate& node, Caller caller)
@@ -29,10 +40,12 @@ Gate::Gate(const Gate& node, Caller caller)
       runtime_(node.runtime_),
       roots_(node.roots_),
       uploads_(node.uploads_),
-      pod_(std::move(caller)) {}
+      pod_(std::move(caller)),
+      events_(node.events_),
+      accounts_(node.accounts_) {}
 
 void Gate::SetCredentials(Credentials credentials) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   credentials_ = std::make_shared<const Credentials>(std::move(credentials));
 }
 
@@ -62,10 +75,36 @@ absl::Status Gate::Readiness() const {
   return models.empty() ? absl::UnavailableError("the pod has no model") : absl::OkStatus();
 }
 
+bool Gate::IsServing() const {
+  return (pod_ && pod_->role == Role::kAdmin ? node_ : *this).Readiness().ok();
+}
+
+void Gate::StopBeingReady() {
+  is_draining_ = true;
+  events_->WakeAll();
+}
+
 void Gate::Drain(std::chrono::milliseconds timeout) {
   runtime_.Shutdown(timeout);
   has_drained_ = true;
+  events_->Stop();
 }
+
+void Gate::CollectUploads() const {
+  if (uploads_ == nullptr) return;
+  uploads_->replaced().Collect([&] {
+    std::vector<ModelFile> files;
+    for (const ModelReport& model : runtime_.Models()) files.push_back({model.path, model.digest});
+    return files;
+  });
+}
+
+Session::Session(const Gate& gate, Caller caller, std::string peer)
+    : gate_(gate),
+      runtime_(gate.runtime_),
+      caller_(std::move(caller)),
+      peer_(std::move(peer)),
+      account_(gate.accounts_->Find(AccountNameOf(caller_))) {}
 
 absl::Status Session::Need(Role role) const {
   if (caller_.role >= role) return absl::OkStatus();
@@ -114,20 +153,21 @@ Session::Started Session::Embed(const std::string& model, const EmbedRequest& re
   return InOwnNames(runtime_.Embed(model, request, caller_.owner));
 }
 
+void Session::Note(std::string_view kind, std::string_view subject, std::string_view what) const {
+  constexpr size_t kLongest = 500;
+  runtime_.Note(kind, subject.substr(0, kLongest),
+                absl::StrCat(caller_.name.empty() ? "a caller" : Quoted(caller_.name), " at ",
+                             peer_, " ", what.substr(0, kLongest)));
+}
+
 // The event comes first, so that it is saved with the change, and logged even if that kills the
 // server.
 absl::Status Session::Change(std::string_view subject, std::string_view action,
                              const std::function<absl::Status()>& change) const {
   BERTH_RETURN_IF_ERROR(Need(Role::kAdmin));
-  constexpr size_t kLongest = 500;
-  subject = subject.substr(0, kLongest);
-  const std::string who =
-      absl::StrCat(caller_.name.empty() ? "a caller" : Quoted(caller_.name), " at ", peer_);
-  runtime_.Note("requested", subject, absl::StrCat(who, " asked to ", action.substr(0, kLongest)));
-  absl::Status status = change();
-  if (!status.ok())
-    runtime_.Note("request_failed", subject,
-                  absl::StrCat(who, " was told: ", status.message().substr(0, kLongest)));
+  Note("requested", subject, absl::StrCat("asked to ", action));
+  const absl::Status status = change();
+  if (!status.ok()) Note("request_failed", subject, absl::StrCat("was told: ", status.message()));
   return InOwnNames(status);
 }
 
@@ -143,20 +183,37 @@ ModelRoots Session::Roots() const {
 }
 
 absl::Status Session::Load(LoadRequest request) const {
+  bool needs_roots = true;
+  if (request.path.empty() && request.replace) {
+    if (const absl::StatusOr<ModelReport> loaded = Model(request.name); loaded.ok()) {
+      request.path = loaded->path;
+      // The operator may have loaded it from anywhere. An owner gains no way to read that file.
+      needs_roots = caller_.owner.has_value();
+    }
+  }
   if (request.path.empty()) request.path = request.name + ".calbin";
   request.scope = caller_.owner;
   const std::string action =
       absl::StrCat(request.replace ? "load or replace it from " : "load it from ",
                    Quoted(request.path.native()));
   if (caller_.is_pod && request.virtual_device.empty()) request.virtual_device = *caller_.owner;
-  return Change(Qualified(request.name), action, [&] {
-    BERTH_ASSIGN_OR_RETURN(request.path, Roots().Resolve(request.path));
+  absl::Status status = Change(Qualified(request.name), action, [&] {
+    if (needs_roots) {
+      BERTH_ASSIGN_OR_RETURN(request.path, Roots().Resolve(request.path));
+    }
+    std::optional<ReplacedUploads::Hold> hold;
+    if (gate_.uploads_ != nullptr) hold.emplace(gate_.uploads_->replaced(), request.path);
     return runtime_.Load(request);
   });
+  if (request.replace) gate_.CollectUploads();
+  return status;
 }
 
 absl::Status Session::Unload(const std::string& name) const {
-  return Change(Qualified(name), "unload it", [&] { return runtime_.Unload(name, caller_.owner); });
+  absl::Status status = Change(Qualified(name), "unload it",
+                               [&] { return runtime_.Unload(name, caller_.owner); });
+  gate_.CollectUploads();
+  return status;
 }
 
 absl::StatusOr<Uploads*> Session::UploadStore() const {
@@ -165,12 +222,27 @@ absl::StatusOr<Uploads*> Session::UploadStore() const {
       "this server takes no uploads. Start it with --upload-dir FOLDER.");
 }
 
-absl::Status Session::Receive(const Upload& upload, const UploadSource& source) const {
-  return Change(upload.name, absl::StrCat("store an upload of ", FormatBytes(upload.size)), [&] {
+absl::StatusOr<std::unique_ptr<IncomingUpload>> Session::BeginUpload(const Upload& upload) const {
+  std::unique_ptr<IncomingUpload> incoming;
+  BERTH_RETURN_IF_ERROR(Change(upload.name, "store an upload of " + FormatBytes(upload.size), [&] {
     BERTH_ASSIGN_OR_RETURN(Uploads * uploads, UploadStore());
     BERTH_RETURN_IF_ERROR(CheckName("upload", upload.name));
-    return uploads->Receive(caller_.owner, upload, source);
-  });
+    gate_.CollectUploads();
+    BERTH_ASSIGN_OR_RETURN(incoming,
+                           uploads->Begin(caller_.owner, upload, std::chrono::steady_clock::now()));
+    return absl::OkStatus();
+  }));
+  return incoming;
+}
+
+absl::Status Session::EndUpload(std::unique_ptr<IncomingUpload> incoming,
+                                absl::Status outcome) const {
+  if (outcome.ok()) outcome = incoming->Commit();
+  const std::string name = incoming->upload().name;
+  incoming.reset();
+  gate_.CollectUploads();
+  if (!outcome.ok()) Note("request_failed", name, absl::StrCat("was told: ", outcome.message()));
+  return outcome;
 }
 
 absl::StatusOr<Upload> Session::DeleteUpload(const std::string& name) const {

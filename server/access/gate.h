@@ -8,17 +8,19 @@
 #include <chrono>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "runtime/runtime.h"
 #include "server/access/credentials.h"
+#include "server/access/event_feed.h"
 #include "server/access/model_roots.h"
 #include "server/access/uploads.h"
+#include "server/admission/account.h"
 
 namespace berth {
 
@@ -29,7 +31,7 @@ class Gate {
  public:
   // Without `credentials`, every caller is an admin. `uploads` may be null.
   Gate(Runtime& runtime, ModelRoots roots, std::shared_ptr<Uploads> uploads,
-       std::optional<Credentials> credentials);
+       std::optional<Credentials> credentials, OwnerLimits limits = {});
   // For a pod's own socket, where every call is `caller`'s. `node` must outlive it.
   Gate(const Gate& node, Caller caller);
 
@@ -43,19 +45,26 @@ class Gate {
   // What probes are told, which anyone may know. A node is ready until it shuts down, and a pod
   // while it also has models, all of them ready.
   absl::Status Readiness() const;
+  // For grpc.health.v1. It is Readiness(), except that a pod's admin socket needs no model.
+  bool IsServing() const;
   // For probes, from the first moment of a shutdown.
-  void StopBeingReady() { is_draining_ = true; }
-  // Refuses new work, and lets requests finish for up to `timeout`.
+  void StopBeingReady();
+  // Refuses new work, and lets requests finish for up to `timeout`. Call it before the runtime is
+  // destroyed.
   void Drain(std::chrono::milliseconds timeout);
   bool has_drained() const { return node_.has_drained_; }
 
   Uploads* uploads() const { return uploads_.get(); }
+  // It also wakes its subscribers when a shutdown begins, and when the node has drained.
+  EventFeed& events() const { return *events_; }
 
  private:
   std::shared_ptr<const Credentials> credentials() const {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return credentials_;
   }
+  // Deletes the old versions of uploads that no model serves any longer.
+  void CollectUploads() const;
 
   friend class Session;
 
@@ -64,8 +73,10 @@ class Gate {
   const ModelRoots roots_;
   const std::shared_ptr<Uploads> uploads_;
   const std::optional<Caller> pod_;
-  mutable std::mutex mutex_;
-  std::shared_ptr<const Credentials> credentials_;  // Guarded by mutex_.
+  const std::shared_ptr<EventFeed> events_;
+  const std::shared_ptr<Accounts> accounts_;
+  mutable Mutex mutex_;
+  std::shared_ptr<const Credentials> credentials_ ABSL_GUARDED_BY(mutex_);
   mutable std::atomic<bool> has_admitted_ = false;
   std::atomic<bool> is_draining_ = false;
   std::atomic<bool> has_drained_ = false;
@@ -78,15 +89,19 @@ class Session {
   using Started = absl::StatusOr<std::shared_ptr<Answer>>;
 
   absl::Status Need(Role role) const;
+  // The limits and threads of the caller's owner. A credential with no owner has its own. A
+  // protocol takes a permit from it before it reads a call's body.
+  Account& account() const { return *account_; }
 
   // Any role. A confined caller gets its own part of the node: see session_views.cc.
   std::vector<ModelReport> Models() const;
+  absl::StatusOr<ModelReport> Model(const std::string& name) const;
   absl::StatusOr<ModelSignature> Describe(const std::string& model) const;
   std::vector<DeviceReport> Devices() const;
   std::vector<ChipReport> Health() const;
   std::vector<VirtualDevice> VirtualDevices() const;
   // Moves `sequence` past those that it has looked at.
-  std::vector<Event> EventsAfter(uint64_t& sequence, std::chrono::milliseconds patience = {}) const;
+  std::vector<Event> EventsAfter(uint64_t& sequence) const;
   std::vector<TimelineEntry> RecentJobs() const;
   std::set<std::string> LoadableNames() const;
   absl::StatusOr<std::vector<Upload>> ListUploads() const;
@@ -99,10 +114,13 @@ class Session {
                 Urgency urgency) const;
   Started Embed(const std::string& model, const EmbedRequest& request) const;
 
-  // Admin. The path is among the caller's uploads or under a model root; empty is NAME.calbin.
+  // Admin. The path is among the caller's uploads or under a model root. An empty one is that of
+  // the model that is replaced, or else NAME.calbin.
   absl::Status Load(LoadRequest request) const;
   absl::Status Unload(const std::string& name) const;
-  absl::Status Receive(const Upload& upload, const UploadSource& source) const;
+  // Every upload that begins must be given to EndUpload(), which commits it if `outcome` is OK.
+  absl::StatusOr<std::unique_ptr<IncomingUpload>> BeginUpload(const Upload& upload) const;
+  absl::Status EndUpload(std::unique_ptr<IncomingUpload> incoming, absl::Status outcome) const;
   absl::StatusOr<Upload> DeleteUpload(const std::string& name) const;
   // A confined caller may reset only domains that are its alone.
   absl::Status Reset(const std::string& target) const;
@@ -125,8 +143,7 @@ class Session {
     std::set<std::string> models;  // As the node calls them.
   };
 
-  Session(const Gate& gate, Caller caller, std::string peer)
-      : gate_(gate), runtime_(gate.runtime_), caller_(std::move(caller)), peer_(std::move(peer)) {}
+  Session(const Gate& gate, Caller caller, std::string peer);
 
   Holdings OwnHoldings() const;
   // A model's name as the node has it, and a text with such names as the caller has them.
@@ -137,6 +154,7 @@ class Session {
   ModelRoots Roots() const;
   absl::StatusOr<Uploads*> UploadStore() const;
   absl::Status CheckOwnsAlone(const std::string& target) const;
+  void Note(std::string_view kind, std::string_view subject, std::string_view what) const;
   // `action` goes on from "asked to".
   absl::Status Change(std::string_view subject, std::string_view action,
                       const std::function<absl::Status()>& change) const;
@@ -147,6 +165,7 @@ class Session {
   Runtime& runtime_;
   Caller caller_;
   std::string peer_;
+  std::shared_ptr<Account> account_;
 };
 
 }  // namespace berth

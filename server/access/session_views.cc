@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
+#include "base/utf8.h"
 #include "server/access/gate.h"
 
 namespace berth {
@@ -51,6 +52,13 @@ std::vector<ModelReport> Session::Models() const {
   return models;
 }
 
+absl::StatusOr<ModelReport> Session::Model(const std::string& name) const {
+  for (ModelReport& model : Models()) {
+    if (model.name == name) return std::move(model);
+  }
+  return Error(absl::StatusCode::kNotFound, "there is no model ", Quoted(name));
+}
+
 std::vector<DeviceReport> Session::Devices() const {
   std::vector<DeviceReport> devices = runtime_.Devices();
   if (!caller_.owner) return devices;
@@ -79,9 +87,8 @@ std::vector<ChipReport> Session::Health() const {
   return chips;
 }
 
-std::vector<Event> Session::EventsAfter(uint64_t& sequence,
-                                        std::chrono::milliseconds patience) const {
-  std::vector<Event> events = runtime_.EventsAfter(sequence, patience);
+std::vector<Event> Session::EventsAfter(uint64_t& sequence) const {
+  std::vector<Event> events = runtime_.EventsAfter(sequence);
   if (!events.empty()) sequence = events.back().sequence;
   if (!caller_.owner || events.empty()) return events;
   const Holdings own = OwnHoldings();

@@ -1,9 +1,10 @@
 #include "server/access/uploads.h"
 
 #include <algorithm>
+#include <atomic>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
+#include "absl/time/time.h"
 #include "base/sha.h"
 #include "base/status.h"
 #include "base/utf8.h"
@@ -22,45 +23,121 @@ struct Entry {
   uint64_t size;
 };
 
-std::vector<Entry> FilesUnder(const fs::path& folder, std::string_view extension) {
+std::vector<Entry> FilesUnder(const fs::path& folder) {
   std::vector<Entry> files;
   std::error_code error;
   for (fs::recursive_directory_iterator next(folder, error), end; next != end;
        next.increment(error)) {
     const uint64_t size = next->file_size(error);
-    if (!error && next->path().extension() == extension) files.push_back({next->path(), size});
+    if (!error) files.push_back({next->path(), size});
   }
   std::ranges::sort(files, {}, &Entry::path);
   return files;
 }
 
-absl::Status Copy(const UploadSource& source, uint64_t size, File& file) {
-  Sha hash;
-  std::string stated;
-  std::string start;
-  uint64_t received = 0;
-  while (const std::optional<UploadPart> part = source()) {
-    if (part->data.size() > size - received)
-      return Invalid("the upload has more than the ", size, " bytes that it announced");
-    start += part->data.substr(0, kCalbinMagic.size() - start.size());
-    if (!std::equal(start.begin(), start.end(), kCalbinMagic.begin()))
-      return Invalid("the upload is not a calbin. Make one with `berth compile`.");
-    BERTH_RETURN_IF_ERROR(file.WriteAt(received, AsBytes(part->data)));
-    hash.Update(AsBytes(part->data));
-    received += part->data.size();
-    if (!part->sha256.empty()) stated = absl::AsciiStrToLower(part->sha256);
-  }
-  if (received < size)
-    return Error(absl::StatusCode::kDataLoss, "the upload ended after ", received, " of its ", size,
-                 " bytes");
-  if (stated.empty()) return Invalid("the upload came without its sha256");
-  const std::string actual = std::move(hash).Hex();
-  if (actual == stated) return absl::OkStatus();
-  return Error(absl::StatusCode::kDataLoss, "what arrived has the SHA-256 ", actual, ", not ",
-               Quoted(stated));
-}
-
 }  // namespace
+
+struct Uploads::Arrivals {
+  std::atomic<uint64_t> bytes = 0;
+  // So that each replacement keeps the version that it really replaces.
+  Mutex committing;
+};
+
+class Uploads::Incoming final : public IncomingUpload {
+ public:
+  Incoming(Uploads& store, const Owner& owner, Upload upload, Time now)
+      : store_(store),
+        upload_(std::move(upload)),
+        path_(store.PathOf(owner, upload_.name)),
+        charge_(std::max(upload_.size, kLeastCharge)),
+        arrivals_(store.ArrivalsOf(owner)),
+        arriving_before_(arrivals_->bytes.fetch_add(charge_)),
+        last_progress_(now) {}
+  ~Incoming() override { arrivals_->bytes -= charge_; }
+
+  absl::Status Open() {
+    BERTH_RETURN_IF_ERROR(CheckRoom());
+    BERTH_RETURN_IF_ERROR(CreateFolders(path_.parent_path()));
+    BERTH_ASSIGN_OR_RETURN(ReplacementFile file, ReplacementFile::Create(path_));
+    file_ = std::make_unique<ReplacementFile>(std::move(file));
+    return absl::OkStatus();
+  }
+
+  const Upload& upload() const override { return upload_; }
+
+  absl::Status Add(const UploadPart& part, Time now) override {
+    if (part.data.size() > upload_.size - received_)
+      return Invalid("the upload has more than the ", upload_.size, " bytes that it announced");
+    start_ += part.data.substr(0, kCalbinMagic.size() - start_.size());
+    if (!std::equal(start_.begin(), start_.end(), kCalbinMagic.begin()))
+      return Invalid("the upload is not a calbin. Make one with `berth compile`.");
+    BERTH_RETURN_IF_ERROR(file_->file().WriteAt(received_, AsBytes(part.data)));
+    hash_.Update(AsBytes(part.data));
+    received_ += part.data.size();
+    if (!part.sha256.empty()) stated_hash_ = absl::AsciiStrToLower(part.sha256);
+    if (received_ - received_at_last_progress_ >= kLeastProgressBytes) {
+      received_at_last_progress_ = received_;
+      last_progress_ = now;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckProgress(Time now) const override {
+    if (now - last_progress_ < store_.options_.timeout) return absl::OkStatus();
+    return Error(absl::StatusCode::kDeadlineExceeded, "the upload stalled after ", received_,
+                 " of its ", upload_.size, " bytes: less than ", FormatBytes(kLeastProgressBytes),
+                 " arrived in ", absl::FormatDuration(absl::FromChrono(store_.options_.timeout)),
+                 " (the server's --upload-timeout)");
+  }
+
+  absl::Status Commit() override {
+    if (received_ < upload_.size) {
+      return Error(absl::StatusCode::kDataLoss, "the upload ended after ", received_, " of its ",
+                   upload_.size, " bytes");
+    }
+    if (stated_hash_.empty()) return Invalid("the upload came without its sha256");
+    if (const std::string actual = std::move(hash_).Hex(); actual != stated_hash_) {
+      return Error(absl::StatusCode::kDataLoss, "what arrived has the SHA-256 ", actual, ", not ",
+                   Quoted(stated_hash_));
+    }
+    const MutexLock lock(arrivals_->committing);
+    const ReplacedUploads::Hold hold(store_.replaced_, path_);
+    BERTH_RETURN_IF_ERROR(store_.replaced_.Keep(path_));
+    return std::move(*file_).Commit();
+  }
+
+ private:
+  absl::Status CheckRoom() const {
+    uint64_t used = arriving_before_;
+    for (const Entry& file : FilesUnder(path_.parent_path())) {
+      if (file.path.extension() == ".calbin" || ReplacedUploads::IsVersion(file.path))
+        used += std::max(file.size, kLeastCharge);
+    }
+    std::error_code error;
+    const uint64_t on_disk = fs::space(store_.folder(), error).available;
+    const uint64_t of_quota = store_.options_.quota - std::min(used, store_.options_.quota);
+    if (charge_ <= of_quota && charge_ <= on_disk) return absl::OkStatus();
+    return Error(absl::StatusCode::kResourceExhausted, "the upload needs ", FormatBytes(charge_),
+                 ", and ", charge_ > of_quota ? "its owner's --upload-quota" : "the disk", " has ",
+                 FormatBytes(charge_ > of_quota ? of_quota : on_disk),
+                 " left. Delete some with `berth uploads --delete`, or replace the models that "
+                 "still serve an old version of one.");
+  }
+
+  Uploads& store_;
+  const Upload upload_;
+  const fs::path path_;
+  const uint64_t charge_;
+  const std::shared_ptr<Arrivals> arrivals_;
+  const uint64_t arriving_before_;
+  std::unique_ptr<ReplacementFile> file_;
+  Sha hash_;
+  std::string stated_hash_;
+  std::string start_;  // As much of the magic as has arrived.
+  uint64_t received_ = 0;
+  uint64_t received_at_last_progress_ = 0;
+  Time last_progress_;
+};
 
 absl::StatusOr<std::unique_ptr<Uploads>> Uploads::Open(Options options) {
   BERTH_RETURN_IF_ERROR(CreateFolders(options.folder));
@@ -69,11 +146,14 @@ absl::StatusOr<std::unique_ptr<Uploads>> Uploads::Open(Options options) {
   BERTH_ASSIGN_OR_RETURN(
       File lock, Annotate(File::LockAsOwner(options.folder / "uploads.lock"),
                           "cannot use the upload folder " + Quoted(options.folder.native())));
-  // Only on file systems without unnamed files.
-  for (const Entry& file : FilesUnder(options.folder, ".part")) {
-    if (file.path.filename().native().starts_with(".berth-")) fs::remove(file.path, ignored);
+  std::unique_ptr<Uploads> uploads(new Uploads(std::move(options), std::move(lock)));
+  for (const Entry& file : FilesUnder(uploads->folder())) {
+    // Only on file systems without unnamed files.
+    if (file.path.extension() == ".part" && file.path.filename().native().starts_with(".berth-"))
+      fs::remove(file.path, ignored);
+    if (ReplacedUploads::IsVersion(file.path)) uploads->replaced_.Adopt(file.path);
   }
-  return std::unique_ptr<Uploads>(new Uploads(std::move(options), std::move(lock)));
+  return uploads;
 }
 
 fs::path Uploads::FolderOf(const Owner& owner) const {
@@ -84,48 +164,34 @@ fs::path Uploads::PathOf(const Owner& owner, const std::string& name) const {
   return FolderOf(owner) / (name + ".calbin");
 }
 
-absl::Status Uploads::Reserve(uint64_t size) {
-  const std::lock_guard lock(mutex_);
-  uint64_t used = arriving_bytes_;
-  for (const Entry& file : FilesUnder(options_.folder, ".calbin"))
-    used += std::max(file.size, kLeastCharge);
-  std::error_code error;
-  const uint64_t on_disk = fs::space(options_.folder, error).available;
-  const uint64_t of_quota = options_.quota - std::min(used, options_.quota);
-  if (size > of_quota || size > on_disk) {
-    return Error(absl::StatusCode::kResourceExhausted, "the upload needs ", FormatBytes(size),
-                 ", and ", size > of_quota ? "--upload-quota" : "the disk", " has ",
-                 FormatBytes(size > of_quota ? of_quota : on_disk),
-                 " left. Delete some with `berth uploads --delete`.");
-  }
-  arriving_bytes_ += size;
-  return absl::OkStatus();
+std::shared_ptr<Uploads::Arrivals> Uploads::ArrivalsOf(const Owner& owner) {
+  const MutexLock lock(mutex_);
+  std::erase_if(arrivals_, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<Arrivals> arrivals = arrivals_[owner].lock();
+  if (arrivals == nullptr) arrivals_[owner] = arrivals = std::make_shared<Arrivals>();
+  return arrivals;
 }
 
-absl::Status Uploads::Receive(const Owner& owner, const Upload& upload,
-                              const UploadSource& source) {
+absl::StatusOr<std::unique_ptr<IncomingUpload>> Uploads::Begin(const Owner& owner,
+                                                               const Upload& upload,
+                                                               IncomingUpload::Time now) {
   if (upload.size < sizeof(CalbinHeader))
     return Invalid("an upload of ", upload.size, " bytes cannot be a calbin");
   if (upload.size > options_.file_limit) {
     return Error(absl::StatusCode::kResourceExhausted, "the upload has ", FormatBytes(upload.size),
                  ", and --upload-limit is ", FormatBytes(options_.file_limit));
   }
-  const uint64_t charge = std::max(upload.size, kLeastCharge);
-  BERTH_RETURN_IF_ERROR(Reserve(charge));
-  const absl::Cleanup release = [&] {
-    const std::lock_guard lock(mutex_);
-    arriving_bytes_ -= charge;
-  };
-  BERTH_RETURN_IF_ERROR(CreateFolders(FolderOf(owner)));
-  BERTH_ASSIGN_OR_RETURN(ReplacementFile file, ReplacementFile::Create(PathOf(owner, upload.name)));
-  BERTH_RETURN_IF_ERROR(Copy(source, upload.size, file.file()));
-  return std::move(file).Commit();
+  auto incoming = std::make_unique<Incoming>(*this, owner, upload, now);
+  BERTH_RETURN_IF_ERROR(incoming->Open());
+  return incoming;
 }
 
 std::vector<Upload> Uploads::List(const Owner& owner) const {
   std::vector<Upload> uploads;
-  for (const Entry& file : FilesUnder(FolderOf(owner), ".calbin"))
-    uploads.push_back({Printable(file.path.stem().native()), file.size});
+  for (const Entry& file : FilesUnder(FolderOf(owner))) {
+    if (file.path.extension() == ".calbin")
+      uploads.push_back({Printable(file.path.stem().native()), file.size});
+  }
   return uploads;
 }
 

@@ -1,11 +1,11 @@
 #ifndef BERTH_SERVER_ACCESS_UPLOADS_H_
 #define BERTH_SERVER_ACCESS_UPLOADS_H_
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
-#include <functional>
+#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,6 +14,8 @@
 #include "absl/status/statusor.h"
 #include "base/byte_size.h"
 #include "base/file.h"
+#include "base/mutex.h"
+#include "server/access/replaced_uploads.h"
 
 namespace berth {
 
@@ -27,8 +29,24 @@ struct UploadPart {
   std::string_view sha256;  // Of the whole file, in any one part.
 };
 
-// Gives the next part, or null at the end.
-using UploadSource = std::function<std::optional<UploadPart>()>;
+// An upload on its way. It has its announced size of the owner's quota until it is destroyed, and
+// changes nothing unless Commit() succeeds. After an error, destroy it. Not thread-safe.
+class IncomingUpload {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+
+  // What must arrive within each Uploads::Options::timeout, so that a trickle counts as a stall.
+  static constexpr uint64_t kLeastProgressBytes = 64 << 10;
+
+  virtual ~IncomingUpload() = default;
+
+  virtual const Upload& upload() const = 0;
+  virtual absl::Status Add(const UploadPart& part, Time now) = 0;
+  // Fails with kDeadlineExceeded if the upload has stalled.
+  virtual absl::Status CheckProgress(Time now) const = 0;
+  // Checks the size and the hash, and replaces any upload of its name.
+  virtual absl::Status Commit() = 0;
+};
 
 // The calbins that clients have sent, in a folder for each owner. Thread-safe.
 class Uploads {
@@ -38,7 +56,9 @@ class Uploads {
   struct Options {
     std::filesystem::path folder;
     uint64_t file_limit = 32 * kGiB;
-    uint64_t quota = 128 * kGiB;  // For all files, those on their way included.
+    // For each owner's files, with those on their way and the replaced ones that are kept.
+    uint64_t quota = 128 * kGiB;
+    std::chrono::milliseconds timeout = std::chrono::seconds(30);
   };
 
   // Takes the folder for this process, and clears away what a killed one left.
@@ -49,19 +69,27 @@ class Uploads {
   // `name` must have passed CheckName().
   std::filesystem::path PathOf(const Owner& owner, const std::string& name) const;
 
-  // Refuses what cannot fit before it reads a part. On any failure, nothing has changed.
-  absl::Status Receive(const Owner& owner, const Upload& upload, const UploadSource& source);
+  // Refuses an upload that cannot fit. This object must outlive the result.
+  absl::StatusOr<std::unique_ptr<IncomingUpload>> Begin(const Owner& owner, const Upload& upload,
+                                                        IncomingUpload::Time now);
   std::vector<Upload> List(const Owner& owner) const;
   absl::StatusOr<Upload> Delete(const Owner& owner, const std::string& name) const;
 
+  ReplacedUploads& replaced() { return replaced_; }
+
  private:
+  class Incoming;
+  // What one owner's incoming uploads share.
+  struct Arrivals;
+
   Uploads(Options options, File lock) : options_(std::move(options)), lock_(std::move(lock)) {}
-  absl::Status Reserve(uint64_t size);
+  std::shared_ptr<Arrivals> ArrivalsOf(const Owner& owner);
 
   const Options options_;
   const File lock_;
-  std::mutex mutex_;
-  uint64_t arriving_bytes_ = 0;  // Guarded by mutex_.
+  ReplacedUploads replaced_;
+  Mutex mutex_;
+  std::map<Owner, std::weak_ptr<Arrivals>> arrivals_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace berth

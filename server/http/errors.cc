@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/cord.h"
+#include "server/protocol_terms.h"
 
 namespace berth::http {
 namespace {
@@ -45,8 +46,10 @@ int CodeOf(const absl::Status& status) { return KindOf(status).http; }
 
 std::string ErrorBody(const absl::Status& status) {
   const Kind kind = KindOf(status);
-  nlohmann::json error = {
-      {"message", status.message()}, {"type", kind.type}, {"param", nullptr}, {"code", nullptr}};
+  nlohmann::json error = {{"message", InTermsOf(Protocol::kHttp, status).message()},
+                          {"type", kind.type},
+                          {"param", nullptr},
+                          {"code", nullptr}};
   if (kind.code != nullptr) error["code"] = kind.code;
   if (const auto parameter = status.GetPayload(kParameter))
     error["param"] = std::string(*parameter);

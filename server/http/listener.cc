@@ -32,7 +32,7 @@ class ThreadPerConnection final : public httplib::TaskQueue {
     std::erase_if(running_, [](const std::future<void>& one) {
       return one.wait_for(Duration()) == std::future_status::ready;
     });
-    if (running_.size() >= kMaxCalls) return false;
+    if (running_.size() >= kMaxIdleHttpConnections) return false;
     try {
       running_.push_back(std::async(std::launch::async, std::move(serve)));
     } catch (const std::system_error&) {

@@ -52,7 +52,6 @@ class Agent::Work {
     pods_thread_ = {};
     health_thread_ = {};
     plugins_.clear();
-    premises_.PublishReadiness();
   }
 
  private:
@@ -120,7 +119,6 @@ class Agent::Work {
       const std::vector<Event> events = runtime_.EventsAfter(sequence, kLookInterval / 2);
       if (!events.empty()) sequence = events.back().sequence;
       for (auto& [driver, offers] : CurrentOffers()) plugins_.at(driver)->Update(std::move(offers));
-      premises_.PublishReadiness();
     }
   }
 

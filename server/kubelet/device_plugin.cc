@@ -10,10 +10,11 @@
 #include "base/utf8.h"
 #include "proto/device_plugin.grpc.pb.h"
 #include "proto/pod_resources.grpc.pb.h"
-#include "server/grpc_call.h"
 #include "server/grpc_listener.h"
+#include "server/grpc_router.h"
 #include "server/kubelet/options.h"
 #include "server/proxy/pod_sockets.h"
+#include "server/relay.h"
 
 namespace berth::kubelet {
 namespace {

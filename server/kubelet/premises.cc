@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "server/grpc_listener.h"
 #include "server/http/openai.h"
 #include "server/limits.h"
 #include "server/proxy/pod_sockets.h"
@@ -49,15 +50,14 @@ class Premises::Sockets {
 
   absl::Status Start() {
     RemoveFiles();
-    AddServices(admin_gate_, /*allows_faults=*/false, admin_);
-    AddServices(client_gate_, /*allows_faults=*/false, grpc_);
+    admin_.Serve(admin_gate_, GrpcServices(/*allows_faults=*/false));
+    grpc_.Serve(client_gate_, GrpcServices(/*allows_faults=*/false));
     BERTH_RETURN_IF_ERROR(grpc_.Start(folder_ / kPodGrpcSocket));
     BERTH_ASSIGN_OR_RETURN(const Address http,
                            Address::Resolve((folder_ / kPodHttpSocket).native()));
     BERTH_ASSIGN_OR_RETURN(http_,
                            http::Listener::Start(client_gate_, http, {}, http::OpenAiRoutes()));
     BERTH_RETURN_IF_ERROR(admin_.Start(folder_ / kPodAdminSocket));
-    PublishReadiness();
     // A pod may run as any user. Other users of the host cannot enter the folder above.
     for (const std::string_view name : {kPodGrpcSocket, kPodHttpSocket, kPodAdminSocket})
       BERTH_RETURN_IF_ERROR(SetMode(folder_ / name, 0666));
@@ -67,11 +67,6 @@ class Premises::Sockets {
   void Close(std::chrono::milliseconds patience) {
     admin_.Close(patience);
     grpc_.Close(patience);
-  }
-
-  void PublishReadiness() {
-    const bool is_ready = client_gate_.Readiness().ok();
-    if (std::exchange(was_ready_, is_ready) != is_ready) grpc_.SetServing(is_ready);
   }
 
   bool has_been_called() const { return admin_gate_.has_admitted() || client_gate_.has_admitted(); }
@@ -89,7 +84,6 @@ class Premises::Sockets {
   GrpcListener admin_;
   GrpcListener grpc_;
   std::unique_ptr<http::Listener> http_;
-  bool was_ready_ = true;
 };
 
 Premises::Premises(Runtime& runtime, const Gate& gate, fs::path folder)
@@ -128,11 +122,6 @@ absl::Status Premises::Save(const std::vector<Lease>& leases) {
   return WriteFile(folder_ / kRecordName, record.dump(1) + "\n");
 }
 
-void Premises::PublishReadiness() {
-  const std::lock_guard lock(mutex_);
-  for (const auto& [name, sockets] : sockets_) sockets->PublishReadiness();
-}
-
 std::string Premises::NewName() {
   std::random_device random;
   return absl::StrFormat("pod-%08x%04x", random(), random() & 0xFFFF);
@@ -159,17 +148,13 @@ absl::Status Premises::Open(const Lease& lease) {
   BERTH_RETURN_IF_ERROR(SetMode(folder_ / lease.name, 0755));
   auto sockets = std::make_unique<Sockets>(gate_, lease.name, folder_ / lease.name);
   BERTH_RETURN_IF_ERROR(sockets->Start());
-  const std::lock_guard lock(mutex_);
   sockets_[lease.name] = std::move(sockets);
   return absl::OkStatus();
 }
 
 absl::Status Premises::Close(const Lease& lease) {
-  std::unique_lock lock(mutex_);
-  auto closing = sockets_.extract(lease.name);
-  lock.unlock();
   // This ends the pod's calls, so that it loads nothing more and no unload has to wait.
-  closing = {};
+  sockets_.erase(lease.name);
   for (const ModelReport& model : runtime_.Models()) {
     if (model.virtual_device != lease.name) continue;
     const absl::Status status = runtime_.Unload(model.name);

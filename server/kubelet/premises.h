@@ -4,15 +4,14 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "server/access/gate.h"
 #include "server/kubelet/leases.h"
 
 namespace berth::kubelet {
 
-// The folders, sockets and virtual devices of leases, and the file that records them. Only
-// PublishReadiness() may overlap other calls.
+// The folders, sockets and virtual devices of leases, and the file that records them. Not
+// thread-safe.
 class Premises final : public Landlord {
  public:
   static constexpr int kFormatVersion = 1;
@@ -23,8 +22,6 @@ class Premises final : public Landlord {
 
   // What an earlier server saved. A file that is damaged or newer is an error.
   absl::StatusOr<std::vector<Lease>> Read() const;
-  // Brings grpc.health.v1 up to date on every socket.
-  void PublishReadiness();
 
   std::string NewName() override;
   absl::Status Open(const Lease& lease) override;
@@ -42,7 +39,6 @@ class Premises final : public Landlord {
   Runtime& runtime_;
   const Gate& gate_;
   const std::filesystem::path folder_;
-  std::mutex mutex_;  // For changing sockets_, and for PublishReadiness().
   std::map<std::string, std::unique_ptr<Sockets>> sockets_;
 };
 

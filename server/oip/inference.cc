@@ -1,12 +1,14 @@
 #include "server/oip/inference.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/json_keys.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "kernels/tensor.h"
+#include "server/batch.h"
+#include "server/oip/parameters.h"
 #include "server/oip/tensors.h"
 #include "server/sampling_json.h"
 
@@ -21,18 +23,6 @@ constexpr const char* kSamplingInput = "sampling_parameters";
 constexpr std::array<std::string_view, 3> kProtocolKeys = {"priority", "timeout",
                                                            "triton_enable_empty_final_response"};
 
-absl::StatusOr<Json> ParametersOf(const Request& request) {
-  nlohmann::json object = nlohmann::json::object();
-  for (const auto& [key, value] : request.parameters()) {
-    if (value.has_bool_param()) object[key] = value.bool_param();
-    if (value.has_int64_param()) object[key] = value.int64_param();
-    if (value.has_uint64_param()) object[key] = value.uint64_param();
-    if (value.has_double_param()) object[key] = value.double_param();
-    if (value.has_string_param()) object[key] = value.string_param();
-  }
-  return Json::Parse(object.dump(), "the request's parameters");
-}
-
 // As in Triton, 1 is the highest priority and 0 the default.
 Urgency ReadUrgency(const Json& parameters, Urgency urgency) {
   const int64_t priority = parameters["priority"].Integer(0, INT32_MAX, 0);
@@ -45,6 +35,65 @@ Urgency ReadUrgency(const Json& parameters, Urgency urgency) {
   return urgency;
 }
 
+// What all of one request's responses share.
+struct Envelope {
+  absl::StatusOr<Response> Wrap(std::vector<HostTensor> outputs, Response response = {}) const {
+    inference::ModelInferResponse& message = response.message;
+    message.set_model_name(model);
+    message.set_model_version(kModelVersion);
+    message.set_id(id);
+    if (is_in_stream)
+      (*message.mutable_parameters())["triton_final_response"].set_bool_param(response.is_last);
+    BERTH_ASSIGN_OR_RETURN(outputs, SelectOutputs(std::move(outputs), wanted));
+    for (HostTensor& output : outputs) AddOutput(std::move(output), message);
+    return response;
+  }
+
+  std::string model;
+  std::string id;
+  bool is_in_stream = false;
+  std::vector<std::string> wanted;  // Empty for all outputs.
+};
+
+using Polled = absl::StatusOr<std::optional<Response>>;
+
+Responses ResponsesOf(Batch batch, Envelope envelope) {
+  return [batch = std::move(batch), envelope = std::move(envelope)]() mutable -> Polled {
+    BERTH_ASSIGN_OR_RETURN(std::optional<Batch::Result> result, batch.Poll());
+    if (!result) return std::nullopt;
+    return envelope.Wrap(std::move(result->outputs));
+  };
+}
+
+std::vector<HostTensor> EmptyGeneration() {
+  return {{"text_output", MakeTensor(kText, {1})}, {"output_ids", MakeTensor(BERTH_TYPE_I32, {0})}};
+}
+
+// A response for each token if it `streams`, or else one for all of them.
+Responses ResponsesOf(PolledRelay relay, Envelope envelope, bool streams) {
+  return [relay = std::move(relay), envelope = std::move(envelope), streams,
+          outputs = EmptyGeneration()]() mutable -> Polled {
+    while (true) {
+      BERTH_ASSIGN_OR_RETURN(const std::optional<AnswerPart> part, relay.Poll());
+      if (!part) return std::nullopt;
+      outputs[0].bytes += part->text;
+      outputs[1].bytes.append(reinterpret_cast<const char*>(&part->token.value()), sizeof(int32_t));
+      ++outputs[1].tensor.dimensions[0];
+      if (!part->is_last && !streams) continue;
+      Response response = {.is_last = part->is_last};
+      if (part->is_last) {
+        auto& parameters = *response.message.mutable_parameters();
+        parameters["finish_reason"].set_string_param(
+            part->finish_reason == FinishReason::kStop ? "stop" : "length");
+        parameters["prompt_tokens"].set_int64_param(
+            static_cast<int64_t>(relay.answer().prompt_tokens()));
+      }
+      return envelope.Wrap(std::exchange(outputs, EmptyGeneration()), std::move(response));
+    }
+  };
+}
+
+// Checks one request against its model's ports, and starts it.
 class Exchange {
  public:
   Exchange(const Call& call, const Request& request, Inputs inputs, Json parameters)
@@ -52,9 +101,10 @@ class Exchange {
         request_(request),
         inputs_(std::move(inputs)),
         parameters_(std::move(parameters)),
-        urgency_(ReadUrgency(parameters_, call.urgency)) {}
+        urgency_(ReadUrgency(parameters_, call.urgency)),
+        envelope_{request.model_name(), request.id(), call.is_in_stream} {}
 
-  absl::Status Run(const ModelSignature& ports) {
+  absl::StatusOr<Responses> Start(const ModelSignature& ports) {
     BERTH_RETURN_IF_ERROR(CheckNames(ports));
     const bool has_text = inputs_.texts.contains(kTextInput);
     std::vector<std::string_view> keys(kProtocolKeys.begin(), kProtocolKeys.end());
@@ -69,16 +119,17 @@ class Exchange {
     BERTH_RETURN_IF_ERROR(parameters_.status());
     if (ports.generates) return Generate();
     if (!has_text) {
-      BERTH_ASSIGN_OR_RETURN(auto outputs, InferBatch(call_.session, request_.model_name(),
-                                                      inputs_.tensors, urgency_, call_.has_left));
-      return Respond(std::move(outputs));
+      BERTH_ASSIGN_OR_RETURN(Batch batch,
+                             Batch::Infer(call_.session, request_.model_name(),
+                                          std::move(inputs_.tensors), urgency_, call_.wake));
+      return ResponsesOf(std::move(batch), envelope_);
     }
     if (!inputs_.tensors.empty()) return Invalid("give ", kTextInput, " or tensors, not both");
     BERTH_ASSIGN_OR_RETURN(
-        Embeddings result,
-        EmbedBatch(call_.session, request_.model_name(), inputs_.texts[kTextInput],
-                   {.truncate = truncate, .urgency = urgency_}, call_.has_left));
-    return Respond({std::move(result.rows)});
+        Batch batch,
+        Batch::Embed(call_.session, request_.model_name(), std::move(inputs_.texts[kTextInput]),
+                     {.truncate = truncate, .urgency = urgency_}, call_.wake));
+    return ResponsesOf(std::move(batch), envelope_);
   }
 
  private:
@@ -99,7 +150,7 @@ class Exchange {
       if (!output.parameters().empty())
         return Unimplemented("Berth does not implement the output parameter ",
                              Quoted(output.parameters().begin()->first));
-      wanted_.push_back(output.name());
+      envelope_.wanted.push_back(output.name());
     }
     return absl::OkStatus();
   }
@@ -129,7 +180,7 @@ class Exchange {
     }
     ReadSampling(parameters_, request);
     for (const std::string& text : inputs_.texts[kSamplingInput]) {
-      BERTH_ASSIGN_OR_RETURN(const Json sampling, Json::Parse(text, kSamplingInput));
+      BERTH_ASSIGN_OR_RETURN(const Json sampling, ParseParameters(text, kSamplingInput));
       AllowOnly(sampling, {kSamplingKeys.begin(), kSamplingKeys.end()});
       ReadSampling(sampling, request);
       BERTH_RETURN_IF_ERROR(sampling.status());
@@ -137,50 +188,17 @@ class Exchange {
     return request;
   }
 
-  absl::Status Generate() {
+  absl::StatusOr<Responses> Generate() {
     BERTH_ASSIGN_OR_RETURN(GenerateRequest request, ReadGeneration());
     const auto flag = std::ranges::find(inputs_.tensors, "stream", &HostTensor::name);
     const bool streams =
         parameters_["stream"].Bool(true) && call_.is_in_stream &&
         (flag == inputs_.tensors.end() || flag->bytes.find_first_not_of('\0') != std::string::npos);
     BERTH_RETURN_IF_ERROR(parameters_.status());
-    const auto fresh = [] {
-      return std::vector<HostTensor>{{"text_output", MakeTensor(kText, {1})},
-                                     {"output_ids", MakeTensor(BERTH_TYPE_I32, {0})}};
-    };
-    std::vector<HostTensor> outputs = fresh();
-    BERTH_RETURN_IF_ERROR(SelectOutputs(outputs, wanted_).status());
+    BERTH_RETURN_IF_ERROR(SelectOutputs(EmptyGeneration(), envelope_.wanted).status());
     BERTH_ASSIGN_OR_RETURN(auto answer,
                            call_.session.Generate(request_.model_name(), std::move(request)));
-    for (Relay relay(std::move(answer), call_.has_left);;) {
-      BERTH_ASSIGN_OR_RETURN(const AnswerPart part, relay.Next());
-      outputs[0].bytes += part.text;
-      outputs[1].bytes.append(reinterpret_cast<const char*>(&part.token.value()), sizeof(int32_t));
-      ++outputs[1].tensor.dimensions[0];
-      if (part.is_last) {
-        inference::ModelInferResponse response;
-        (*response.mutable_parameters())["finish_reason"].set_string_param(
-            part.finish_reason == FinishReason::kStop ? "stop" : "length");
-        (*response.mutable_parameters())["prompt_tokens"].set_int64_param(
-            static_cast<int64_t>(relay.answer().prompt_tokens()));
-        return Respond(std::move(outputs), /*is_last=*/true, std::move(response));
-      }
-      if (streams)
-        BERTH_RETURN_IF_ERROR(Respond(std::exchange(outputs, fresh()), /*is_last=*/false));
-    }
-  }
-
-  absl::Status Respond(std::vector<HostTensor> outputs, bool is_last = true,
-                       inference::ModelInferResponse response = {}) const {
-    response.set_model_name(request_.model_name());
-    response.set_model_version(kModelVersion);
-    response.set_id(request_.id());
-    if (call_.is_in_stream)
-      (*response.mutable_parameters())["triton_final_response"].set_bool_param(is_last);
-    BERTH_ASSIGN_OR_RETURN(outputs, SelectOutputs(std::move(outputs), wanted_));
-    for (HostTensor& output : outputs) AddOutput(std::move(output), response);
-    return call_.respond(std::move(response)) ? absl::OkStatus()
-                                              : absl::CancelledError("the client left");
+    return ResponsesOf(PolledRelay(std::move(answer), call_.wake), envelope_, streams);
   }
 
   const Call& call_;
@@ -188,7 +206,7 @@ class Exchange {
   Inputs inputs_;
   const Json parameters_;
   const Urgency urgency_;
-  std::vector<std::string> wanted_;
+  Envelope envelope_;
 };
 
 }  // namespace
@@ -202,7 +220,7 @@ absl::StatusOr<ModelSignature> PortsOf(const Session& session, const std::string
   }
   if (ports.generates) {
     ports.inputs = {{"input_ids", "i32", {-1}, true},
-                    {"stream", "i32", {1}, true},
+                    {"stream", "bool", {1}, true},
                     {kSamplingInput, "text", {1}, true}};
     ports.outputs = {{"text_output", "text", {1}}, {"output_ids", "i32", {-1}}};
   }
@@ -213,13 +231,13 @@ absl::StatusOr<ModelSignature> PortsOf(const Session& session, const std::string
   return ports;
 }
 
-absl::Status Infer(const Call& call, const Request& request) {
+absl::StatusOr<Responses> Infer(const Call& call, const Request& request) {
   BERTH_RETURN_IF_ERROR(call.session.Need(Role::kInference));
   BERTH_ASSIGN_OR_RETURN(ModelSignature ports,
                          PortsOf(call.session, request.model_name(), request.model_version()));
   BERTH_ASSIGN_OR_RETURN(Inputs inputs, ReadInputs(request));
   BERTH_ASSIGN_OR_RETURN(Json parameters, ParametersOf(request));
-  return Exchange(call, request, std::move(inputs), std::move(parameters)).Run(ports);
+  return Exchange(call, request, std::move(inputs), std::move(parameters)).Start(ports);
 }
 
 }  // namespace berth::oip

@@ -4,11 +4,13 @@
 #define BERTH_SERVER_OIP_INFERENCE_H_
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "absl/functional/any_invocable.h"
 #include "proto/inference.pb.h"
-#include "server/relay.h"
+#include "server/access/gate.h"
 
 namespace berth::oip {
 
@@ -22,13 +24,21 @@ absl::StatusOr<ModelSignature> PortsOf(const Session& session, const std::string
 struct Call {
   const Session& session;
   Urgency urgency;
-  HasLeft has_left;
-  bool is_in_stream = false;  // Then a generation may answer with each token.
-  // Returns false if the client has left.
-  std::function<bool(inference::ModelInferResponse)> respond;
+  std::function<void()> wake;  // As for a PolledRelay.
+  bool is_in_stream = false;   // Then a generation may answer with each token.
 };
 
-absl::Status Infer(const Call& call, const inference::ModelInferRequest& request);
+struct Response {
+  inference::ModelInferResponse message;
+  bool is_last = true;
+};
+
+// Gives a request's next response, or null if none is ready. It must not be called after the last
+// one or an error. Destroying it cancels the request.
+using Responses = absl::AnyInvocable<absl::StatusOr<std::optional<Response>>()>;
+
+// Starts a request. The result refers to neither argument.
+absl::StatusOr<Responses> Infer(const Call& call, const inference::ModelInferRequest& request);
 
 }  // namespace berth::oip
 

@@ -8,6 +8,7 @@
 #include "base/sha.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "server/admission/json_size.h"
 #include "server/oip/inference.h"
 #include "server/oip/tensors.h"
 
@@ -18,7 +19,7 @@ using Port = ModelSignature::Port;
 
 constexpr std::string_view kPlatform = "berth";
 
-// InferBatch() takes any number of rows where every port has one.
+// Batch::Infer() takes any number of rows where every port has one.
 ModelSignature WithAnyRows(ModelSignature ports) {
   const auto has_one_row = [](const Port& port) {
     return port.type == "text" || (port.shape.size() > 1 && port.shape[0] == 1);
@@ -55,10 +56,15 @@ std::string ValueOf(const Json& parameter) {
 }
 
 absl::Status ReadConfig(std::string_view text, LoadRequest& request) {
+  BERTH_RETURN_IF_ERROR(ParsedJsonSize(text, "the config").status());
   BERTH_ASSIGN_OR_RETURN(const Json config, Json::Parse(text, "the config"));
   if (config["instance_group"].present())
     config["instance_group"].RejectAsUnsupported("parameters.chips");
-  AllowOnly(config, {"name", "backend", "platform", "default_model_filename", "parameters"});
+  // ModelConfig() gives the last four too. They describe the calbin, and a load cannot change them.
+  AllowOnly(config, {"name", "backend", "platform", "default_model_filename", "parameters", "input",
+                     "output", "model_transaction_policy", "max_batch_size"});
+  if (config["max_batch_size"].Integer(0, INT32_MAX, 0) != 0)
+    config["max_batch_size"].RejectAsUnsupported("0, and batches requests by itself");
   for (const char* key : {"backend", "platform"}) {
     if (config[key].String(kPlatform) != kPlatform) config[key].RejectAsUnsupported(kPlatform);
   }
@@ -115,10 +121,12 @@ absl::Status ModelConfig(const Session& session, const inference::ModelConfigReq
     config.mutable_input()->rbegin()->set_optional(port.optional);
   }
   for (const Port& port : ports.outputs) Configure(port, *config.add_output());
-  for (const ModelReport& model : session.Models()) {
-    if (model.name == request.name())
-      (*config.mutable_parameters())["chips"].set_string_value(absl::StrJoin(model.chips, ","));
-  }
+  BERTH_ASSIGN_OR_RETURN(const ModelReport model, session.Model(request.name()));
+  auto& parameters = *config.mutable_parameters();
+  parameters["chips"].set_string_value(absl::StrJoin(model.chips, ","));
+  // Without it, loading this config would take the model out of its virtual device.
+  if (!model.virtual_device.empty())
+    parameters["virtual_device"].set_string_value(model.virtual_device);
   return absl::OkStatus();
 }
 
@@ -153,9 +161,10 @@ absl::Status Load(const Session& session, const inference::RepositoryModelLoadRe
     // It is stored under the model's name, whatever the client calls it.
     const std::string hash = Sha256Hex(file->data);
     file->sha256 = hash;
-    load.path.clear();
-    BERTH_RETURN_IF_ERROR(session.Receive({load.name, file->data.size()},
-                                          [&] { return std::exchange(file, std::nullopt); }));
+    load.path = load.name + ".calbin";
+    BERTH_ASSIGN_OR_RETURN(auto incoming, session.BeginUpload({load.name, file->data.size()}));
+    const absl::Status added = incoming->Add(*file, std::chrono::steady_clock::now());
+    BERTH_RETURN_IF_ERROR(session.EndUpload(std::move(incoming), added));
   }
   return session.Load(std::move(load));
 }

@@ -1,16 +1,11 @@
 #include "server/oip/service.h"
 
-#include <algorithm>
-#include <future>
 #include <list>
-#include <mutex>
-#include <semaphore>
+#include <optional>
+#include <utility>
 
-#include "base/status.h"
 #include "base/utf8.h"
 #include "base/version.h"
-#include "proto/inference.grpc.pb.h"
-#include "server/grpc_call.h"
 #include "server/limits.h"
 #include "server/oip/inference.h"
 #include "server/oip/repository.h"
@@ -18,195 +13,193 @@
 namespace berth::oip {
 namespace {
 
-using Context = grpc::ServerContext;
-using Stream =
-    grpc::ServerReaderWriter<inference::ModelStreamInferResponse, inference::ModelInferRequest>;
+using rpc::Context;
+using rpc::Output;
 
-// The requests of one stream run side by side, so that they are batched.
-class StreamCall {
+// The requests of one stream run side by side, so that they are batched. Each is admitted, and
+// counts against its owner's limit, as a call of its own would.
+class InferenceStream final : public rpc::Handler {
  public:
-  StreamCall(const Gate& gate, const Context& context, Stream& stream)
-      : gate_(gate), context_(context), stream_(stream) {}
+  explicit InferenceStream(const Context& context) : context_(context) {}
 
-  // `threads` is for all streams.
-  void Run(std::counting_semaphore<>& threads) {
-    std::list<std::future<void>> running;
-    for (inference::ModelInferRequest request; stream_.Read(&request);) {
-      std::erase_if(running, [](const std::future<void>& one) {
-        return one.wait_for(Duration()) == std::future_status::ready;
-      });
-      if (running.size() == kMaxRequestsInAStream) running.pop_front();  // That waits for it.
-      if (!threads.try_acquire()) {
-        Fail(request, "the server has too many requests in streams. Try again later.");
-        continue;
+  bool wants_message() const override { return running_.size() < kMaxRequestsInAStream; }
+
+  absl::Status Take(rpc::Received received) override {
+    const auto& request = received.As<inference::ModelInferRequest>();
+    Running& running = running_.emplace_back(request.id(), std::move(received.memory));
+    if (const absl::Status status = Start(request, running); !status.ok())
+      running.responses = [status] { return status; };
+    return absl::OkStatus();
+  }
+
+  absl::Status TakeEnd() override {
+    has_ended_ = true;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Output> Poll() override {
+    for (auto one = running_.begin(); one != running_.end(); ++one) {
+      absl::StatusOr<std::optional<Response>> response = one->responses();
+      if (response.ok() && !response->has_value()) continue;
+      const bool is_last = !response.ok() || (*response)->is_last;
+      inference::ModelStreamInferResponse message;
+      if (response.ok()) {
+        *message.mutable_infer_response() = std::move((*response)->message);
+      } else {
+        message = Failure(one->id, response.status());
       }
-      running.push_back(
-          std::async(std::launch::async, [this, &threads, own = std::exchange(request, {})] {
-            Answer(own);
-            threads.release();
-          }));
+      // One that goes on lets the others answer first.
+      if (is_last) {
+        running_.erase(one);
+      } else {
+        running_.splice(running_.end(), running_, one);
+      }
+      return Output::More(message);
     }
+    return Output{.is_last = has_ended_ && running_.empty()};
   }
 
  private:
-  void Answer(const inference::ModelInferRequest& request) {
-    const auto respond = [&](inference::ModelInferResponse response) {
-      inference::ModelStreamInferResponse message;
-      *message.mutable_infer_response() = std::move(response);
-      return Write(message);
-    };
-    // gRPC lets just a few threads wait on one call at a time.
-    const auto has_left = [&] {
-      const std::lock_guard lock(mutex_);
-      return context_.IsCancelled();
-    };
-    const grpc::Status status = Serve(gate_, context_, [&](const Session& session) {
-      return Infer({session, WithDeadline({}, context_), has_left, /*is_in_stream=*/true, respond},
-                   request);
-    });
-    if (!status.ok()) Fail(request, status.error_message());
+  struct Running {
+    std::string id;
+    Permit memory;
+    Permit permit;
+    Responses responses;
+  };
+
+  absl::Status Start(const inference::ModelInferRequest& request, Running& running) const {
+    BERTH_ASSIGN_OR_RETURN(const Session session, context_.gate.Admit(context_.evidence));
+    BERTH_ASSIGN_OR_RETURN(running.permit, session.account().Enter(CallKind::kRequest));
+    BERTH_ASSIGN_OR_RETURN(
+        running.responses,
+        Infer({session, context_.WithDeadline({}), context_.wake, /*is_in_stream=*/true}, request));
+    return absl::OkStatus();
   }
 
   // The stream goes on. Triton's client passes on the text alone, so that has the id too.
-  void Fail(const inference::ModelInferRequest& request, const std::string& why) {
+  static inference::ModelStreamInferResponse Failure(const std::string& id,
+                                                     const absl::Status& status) {
+    const std::string why = Printable(InTermsOf(Protocol::kOpenInference, status).message());
     inference::ModelStreamInferResponse message;
-    message.set_error_message(
-        request.id().empty() ? why : absl::StrCat("request ", Quoted(request.id()), ": ", why));
-    message.mutable_infer_response()->set_id(request.id());
+    message.set_error_message(id.empty() ? why : absl::StrCat("request ", Quoted(id), ": ", why));
+    message.mutable_infer_response()->set_id(id);
     (*message.mutable_infer_response()->mutable_parameters())["triton_final_response"]
         .set_bool_param(true);
-    Write(message);
+    return message;
   }
 
-  bool Write(const inference::ModelStreamInferResponse& message) {
-    const std::lock_guard lock(mutex_);
-    return stream_.Write(message);
-  }
-
-  const Gate& gate_;
   const Context& context_;
-  Stream& stream_;
-  std::mutex mutex_;
+  std::list<Running> running_;
+  bool has_ended_ = false;
 };
 
-class Service final : public inference::GRPCInferenceService::Service {
- public:
-  explicit Service(const Gate& gate) : gate_(gate) {}
+absl::StatusOr<rpc::Poller> ModelInfer(const Context& context,
+                                       const inference::ModelInferRequest& request) {
+  BERTH_ASSIGN_OR_RETURN(
+      Responses responses,
+      Infer({*context.session, context.WithDeadline({}), context.wake}, request));
+  return [responses = std::move(responses)]() mutable -> absl::StatusOr<Output> {
+    BERTH_ASSIGN_OR_RETURN(const std::optional<Response> whole, responses());
+    return whole ? Output::Last(whole->message) : Output();
+  };
+}
 
-  // These two are for probes, and need no credential.
-  grpc::Status ServerLive(Context* /*context*/, const inference::ServerLiveRequest* /*request*/,
-                          inference::ServerLiveResponse* response) override {
-    response->set_live(true);
-    return grpc::Status::OK;
-  }
-  grpc::Status ServerReady(Context* /*context*/, const inference::ServerReadyRequest* /*request*/,
-                           inference::ServerReadyResponse* response) override {
-    response->set_ready(gate_.Readiness().ok());
-    return grpc::Status::OK;
-  }
+absl::StatusOr<inference::ServerLiveResponse> ServerLive(
+    const Context& /*context*/, const inference::ServerLiveRequest& /*request*/) {
+  inference::ServerLiveResponse response;
+  response.set_live(true);
+  return response;
+}
 
-  grpc::Status ServerMetadata(Context* context, const inference::ServerMetadataRequest* /*request*/,
-                              inference::ServerMetadataResponse* response) override {
-    return Serve(gate_, *context, [&](const Session& /*session*/) {
-      response->set_name("berth");
-      response->set_version(kVersion);
-      for (const char* name :
-           {"model_repository", "model_repository(unload_dependents)", "model_configuration"})
-        response->add_extensions(name);
-      return absl::OkStatus();
-    });
-  }
+absl::StatusOr<inference::ServerReadyResponse> ServerReady(
+    const Context& context, const inference::ServerReadyRequest& /*request*/) {
+  inference::ServerReadyResponse response;
+  response.set_ready(context.gate.Readiness().ok());
+  return response;
+}
 
-  grpc::Status ModelReady(Context* context, const inference::ModelReadyRequest* request,
-                          inference::ModelReadyResponse* response) override {
-    return Serve(gate_, *context, [&](const Session& session) {
-      const auto is_it = [&](const ModelReport& model) {
-        return model.name == request->name() && IsReady(model);
-      };
-      response->set_ready((request->version().empty() || request->version() == kModelVersion) &&
-                          std::ranges::any_of(session.Models(), is_it));
-      return absl::OkStatus();
-    });
-  }
+absl::StatusOr<inference::ServerMetadataResponse> ServerMetadata(
+    const Context& /*context*/, const inference::ServerMetadataRequest& /*request*/) {
+  inference::ServerMetadataResponse response;
+  response.set_name("berth");
+  response.set_version(kVersion);
+  for (const char* name :
+       {"model_repository", "model_repository(unload_dependents)", "model_configuration"})
+    response.add_extensions(name);
+  return response;
+}
 
-  grpc::Status ModelMetadata(Context* context, const inference::ModelMetadataRequest* request,
-                             inference::ModelMetadataResponse* response) override {
-    return Serve(gate_, *context, [&](const Session& session) {
-      return oip::ModelMetadata(session, *request, *response);
-    });
-  }
+absl::StatusOr<inference::ModelReadyResponse> ModelReady(
+    const Context& context, const inference::ModelReadyRequest& request) {
+  const absl::StatusOr<ModelReport> model = context.session->Model(request.name());
+  inference::ModelReadyResponse response;
+  response.set_ready((request.version().empty() || request.version() == kModelVersion) &&
+                     model.ok() && IsReady(*model));
+  return response;
+}
 
-  grpc::Status ModelConfig(Context* context, const inference::ModelConfigRequest* request,
-                           inference::ModelConfigResponse* response) override {
-    return Serve(gate_, *context, [&](const Session& session) {
-      return oip::ModelConfig(session, *request, *response->mutable_config());
-    });
-  }
+absl::StatusOr<inference::ModelMetadataResponse> GetMetadata(
+    const Context& context, const inference::ModelMetadataRequest& request) {
+  inference::ModelMetadataResponse response;
+  BERTH_RETURN_IF_ERROR(ModelMetadata(*context.session, request, response));
+  return response;
+}
 
-  grpc::Status ModelInfer(Context* context, const inference::ModelInferRequest* request,
-                          inference::ModelInferResponse* response) override {
-    const auto respond = [&](inference::ModelInferResponse whole) {
-      *response = std::move(whole);
-      return true;
-    };
-    return Serve(gate_, *context, [&](const Session& session) {
-      return Infer({session, WithDeadline({}, *context), LeavingOf(*context),
-                    /*is_in_stream=*/false, respond},
-                   *request);
-    });
-  }
+absl::StatusOr<inference::ModelConfigResponse> GetConfig(
+    const Context& context, const inference::ModelConfigRequest& request) {
+  inference::ModelConfigResponse response;
+  BERTH_RETURN_IF_ERROR(ModelConfig(*context.session, request, *response.mutable_config()));
+  return response;
+}
 
-  grpc::Status ModelStreamInfer(Context* context, Stream* stream) override {
-    return Serve(gate_, *context, [&](const Session& session) {
-      BERTH_RETURN_IF_ERROR(session.Need(Role::kInference));
-      StreamCall(gate_, *context, *stream).Run(threads_);
-      return absl::OkStatus();
-    });
-  }
+absl::Status CheckRepository(const std::string& name) {
+  return name.empty() ? absl::OkStatus()
+                      : Unimplemented("Berth has one repository, so leave repository_name empty");
+}
 
-  grpc::Status RepositoryIndex(Context* context, const inference::RepositoryIndexRequest* request,
-                               inference::RepositoryIndexResponse* response) override {
-    return InRepository(*context, request->repository_name(), [&](const Session& session) {
-      Index(session, request->ready(), *response);
-      return absl::OkStatus();
-    });
-  }
+absl::StatusOr<inference::RepositoryIndexResponse> RepositoryIndex(
+    const Context& context, const inference::RepositoryIndexRequest& request) {
+  BERTH_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
+  inference::RepositoryIndexResponse response;
+  Index(*context.session, request.ready(), response);
+  return response;
+}
 
-  grpc::Status RepositoryModelLoad(Context* context,
-                                   const inference::RepositoryModelLoadRequest* request,
-                                   inference::RepositoryModelLoadResponse* /*response*/) override {
-    return InRepository(*context, request->repository_name(),
-                        [&](const Session& session) { return Load(session, *request); });
-  }
+absl::StatusOr<inference::RepositoryModelLoadResponse> RepositoryModelLoad(
+    const Context& context, const inference::RepositoryModelLoadRequest& request) {
+  BERTH_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
+  BERTH_RETURN_IF_ERROR(Load(*context.session, request));
+  return inference::RepositoryModelLoadResponse();
+}
 
-  grpc::Status RepositoryModelUnload(
-      Context* context, const inference::RepositoryModelUnloadRequest* request,
-      inference::RepositoryModelUnloadResponse* /*response*/) override {
-    return InRepository(*context, request->repository_name(), [&](const Session& session) {
-      // Here, a model that is not loaded is no error.
-      const absl::Status status = session.Unload(request->model_name());
-      return absl::IsNotFound(status) ? absl::OkStatus() : status;
-    });
-  }
-
- private:
-  grpc::Status InRepository(const Context& context, const std::string& name,
-                            absl::FunctionRef<absl::Status(const Session&)> body) const {
-    return Serve(gate_, context, [&](const Session& session) {
-      return name.empty()
-                 ? body(session)
-                 : Unimplemented("Berth has one repository, so leave repository_name empty");
-    });
-  }
-
-  const Gate& gate_;
-  std::counting_semaphore<> threads_{kMaxCalls};
-};
+absl::StatusOr<inference::RepositoryModelUnloadResponse> RepositoryModelUnload(
+    const Context& context, const inference::RepositoryModelUnloadRequest& request) {
+  BERTH_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
+  // Here, a model that is not loaded is no error.
+  const absl::Status status = context.session->Unload(request.model_name());
+  if (!status.ok() && !absl::IsNotFound(status)) return status;
+  return inference::RepositoryModelUnloadResponse();
+}
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewService(const Gate& gate) {
-  return std::make_unique<Service>(gate);
+rpc::Service Service() {
+  using enum CallKind;
+  return {"inference.GRPCInferenceService",
+          Protocol::kOpenInference,
+          // The first two are for probes, and need no credential.
+          {rpc::Unary("ServerLive", std::nullopt, kQuery, ServerLive),
+           rpc::Unary("ServerReady", std::nullopt, kQuery, ServerReady),
+           rpc::Unary("ServerMetadata", Role::kReadOnly, kQuery, ServerMetadata),
+           rpc::Unary("ModelReady", Role::kReadOnly, kQuery, ModelReady),
+           rpc::Unary("ModelMetadata", Role::kReadOnly, kQuery, GetMetadata),
+           rpc::Unary("ModelConfig", Role::kReadOnly, kQuery, GetConfig),
+           rpc::Polled("ModelInfer", Role::kInference, kRequest, ModelInfer),
+           rpc::Streaming<inference::ModelInferRequest, InferenceStream>("ModelStreamInfer",
+                                                                         Role::kInference, kStream),
+           rpc::Unary("RepositoryIndex", Role::kReadOnly, kQuery, RepositoryIndex),
+           rpc::Unary("RepositoryModelLoad", Role::kAdmin, kLoad, RepositoryModelLoad),
+           rpc::Unary("RepositoryModelUnload", Role::kAdmin, kLoad, RepositoryModelUnload)}};
 }
 
 }  // namespace berth::oip

@@ -1,18 +1,12 @@
 #ifndef BERTH_SERVER_OIP_SERVICE_H_
 #define BERTH_SERVER_OIP_SERVICE_H_
 
-#include <memory>
-
-#include "server/access/gate.h"
-
-namespace grpc {
-class Service;
-}  // namespace grpc
+#include "server/rpc/method.h"
 
 namespace berth::oip {
 
-// The Open Inference Protocol, as Triton's clients speak it. `gate` must outlive it.
-std::unique_ptr<grpc::Service> NewService(const Gate& gate);
+// The Open Inference Protocol, as Triton's clients speak it.
+rpc::Service Service();
 
 }  // namespace berth::oip
 

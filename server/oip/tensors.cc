@@ -160,6 +160,7 @@ void AddOutput(HostTensor output, inference::ModelInferResponse& response) {
 }
 
 std::string_view DatatypeOf(std::string_view type) {
+  if (type == "bool") return "BOOL";
   const auto* found = std::ranges::find(kDatatypes, type, &Datatype::type);
   return found != kDatatypes.end() ? found->name : "BYTES";
 }

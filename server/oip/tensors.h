@@ -28,7 +28,7 @@ absl::StatusOr<Inputs> ReadInputs(const inference::ModelInferRequest& request);
 inline constexpr uint32_t kText = 0;
 void AddOutput(HostTensor output, inference::ModelInferResponse& response);
 
-// "FP32" for "f32", and "BYTES" for "text".
+// "FP32" for "f32", "BOOL" for "bool", and "BYTES" for "text".
 std::string_view DatatypeOf(std::string_view type);
 
 }  // namespace berth::oip

@@ -117,7 +117,7 @@ class SocketForwarder final : public Forwarder {
         return one.wait_for(Clock::duration()) == std::future_status::ready;
       });
       if (client.get() < 0 && errno == EMFILE) std::this_thread::sleep_for(kQuiet);
-      if (client.get() < 0 || connections.size() >= kMaxCalls) continue;
+      if (client.get() < 0 || connections.size() >= kMaxProxyConnections) continue;
       try {
         connections.push_back(
             std::async(std::launch::async, [this, own = std::move(client)]() mutable {

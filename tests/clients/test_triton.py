@@ -1,5 +1,6 @@
 """The Open Inference Protocol, through the unmodified tritonclient."""
 
+import http.client
 import json
 import queue
 
@@ -66,6 +67,9 @@ def test_health_and_metadata(client):
     config = client.get_model_config("chat").config
     assert config.model_transaction_policy.decoupled
     assert config.output[0].data_type == model_config_pb2.TYPE_STRING
+    assert {port.name: port.data_type for port in config.input}[
+        "stream"
+    ] == model_config_pb2.TYPE_BOOL
 
 
 def test_load_infer_and_unload_match_sentence_transformers(real, client, encoder):
@@ -126,6 +130,48 @@ def test_a_stream_carries_several_requests_and_outlives_an_error(real, client):
 
     whole = client.infer("chat", text(prompts["a"]), parameters=settings)
     assert whole.as_numpy("output_ids").tolist() == expected["a"]["tokens"]
+
+
+def test_numbers_and_flags_may_be_strings_as_in_tritons_examples(client):
+    def tokens(inputs=(), **parameters):
+        result = client.infer("chat", text("One, two,") + list(inputs), parameters=parameters)
+        return result.as_numpy("output_ids").tolist()
+
+    typed = {"temperature": 0.5, "seed": 3, "max_tokens": 6, "ignore_eos": True, "stop": "1e3"}
+    spelled = {key: str(value) for key, value in typed.items()}
+    sampling = tensors(sampling_parameters=np.array([json.dumps(spelled)], dtype=object))
+    assert tokens(**typed) == tokens(**spelled) == tokens(sampling)
+    with pytest.raises(InferenceServerException, match="must be a number"):
+        tokens(temperature="warm")
+
+
+@pytest.mark.parametrize("name", ["tiny", "embed"])
+def test_the_config_that_it_gives_can_be_loaded(real, client, name):
+    real("vdevice", "create", "mine", "--chips", "sim0-1")
+    real("load", name, "--vdevice", "mine")
+    config = client.get_model_config(name, as_json=True)["config"]
+    client.load_model(name, config=json.dumps(config))
+    assert client.get_model_config(name, as_json=True)["config"] == config
+    assert real("vdevice", "list")["virtual_devices"][0]["models"] == [name]
+    client.unload_model(name)
+    real("vdevice", "delete", "mine")
+
+
+def test_a_remedy_names_the_field_of_the_protocol_in_use(real, client, generated):
+    long = "word " * 600
+    with pytest.raises(InferenceServerException, match="use the parameter truncate"):
+        client.infer("minilm", text(long))
+    with (
+        grpc.insecure_channel(real.address) as channel,
+        pytest.raises(grpc.RpcError, match="use the field truncate"),
+    ):
+        request = generated.api.EmbedRequest(model="minilm", text=long)
+        generated.services.BerthStub(channel).Embed(request)
+    connection = http.client.HTTPConnection(real.started["http_address"])
+    body = json.dumps({"model": "minilm", "input": long})
+    connection.request("POST", "/v1/embeddings", body, {"Content-Type": "application/json"})
+    assert "use the field truncate" in json.load(connection.getresponse())["error"]["message"]
+    assert "use --truncate" in real.refusal("embed", "minilm", "--text", long)
 
 
 def tensor(name="input_ids", datatype="INT64", shape=(1, 2), **rest):

@@ -5,7 +5,9 @@ import grpc
 import pytest
 import tritonclient.grpc as triton
 
-from tests.harness import Server, berth, eventually, refusal
+from tests.checkpoints import write_model
+from tests.clients.test_access import token_of, write_access
+from tests.harness import Server, berth, compiled, eventually, invoke, refusal
 
 
 @pytest.fixture
@@ -105,6 +107,48 @@ def test_one_on_its_way_counts_against_the_quota_and_leaves_no_file(
     server.process.kill()
     assert third.exception(timeout=60).code() == grpc.StatusCode.UNAVAILABLE
     assert stored(tmp_path) == {}
+
+
+def test_a_stalled_upload_keeps_no_other_owner_out_and_ends(options, generated, tmp_path):
+    write_access(tmp_path, {"red": ("admin", "red"), "blue": ("admin", "blue")})
+    limits = ("--access", tmp_path / "access.json", "--upload-timeout", 2)
+    with Server(*options, *limits) as server, grpc.insecure_channel(server.address) as channel:
+        upload = generated.services.BerthStub(channel).UploadCalbin
+        data = b"BERTHCAL" + bytes(3 * 2**20)
+        whole = generated.api.UploadPart(
+            name="whole", size=len(data), data=data, sha256=hashlib.sha256(data).hexdigest()
+        )
+
+        def send(parts, owner):
+            return upload.future(parts, metadata=[("authorization", f"Bearer {token_of(owner)}")])
+
+        parts = queue.SimpleQueue()
+        parts.put(generated.api.UploadPart(name="stalled", size=8 * 2**20, data=b"BERTHCAL"))
+        stalled = send(iter(parts.get, None), "red")
+        eventually(lambda: list(tmp_path.glob("uploads/owner-*")))
+        assert send(iter([whole]), "blue").result(timeout=60).size == len(data)
+        assert "stalled after 8 of its" in stalled.exception(timeout=60).details()
+        parts.put(None)
+        assert send(iter([whole]), "red").result(timeout=60).size == len(data)
+
+
+@pytest.fixture(scope="module")
+def second_version(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("second")
+    return compiled(write_model(folder / "source", "gpt2"), folder)
+
+
+def test_a_replace_without_a_file_keeps_the_models_own_and_names_it(root, second_version):
+    digest = berth("verify", second_version)["digest"]
+    with Server("--model-root", root, "--model-root", second_version.parent) as server:
+        server("load", "tiny")
+        server("load", "tiny", second_version.name, "--replace")
+        moved = invoke("load", "tiny", "--replace", "--chips=sim0-1", "--address", server.address)
+        assert str(second_version) in moved.stdout and digest in moved.stdout
+        (model,) = server("models")["models"]
+        assert (model["digest"], model["chips"]) == (digest, ["sim0-1"])
+    with Server("--model-root", root, "--load", f"tiny={second_version}") as server:
+        assert server("load", "tiny", "--replace", "--chips", "sim0-1")["digest"] == digest
 
 
 def test_uploads_need_a_folder_of_their_own(root, real):

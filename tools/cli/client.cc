@@ -11,6 +11,7 @@
 #include "base/utf8.h"
 #include "proto/berth.grpc.pb.h"
 #include "server/address.h"
+#include "server/protocol_terms.h"
 
 namespace berth::cli {
 
@@ -93,6 +94,7 @@ class Client::Connection {
                 (endpoint.uses_tls || !address_.is_local() || !tls.pem_root_certs.empty() ||
                  !tls.pem_cert_chain.empty());
     grpc::ChannelArguments arguments;
+    arguments.SetUserAgentPrefix(kCommandLineAgent);
     arguments.SetMaxReceiveMessageSize(-1);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     channel_ = grpc::CreateCustomChannel(

@@ -102,9 +102,10 @@ absl::Status LoadCommand(const LoadArguments& arguments) {
   request.set_assist_chip(arguments.assist_chip);
   BERTH_ASSIGN_OR_RETURN(const v1::Model model, Client(arguments.endpoint).LoadModel(request));
   return Report(arguments.json, model,
-                absl::StrFormat("%s is ready on %s: generation %d, %s\n", arguments.name,
-                                absl::StrJoin(model.chips(), ","), model.generation(),
-                                FormatBytes(model.memory_bytes())) +
+                absl::StrFormat("%s is ready on %s: generation %d, %s, from %s (digest %s)\n",
+                                arguments.name, absl::StrJoin(model.chips(), ","),
+                                model.generation(), FormatBytes(model.memory_bytes()),
+                                Printable(model.path()), Printable(model.digest())) +
                     NotesOn(model));
 }
 

@@ -80,6 +80,7 @@ absl::Status Provide(const ProxyArguments& arguments, std::span<const Wanted> mo
     BERTH_RETURN_IF_ERROR(SendCalbin(client, wanted.name, wanted.path).status());
     v1::LoadModelRequest request;
     request.set_name(wanted.name);
+    request.set_path(wanted.name + ".calbin");
     request.set_kv_tokens(arguments.kv_tokens);
     request.set_replace(true);
     BERTH_ASSIGN_OR_RETURN(const v1::Model model, client.LoadModel(request));

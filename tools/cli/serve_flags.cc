@@ -40,8 +40,16 @@ void AddAccessFlags(Command serve, ServerOptions& server) {
   serve.Add("--upload-dir", server.uploads.folder, "Take uploads, and keep them here").Label("DIR");
   serve.AddSize("--upload-limit", server.uploads.file_limit, "The most that one upload may take")
       .ShowDefault(FormatBytes(server.uploads.file_limit));
-  serve.AddSize("--upload-quota", server.uploads.quota, "The most that all uploads may take")
+  serve
+      .AddSize("--upload-quota", server.uploads.quota, "The most that one owner's uploads may take")
       .ShowDefault(FormatBytes(server.uploads.quota));
+  serve.AddSeconds("--upload-timeout", server.uploads.timeout, 0.01,
+                   "How long an upload may stall");
+  serve
+      .Add("--max-owner-requests", server.owner_limits.requests,
+           "The unfinished requests that one owner may have, in all protocols together")
+      .Between(1, 100'000)
+      .ShowDefault();
   serve.AddSwitch("--allow-faults", server.allow_faults, "Let clients inject faults");
 }
 

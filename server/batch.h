@@ -1,0 +1,65 @@
+// Calls that become several requests: the rows of a tensor, or a list of texts.
+
+#ifndef BERTH_SERVER_BATCH_H_
+#define BERTH_SERVER_BATCH_H_
+
+#include <functional>
+#include <list>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "server/access/gate.h"
+#include "server/relay.h"
+
+namespace berth {
+
+// Runs a request for each item, a few at a time, and joins their outputs along the first dimension.
+// It never waits. Destroying it cancels what is left. Not thread-safe.
+class Batch {
+ public:
+  struct Result {
+    std::vector<HostTensor> outputs;
+    size_t tokens = 0;
+  };
+
+  // Runs a model on tensors. If all of its ports begin with a dimension of 1, the inputs may have
+  // more rows there. `wake` is as for a PolledRelay.
+  static absl::StatusOr<Batch> Infer(const Session& session, const std::string& model,
+                                     std::vector<HostTensor> inputs, Urgency urgency,
+                                     std::function<void()> wake);
+  // The one output is f32, with a row for each text. `settings` is for all of the texts.
+  static absl::StatusOr<Batch> Embed(const Session& session, const std::string& model,
+                                     std::vector<std::string> texts, EmbedRequest settings,
+                                     std::function<void()> wake);
+
+  // Starts the requests that are due. Null until all are done. Not to be called after a result or
+  // an error.
+  absl::StatusOr<std::optional<Result>> Poll();
+
+ private:
+  using Start = std::function<Session::Started(size_t item)>;
+
+  static absl::StatusOr<Batch> Create(size_t count, Start start, std::function<void()> wake);
+  Batch(size_t count, Start start, std::function<void()> wake)
+      : count_(count), start_(std::move(start)), wake_(std::move(wake)) {}
+  absl::Status StartMore();
+  absl::Status Join(std::vector<HostTensor> outputs);
+  absl::Status Naming(size_t item, const absl::Status& status) const;
+
+  size_t count_;
+  Start start_;
+  std::function<void()> wake_;
+  size_t done_ = 0;
+  std::list<PolledRelay> running_;  // The items from done_ on.
+  Result result_;
+};
+
+// Those that are named, in that order. With no name, all.
+absl::StatusOr<std::vector<HostTensor>> SelectOutputs(std::vector<HostTensor> outputs,
+                                                      std::span<const std::string> names);
+
+}  // namespace berth
+
+#endif  // BERTH_SERVER_BATCH_H_
