@@ -1,19 +1,16 @@
 #include "server/http/listener.h"
 
-#define CPPHTTPLIB_OPENSSL_SUPPORT
-// The default of 5 drops connections in a burst.
-#define CPPHTTPLIB_LISTEN_BACKLOG 1024
-#include <httplib.h>
 #include <poll.h>
 
-#include <future>
-#include <list>
+#include <thread>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "server/admission/json_size.h"
 #include "server/http/errors.h"
+#include "server/http/socket_server.h"
 #include "server/limits.h"
 
 namespace berth::http {
@@ -24,27 +21,6 @@ using Handled = httplib::Server::HandlerResponse;
 constexpr auto kSilenceLimit = std::chrono::seconds(10);
 constexpr auto kSlowReaderLimit = std::chrono::seconds(60);
 constexpr std::string_view kHealthPath = "/health";
-
-// A connection can wait long for its tokens, so none may queue behind another.
-class ThreadPerConnection final : public httplib::TaskQueue {
- public:
-  bool enqueue(std::function<void()> serve) override {
-    std::erase_if(running_, [](const std::future<void>& one) {
-      return one.wait_for(Duration()) == std::future_status::ready;
-    });
-    if (running_.size() >= kMaxIdleHttpConnections) return false;
-    try {
-      running_.push_back(std::async(std::launch::async, std::move(serve)));
-    } catch (const std::system_error&) {
-      return false;
-    }
-    return true;
-  }
-  void shutdown() override { running_.clear(); }
-
- private:
-  std::list<std::future<void>> running_;
-};
 
 void SendError(httplib::Response& response, int code, const absl::Status& status) {
   response.status = code;
@@ -80,70 +56,59 @@ HasLeft LeavingOf(const httplib::Request& request) {
 
 class HttplibListener final : public Listener {
  public:
-  HttplibListener(const Gate& gate, Address address, const TlsFiles& tls)
-      : gate_(gate), address_(std::move(address)) {
-    const httplib::tls::ContextSetupCallback configure = [&](void* context) {
-      return tls.ConfigureServer(static_cast<SSL_CTX*>(context)).ok();
-    };
-    server_ = tls.certificate.empty() ? std::make_unique<httplib::Server>()
-                                      : std::make_unique<httplib::SSLServer>(configure);
-    server_->new_task_queue = [] { return new ThreadPerConnection; };
-    server_->set_payload_max_length(kMaxHttpBodyBytes)
+  HttplibListener(const Gate& gate, Address address) : gate_(gate), address_(std::move(address)) {
+    server_.set_payload_max_length(kMaxHttpBodyBytes)
         .set_tcp_nodelay(true)
         .set_read_timeout(kSilenceLimit)
         .set_write_timeout(kSlowReaderLimit);
     // The default would let a second server share the port.
-    server_->set_socket_options(
+    server_.set_socket_options(
         [](int socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
-    server_->set_error_handler(httplib::Server::Handler(ExplainRefusal));
-    server_->set_exception_handler([](const auto&, httplib::Response& response, const auto&) {
+    server_.set_error_handler(httplib::Server::Handler(ExplainRefusal));
+    server_.set_exception_handler([](const auto&, httplib::Response& response, const auto&) {
       SendError(response, absl::InternalError("the server failed"));
     });
-    server_->set_pre_routing_handler(std::bind_front(&HttplibListener::Screen, this));
+    server_.set_pre_routing_handler(std::bind_front(&HttplibListener::Screen, this));
   }
 
   ~HttplibListener() override {
-    const Time deadline = std::chrono::steady_clock::now() + kClosingTime;
-    while (streams_.use_count() > 1 && std::chrono::steady_clock::now() < deadline)
-      std::this_thread::sleep_for(std::chrono::milliseconds(5));
-    server_->stop();
+    connections_.Close(kClosingTime);
+    server_.stop();
   }
 
   const Address& address() const override { return address_; }
 
-  void Add(Route route) {
-    const httplib::Server::Handler handler = [this, handle = std::move(route.handle)](
+  void Add(const Route& route) {
+    const httplib::Server::Handler handler = [this, handle = route.handle](
                                                  const httplib::Request& request,
                                                  httplib::Response& response) {
-      const absl::StatusOr<Session> session = gate_.Admit(EvidenceOf(request));
-      absl::StatusOr<Response> result =
-          session.ok() ? handle({*session, request.path, request.body, LeavingOf(request)})
-                       : session.status();
+      absl::StatusOr<Response> result = Answer(handle, request);
       result.ok() ? Send(*std::move(result), response) : SendError(response, result.status());
     };
-    route.method == Route::kGet ? server_->Get(route.pattern, handler)
-                                : server_->Post(route.pattern, handler);
+    route.method == Route::kGet ? server_.Get(route.pattern, handler)
+                                : server_.Post(route.pattern, handler);
   }
 
-  absl::Status Listen() {
+  absl::Status Listen(const TlsFiles& tls) {
+    if (!tls.certificate.empty()) BERTH_RETURN_IF_ERROR(server_.UseTls(tls));
     std::string host = address_.host();
     std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
     if (address_.is_socket()) {
       host = address_.socket();
-      server_->set_address_family(AF_UNIX).set_tcp_nodelay(false);
+      server_.set_address_family(AF_UNIX).set_tcp_nodelay(false);
       // The library takes port 0 to mean a search for a free one.
       address_.SetPort(1);
     }
-    const int port = address_.port() == 0 ? server_->bind_to_any_port(host)
-                     : server_->bind_to_port(host, address_.port()) ? address_.port()
-                                                                    : -1;
+    const int port = address_.port() == 0                          ? server_.bind_to_any_port(host)
+                     : server_.bind_to_port(host, address_.port()) ? address_.port()
+                                                                   : -1;
     if (port < 0) {
       return Error(absl::StatusCode::kFailedPrecondition, "cannot listen on ", address_.ToString(),
                    ": it is in use, or is not an address of this host");
     }
     address_.SetPort(port);
-    thread_ = std::jthread([this] { server_->listen_after_bind(); });
-    server_->wait_until_ready();
+    thread_ = std::jthread([this] { server_.listen_after_bind(); });
+    server_.wait_until_ready();
     return absl::OkStatus();
   }
 
@@ -171,14 +136,32 @@ class HttplibListener final : public Listener {
     return evidence;
   }
 
+  // The caller's credential and its owner's limit.
+  absl::Status Admit(const httplib::Request& request) const {
+    BERTH_ASSIGN_OR_RETURN(const Session session, gate_.Admit(EvidenceOf(request)));
+    const CallKind kind = request.method == "POST" ? CallKind::kRequest : CallKind::kQuery;
+    BERTH_ASSIGN_OR_RETURN(Permit permit, session.account().Enter(kind));
+    SocketServer::connection().Admit(std::move(permit));
+    return absl::OkStatus();
+  }
+
+  // The caller is admitted again, since its credential may have been revoked while the body came.
+  absl::StatusOr<Response> Answer(const decltype(Route::handle)& handle,
+                                  const httplib::Request& request) const {
+    BERTH_ASSIGN_OR_RETURN(const Session session, gate_.Admit(EvidenceOf(request)));
+    BERTH_ASSIGN_OR_RETURN(const uint64_t size, ParsedJsonSize(request.body, "the request"));
+    BERTH_ASSIGN_OR_RETURN(Permit memory, session.account().ReserveMemory(size));
+    SocketServer::connection().BeginResponse(std::move(memory));
+    return handle({session, request.path, request.body, LeavingOf(request)});
+  }
+
   // Before the body is read.
   Handled Screen(const httplib::Request& request, httplib::Response& response) const {
     if (request.path == kHealthPath && request.method != "POST") {
       const absl::Status readiness = gate_.Readiness();
       readiness.ok() ? response.set_content("{\"status\":\"ok\"}\n", "application/json")
                      : SendError(response, readiness);
-    } else if (const absl::Status admitted = gate_.Admit(EvidenceOf(request)).status();
-               !admitted.ok()) {
+    } else if (const absl::Status admitted = Admit(request); !admitted.ok()) {
       SendError(response, admitted);
     } else if (request.get_header_value_u64("Content-Length") > kMaxHttpBodyBytes) {
       response.status = 413;
@@ -193,11 +176,11 @@ class HttplibListener final : public Listener {
     return Handled::Handled;
   }
 
-  void Send(Response result, httplib::Response& response) const {
+  static void Send(Response result, httplib::Response& response) {
     if (!result.more) return response.set_content(std::move(result.body), result.content_type);
     response.set_header("Cache-Control", "no-cache");
     response.set_chunked_content_provider(
-        result.content_type, [result, count = streams_](size_t offset, httplib::DataSink& sink) {
+        result.content_type, [result](size_t offset, httplib::DataSink& sink) {
           const std::optional<std::string> piece = offset == 0 ? result.body : result.more();
           if (!piece) sink.done();
           return !piece || sink.write(piece->data(), piece->size());
@@ -206,8 +189,8 @@ class HttplibListener final : public Listener {
 
   const Gate& gate_;
   Address address_;
-  const std::shared_ptr<int> streams_ = std::make_shared<int>();  // Each has a copy.
-  std::unique_ptr<httplib::Server> server_;
+  Connections connections_;
+  SocketServer server_{connections_};
   std::jthread thread_;
 };
 
@@ -215,10 +198,10 @@ class HttplibListener final : public Listener {
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Gate& gate, Address address,
                                                           const TlsFiles& tls,
-                                                          std::vector<Route> routes) {
-  auto listener = std::make_unique<HttplibListener>(gate, std::move(address), tls);
-  for (Route& route : routes) listener->Add(std::move(route));
-  BERTH_RETURN_IF_ERROR(listener->Listen());
+                                                          const std::vector<Route>& routes) {
+  auto listener = std::make_unique<HttplibListener>(gate, std::move(address));
+  for (const Route& route : routes) listener->Add(route);
+  BERTH_RETURN_IF_ERROR(listener->Listen(tls));
   return listener;
 }
 

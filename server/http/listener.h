@@ -37,14 +37,15 @@ struct Route {
   std::function<absl::StatusOr<Response>(const Request&)> handle;
 };
 
-// Serves routes to those whom the gate admits, and /health to anyone. Errors have the
+// Serves routes to those whom the gate admits, and /health to anyone. A POST counts as one of its
+// owner's requests, and its JSON is within the limits of admission/json_size.h. Errors have the
 // form of errors.h. Destroying it gives responses a moment to end, and closes.
 class Listener {
  public:
   // `gate` must outlive it. `tls` is used if it has a certificate.
   static absl::StatusOr<std::unique_ptr<Listener>> Start(const Gate& gate, Address address,
                                                          const TlsFiles& tls,
-                                                         std::vector<Route> routes);
+                                                         const std::vector<Route>& routes);
   virtual ~Listener() = default;
 
   virtual const Address& address() const = 0;
