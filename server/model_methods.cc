@@ -21,7 +21,8 @@ absl::StatusOr<v1::Model> LoadModel(const Context& context, const v1::LoadModelR
                              .kv_tokens = request.kv_tokens(),
                              .replace = request.replace(),
                              .expert_budget_bytes = request.expert_budget_bytes(),
-                             .assist_chip = request.assist_chip()}));
+                             .assist_chip = request.assist_chip()},
+                            context.wait()));
   // Another caller may have unloaded it already. The load succeeded all the same.
   const absl::StatusOr<ModelReport> model = context.session->Model(request.name());
   return model.ok() ? ToApi(*model) : v1::Model();
@@ -29,7 +30,7 @@ absl::StatusOr<v1::Model> LoadModel(const Context& context, const v1::LoadModelR
 
 absl::StatusOr<v1::UnloadModelResponse> UnloadModel(const Context& context,
                                                     const v1::UnloadModelRequest& request) {
-  BERTH_RETURN_IF_ERROR(context.session->Unload(request.name()));
+  BERTH_RETURN_IF_ERROR(context.session->Unload(request.name(), context.wait()));
   v1::UnloadModelResponse response;
   response.set_name(request.name());
   return response;

@@ -107,7 +107,7 @@ absl::StatusOr<v1::Health> CordonChips(const Context& context, const v1::Target&
 // For the changes that the caller waits for.
 template <auto kChange>
 absl::StatusOr<v1::Health> Maintain(const Context& context, const v1::Target& target) {
-  BERTH_RETURN_IF_ERROR((*context.session.*kChange)(target.name()));
+  BERTH_RETURN_IF_ERROR((*context.session.*kChange)(target.name(), context.wait()));
   return HealthOf(*context.session);
 }
 

@@ -138,6 +138,7 @@ v1::Model ToApi(const ModelReport& model) {
   v1::Model::State state{};
   v1::Model::State_Parse(NameOf(model.state), &state);
   result.set_name(model.name);
+  result.set_owner(model.owner);
   result.set_state(state);
   result.set_reason(model.reason);
   result.set_generation(model.generation);

@@ -22,9 +22,6 @@ struct Caller {
   std::string name;  // Empty for one who needs no credential.
   Role role = Role::kReadOnly;
   std::optional<std::string> owner;  // Confines it to this owner's virtual devices.
-  // Its owner is also the name of its one virtual device, and its models' names are its own:
-  // what it calls "chat" is "OWNER/chat" to the node.
-  bool is_pod = false;
 };
 
 // What a protocol knows of a call.

@@ -118,20 +118,8 @@ absl::StatusOr<const Runtime*> Session::WholeNode() const {
                 " is confined to the virtual devices of ", Quoted(*caller_.owner));
 }
 
-template <typename Result>
-Result Session::InOwnNames(Result result) const {
-  if (result.ok() || !caller_.is_pod) return result;
-  absl::Status status;
-  if constexpr (std::is_same_v<Result, absl::Status>) {
-    status = result;
-  } else {
-    status = result.status();
-  }
-  return absl::Status(status.code(), Unqualified(status.message()));
-}
-
 absl::StatusOr<ModelSignature> Session::Describe(const std::string& model) const {
-  return InOwnNames(runtime_.Describe(model, caller_.owner));
+  return runtime_.Describe(model, caller_.owner);
 }
 
 Session::Started Session::Generate(const std::string& model, GenerateRequest request) const {
@@ -139,25 +127,26 @@ Session::Started Session::Generate(const std::string& model, GenerateRequest req
   // No caller can name another's prefixes. An owner that is too long stays, to be refused.
   if (request.owner.size() <= kMaxOwnerBytes)
     request.owner = Sha256Hex(Sha256Hex(caller_.name) + request.owner);
-  return InOwnNames(runtime_.Generate(model, request, caller_.owner));
+  return runtime_.Generate(model, request, caller_.owner);
 }
 
 Session::Started Session::Infer(const std::string& model, std::span<const HostTensor> inputs,
                                 Urgency urgency) const {
   BERTH_RETURN_IF_ERROR(Need(Role::kInference));
-  return InOwnNames(runtime_.Infer(model, inputs, urgency, caller_.owner));
+  return runtime_.Infer(model, inputs, urgency, caller_.owner);
 }
 
 Session::Started Session::Embed(const std::string& model, const EmbedRequest& request) const {
   BERTH_RETURN_IF_ERROR(Need(Role::kInference));
-  return InOwnNames(runtime_.Embed(model, request, caller_.owner));
+  return runtime_.Embed(model, request, caller_.owner);
 }
 
 void Session::Note(std::string_view kind, std::string_view subject, std::string_view what) const {
   constexpr size_t kLongest = 500;
   runtime_.Note(kind, subject.substr(0, kLongest),
                 absl::StrCat(caller_.name.empty() ? "a caller" : Quoted(caller_.name), " at ",
-                             peer_, " ", what.substr(0, kLongest)));
+                             peer_, " ", what.substr(0, kLongest)),
+                caller_.owner.value_or(""));
 }
 
 // The event comes first, so that it is saved with the change, and logged even if that kills the
@@ -166,9 +155,9 @@ absl::Status Session::Change(std::string_view subject, std::string_view action,
                              const std::function<absl::Status()>& change) const {
   BERTH_RETURN_IF_ERROR(Need(Role::kAdmin));
   Note("requested", subject, absl::StrCat("asked to ", action));
-  const absl::Status status = change();
+  absl::Status status = change();
   if (!status.ok()) Note("request_failed", subject, absl::StrCat("was told: ", status.message()));
-  return InOwnNames(status);
+  return status;
 }
 
 absl::Status Session::ChangeNode(std::string_view subject, std::string_view action,
@@ -182,7 +171,7 @@ ModelRoots Session::Roots() const {
                                    : gate_.roots_;
 }
 
-absl::Status Session::Load(LoadRequest request) const {
+absl::Status Session::Load(LoadRequest request, const Wait& wait) const {
   bool needs_roots = true;
   if (request.path.empty() && request.replace) {
     if (const absl::StatusOr<ModelReport> loaded = Model(request.name); loaded.ok()) {
@@ -191,27 +180,29 @@ absl::Status Session::Load(LoadRequest request) const {
       needs_roots = caller_.owner.has_value();
     }
   }
-  if (request.path.empty()) request.path = request.name + ".calbin";
+  const std::string own_name = OwnName(request.name);
+  if (request.path.empty()) request.path = own_name + ".calbin";
   request.scope = caller_.owner;
   const std::string action =
       absl::StrCat(request.replace ? "load or replace it from " : "load it from ",
                    Quoted(request.path.native()));
-  if (caller_.is_pod && request.virtual_device.empty()) request.virtual_device = *caller_.owner;
-  absl::Status status = Change(Qualified(request.name), action, [&] {
+  absl::Status status = Change(request.name, action, [&] {
+    // Before the name is used as a path.
+    BERTH_RETURN_IF_ERROR(CheckName("model", own_name));
     if (needs_roots) {
       BERTH_ASSIGN_OR_RETURN(request.path, Roots().Resolve(request.path));
     }
     std::optional<ReplacedUploads::Hold> hold;
     if (gate_.uploads_ != nullptr) hold.emplace(gate_.uploads_->replaced(), request.path);
-    return runtime_.Load(request);
+    return runtime_.Load(request, wait);
   });
   if (request.replace) gate_.CollectUploads();
   return status;
 }
 
-absl::Status Session::Unload(const std::string& name) const {
-  absl::Status status = Change(Qualified(name), "unload it",
-                               [&] { return runtime_.Unload(name, caller_.owner); });
+absl::Status Session::Unload(const std::string& name, const Wait& wait) const {
+  absl::Status status =
+      Change(name, "unload it", [&] { return runtime_.Unload(name, caller_.owner, wait); });
   gate_.CollectUploads();
   return status;
 }
@@ -287,10 +278,10 @@ absl::Status Session::CheckOwnsAlone(const std::string& target) const {
                 Quoted(target), " is not");
 }
 
-absl::Status Session::Reset(const std::string& target) const {
+absl::Status Session::Reset(const std::string& target, const Wait& wait) const {
   return Change(target, "reset it", [&] {
     if (caller_.owner) BERTH_RETURN_IF_ERROR(CheckOwnsAlone(target));
-    return runtime_.Reset(target);
+    return runtime_.Reset(target, wait, caller_.owner);
   });
 }
 
@@ -307,12 +298,12 @@ absl::Status Session::Cordon(const std::string& target) const {
   return ChangeNode(target, "cordon it", [&] { return runtime_.Cordon(target); });
 }
 
-absl::Status Session::Drain(const std::string& target) const {
-  return ChangeNode(target, "drain it", [&] { return runtime_.Drain(target); });
+absl::Status Session::Drain(const std::string& target, const Wait& wait) const {
+  return ChangeNode(target, "drain it", [&] { return runtime_.Drain(target, wait); });
 }
 
-absl::Status Session::Uncordon(const std::string& target) const {
-  return ChangeNode(target, "uncordon it", [&] { return runtime_.Uncordon(target); });
+absl::Status Session::Uncordon(const std::string& target, const Wait& wait) const {
+  return ChangeNode(target, "uncordon it", [&] { return runtime_.Uncordon(target, wait); });
 }
 
 absl::Status Session::InjectFault(const std::string& chip, const std::string& kind,

@@ -116,21 +116,21 @@ class Session {
 
   // Admin. The path is among the caller's uploads or under a model root. An empty one is that of
   // the model that is replaced, or else NAME.calbin.
-  absl::Status Load(LoadRequest request) const;
-  absl::Status Unload(const std::string& name) const;
+  absl::Status Load(LoadRequest request, const Wait& wait = {}) const;
+  absl::Status Unload(const std::string& name, const Wait& wait = {}) const;
   // Every upload that begins must be given to EndUpload(), which commits it if `outcome` is OK.
   absl::StatusOr<std::unique_ptr<IncomingUpload>> BeginUpload(const Upload& upload) const;
   absl::Status EndUpload(std::unique_ptr<IncomingUpload> incoming, absl::Status outcome) const;
   absl::StatusOr<Upload> DeleteUpload(const std::string& name) const;
   // A confined caller may reset only domains that are its alone.
-  absl::Status Reset(const std::string& target) const;
+  absl::Status Reset(const std::string& target, const Wait& wait = {}) const;
 
   // Admin, and not confined.
   absl::Status CreateVirtualDevice(const VirtualDevice& device) const;
   absl::Status DeleteVirtualDevice(const std::string& name) const;
   absl::Status Cordon(const std::string& target) const;
-  absl::Status Drain(const std::string& target) const;
-  absl::Status Uncordon(const std::string& target) const;
+  absl::Status Drain(const std::string& target, const Wait& wait = {}) const;
+  absl::Status Uncordon(const std::string& target, const Wait& wait = {}) const;
   absl::Status InjectFault(const std::string& chip, const std::string& kind,
                            uint32_t after_jobs) const;
 
@@ -138,7 +138,6 @@ class Session {
   friend class Gate;
   // What a confined caller has.
   struct Holdings {
-    std::set<std::string> virtual_devices;
     std::set<std::string> chips;
     std::set<std::string> models;  // As the node calls them.
   };
@@ -146,11 +145,10 @@ class Session {
   Session(const Gate& gate, Caller caller, std::string peer);
 
   Holdings OwnHoldings() const;
-  // A model's name as the node has it, and a text with such names as the caller has them.
-  std::string Qualified(const std::string& model) const;
-  std::string Unqualified(std::string_view text) const;
-  template <typename Result>
-  Result InOwnNames(Result result) const;
+  // The NAME of a model that the node may call "OWNER/NAME".
+  static std::string OwnName(const std::string& model) {
+    return model.substr(model.rfind('/') + 1);
+  }
   ModelRoots Roots() const;
   absl::StatusOr<Uploads*> UploadStore() const;
   absl::Status CheckOwnsAlone(const std::string& target) const;

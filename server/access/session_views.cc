@@ -1,33 +1,22 @@
 // What a caller may see. A confined one sees its owner's virtual devices, their models and
-// their chips, and no text that could name another's model.
+// their chips, under the owner's own names, and no text that could name another's model.
 
 #include <algorithm>
 
-#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "base/status.h"
-#include "base/utf8.h"
 #include "server/access/gate.h"
 
 namespace berth {
 
 Session::Holdings Session::OwnHoldings() const {
   Holdings own;
-  for (const VirtualDevice& device : VirtualDevices()) {
-    own.virtual_devices.insert(device.name);
+  for (const VirtualDevice& device : runtime_.VirtualDevices()) {
+    if (device.owner != caller_.owner) continue;
     own.chips.insert(device.chips.begin(), device.chips.end());
-  }
-  for (const ModelReport& model : runtime_.Models()) {
-    if (own.virtual_devices.contains(model.virtual_device)) own.models.insert(model.name);
+    own.models.insert(device.models.begin(), device.models.end());
   }
   return own;
-}
-
-std::string Session::Qualified(const std::string& model) const {
-  return caller_.is_pod ? *caller_.owner + "/" + model : model;
-}
-
-std::string Session::Unqualified(std::string_view text) const {
-  return caller_.is_pod ? absl::StrReplaceAll(text, {{Qualified(""), ""}}) : std::string(text);
 }
 
 std::vector<VirtualDevice> Session::VirtualDevices() const {
@@ -36,7 +25,7 @@ std::vector<VirtualDevice> Session::VirtualDevices() const {
   std::erase_if(devices,
                 [&](const VirtualDevice& device) { return device.owner != caller_.owner; });
   for (VirtualDevice& device : devices) {
-    for (std::string& model : device.models) model = Unqualified(model);
+    for (std::string& model : device.models) model = OwnName(model);
   }
   return devices;
 }
@@ -44,19 +33,15 @@ std::vector<VirtualDevice> Session::VirtualDevices() const {
 std::vector<ModelReport> Session::Models() const {
   std::vector<ModelReport> models = runtime_.Models();
   if (!caller_.owner) return models;
-  const Holdings own = OwnHoldings();
-  std::erase_if(models, [&](const ModelReport& model) {
-    return !own.virtual_devices.contains(model.virtual_device);
-  });
-  for (ModelReport& model : models) model.name = Unqualified(model.name);
+  std::erase_if(models, [&](const ModelReport& model) { return model.owner != caller_.owner; });
+  for (ModelReport& model : models) model.name = model.own_name;
   return models;
 }
 
 absl::StatusOr<ModelReport> Session::Model(const std::string& name) const {
-  for (ModelReport& model : Models()) {
-    if (model.name == name) return std::move(model);
-  }
-  return Error(absl::StatusCode::kNotFound, "there is no model ", Quoted(name));
+  BERTH_ASSIGN_OR_RETURN(ModelReport model, runtime_.Model(name, caller_.owner));
+  if (caller_.owner) model.name = model.own_name;
+  return model;
 }
 
 std::vector<DeviceReport> Session::Devices() const {
@@ -81,7 +66,7 @@ std::vector<ChipReport> Session::Health() const {
   for (ChipReport& chip : chips) {
     std::erase_if(chip.models,
                   [&](const std::string& model) { return !own.models.contains(model); });
-    for (std::string& model : chip.models) model = Unqualified(model);
+    for (std::string& model : chip.models) model = OwnName(model);
     chip.reason.clear();
   }
   return chips;
@@ -93,14 +78,13 @@ std::vector<Event> Session::EventsAfter(uint64_t& sequence) const {
   if (!caller_.owner || events.empty()) return events;
   const Holdings own = OwnHoldings();
   std::erase_if(events, [&](const Event& event) {
-    if (event.kind.starts_with("chip_")) return !own.chips.contains(event.subject);
-    if (event.kind.starts_with("vdevice_")) return !own.virtual_devices.contains(event.subject);
-    return !event.kind.starts_with("model_") || !own.models.contains(event.subject);
+    if (!event.owner.empty()) return event.owner != caller_.owner;
+    return !event.kind.starts_with("chip_") || !own.chips.contains(event.subject);
   });
-  // A name may have been another owner's before.
   for (Event& event : events) {
-    event.message.clear();
-    event.subject = Unqualified(event.subject);
+    // A chip's event may name any model that was on it.
+    if (event.owner.empty()) event.message.clear();
+    event.subject = std::string(absl::StripPrefix(event.subject, *caller_.owner + "/"));
   }
   return events;
 }

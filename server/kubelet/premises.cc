@@ -39,8 +39,8 @@ class Premises::Sockets {
  public:
   Sockets(const Gate& node, const std::string& name, fs::path folder)
       : folder_(std::move(folder)),
-        admin_gate_(node, {name, Role::kAdmin, name, /*is_pod=*/true}),
-        client_gate_(node, {name, Role::kInference, name, /*is_pod=*/true}) {}
+        admin_gate_(node, {name, Role::kAdmin, name}),
+        client_gate_(node, {name, Role::kInference, name}) {}
 
   ~Sockets() {
     Close({});

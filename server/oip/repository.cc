@@ -144,7 +144,8 @@ void Index(const Session& session, bool only_ready, inference::RepositoryIndexRe
   for (const std::string& name : others) response.add_models()->set_name(name);
 }
 
-absl::Status Load(const Session& session, const inference::RepositoryModelLoadRequest& request) {
+absl::Status Load(const Session& session, const inference::RepositoryModelLoadRequest& request,
+                  const Wait& wait) {
   BERTH_RETURN_IF_ERROR(session.Need(Role::kAdmin));
   LoadRequest load = {.name = request.model_name(), .replace = true};
   std::optional<UploadPart> file;
@@ -166,7 +167,7 @@ absl::Status Load(const Session& session, const inference::RepositoryModelLoadRe
     const absl::Status added = incoming->Add(*file, std::chrono::steady_clock::now());
     BERTH_RETURN_IF_ERROR(session.EndUpload(std::move(incoming), added));
   }
-  return session.Load(std::move(load));
+  return session.Load(std::move(load), wait);
 }
 
 }  // namespace berth::oip

@@ -18,7 +18,8 @@ absl::Status ModelConfig(const Session& session, const inference::ModelConfigReq
 
 void Index(const Session& session, bool only_ready, inference::RepositoryIndexResponse& response);
 // Replaces a model that is loaded.
-absl::Status Load(const Session& session, const inference::RepositoryModelLoadRequest& request);
+absl::Status Load(const Session& session, const inference::RepositoryModelLoadRequest& request,
+                  const Wait& wait);
 
 }  // namespace berth::oip
 

@@ -168,7 +168,7 @@ absl::StatusOr<inference::RepositoryIndexResponse> RepositoryIndex(
 absl::StatusOr<inference::RepositoryModelLoadResponse> RepositoryModelLoad(
     const Context& context, const inference::RepositoryModelLoadRequest& request) {
   BERTH_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
-  BERTH_RETURN_IF_ERROR(Load(*context.session, request));
+  BERTH_RETURN_IF_ERROR(Load(*context.session, request, context.wait()));
   return inference::RepositoryModelLoadResponse();
 }
 
@@ -176,7 +176,7 @@ absl::StatusOr<inference::RepositoryModelUnloadResponse> RepositoryModelUnload(
     const Context& context, const inference::RepositoryModelUnloadRequest& request) {
   BERTH_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
   // Here, a model that is not loaded is no error.
-  const absl::Status status = context.session->Unload(request.model_name());
+  const absl::Status status = context.session->Unload(request.model_name(), context.wait());
   if (!status.ok() && !absl::IsNotFound(status)) return status;
   return inference::RepositoryModelUnloadResponse();
 }

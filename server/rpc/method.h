@@ -24,6 +24,8 @@ namespace berth::rpc {
 struct Context {
   // So that the scheduler knows of the call's own deadline too.
   Urgency WithDeadline(Urgency urgency) const;
+  // For a call that blocks until a change is done.
+  Wait wait() const { return {deadline, cancellation}; }
 
   const Gate& gate;
   Evidence evidence;  // A call that stays open is admitted again, so it ends with its credential.
@@ -106,7 +108,7 @@ Method Polled(std::string name, std::optional<Role> role, CallKind kind,
 }
 
 // A method whose one response is what `answer` returns. That may block only in a load or in
-// maintenance, and must then honour the context's deadline and cancellation.
+// maintenance, and must then honour Context::wait().
 template <typename Request, typename Response>
 Method Unary(std::string name, std::optional<Role> role, CallKind kind,
              absl::StatusOr<Response> (*answer)(const Context&, const Request&)) {

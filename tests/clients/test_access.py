@@ -72,7 +72,7 @@ TABLE = [
     (
         "LoadModel",
         "admin",
-        "ALREADY_EXISTS",
+        "blind",
         {"name": "ours", "path": "tiny.calbin", "replace": True},
     ),
     ("UnloadModel", "admin", "NOT_FOUND", {"name": "ours"}),
@@ -97,7 +97,7 @@ TABLE = [
     (
         "RepositoryModelLoad",
         "admin",
-        "ALREADY_EXISTS",
+        "blind",
         {
             "model_name": "ours",
             "parameters": {"config": {"string_param": '{"default_model_filename": "tiny.calbin"}'}},
@@ -302,6 +302,8 @@ def test_each_caller_gets_what_its_role_and_owner_allow(
             before = is_harmless and snapshot(node)
             status, text = node.ask(caller, name, request_)
             assert status == expected, (caller, text)
+            if caller == "blue-boss" and name in ("LoadModel", "RepositoryModelLoad"):
+                node("unload", "blue/ours")  # That was a model of its own, beside red's.
             assert not is_harmless or snapshot(node) == before, caller
         if caller == "blue-boss" or caller in STRANGERS:
             # An error may repeat what was asked for.
@@ -326,6 +328,26 @@ def test_an_owner_sees_its_own(node):
     ]
     assert "ours-embed" in node.ask("red-reader", "/v1/models", None)[1]
     assert "model_loaded" in node.ask("red-reader", "ListEvents", {})[1]
+
+
+def test_two_owners_use_one_name_and_each_sees_only_its_own_events(node):
+    blue = node.flags("blue-boss")
+    since = node("events")["events"][-1]["sequence"]
+    loaded = berth("load", "ours", "embed.calbin", *blue)
+    assert (loaded["name"], loaded["owner"], loaded["chips"]) == ("ours", "blue", ["sim0-1"])
+    assert berth("embed", "ours", "--text", "a", *blue)["embedding"]
+    assert berth("health", *blue)["chips"][0]["models"] == ["ours"]
+    owners = {model["name"]: model["owner"] for model in node("models")["models"]}
+    assert (owners["ours"], owners["blue/ours"]) == ("red", "blue")
+    assert node.ask("red-user", "Generate", OURS | {"tokens": [1], "max_tokens": 1})[0] == "OK"
+    berth("unload", "ours", *blue)
+
+    def news(caller):
+        events = berth("events", *node.flags(caller))["events"]
+        return [(e["kind"], e["subject"]) for e in events if e["sequence"] > since]
+
+    assert {("model_loaded", "ours"), ("requested", "ours")} <= set(news("blue-boss"))
+    assert news("red-reader") == []
 
 
 def test_an_owner_cannot_leave_its_virtual_device(node, root):

@@ -186,6 +186,20 @@ def test_an_owner_that_floods_control_calls_is_refused_alone(start, generated):
         call.cancel()
 
 
+def test_a_change_stops_waiting_at_its_deadline_and_goes_on(start, generated):
+    server = start("--drain-timeout", 600)
+    server("fault", "sim0-0", "hang")
+    stuck = generate(server, generated, "red", "red")
+    eventually(lambda: unfinished(server) == 1)
+    unload = generated.services.BerthStub(server.channel).UnloadModel
+    call = unload.future(generated.api.UnloadModelRequest(name="red"), 1, bearer("red"))
+    assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+    eventually(lambda: "request_failed" in [event["kind"] for event in server("events")["events"]])
+    server("reset", "sim0-0")
+    stuck.cancel()
+    eventually(lambda: [model["name"] for model in server("models")["models"]] == ["blue"])
+
+
 @pytest.mark.parametrize("compression", [grpc.Compression.Gzip, grpc.Compression.Deflate])
 def test_a_small_compressed_message_cannot_take_much_memory(start, generated, compression):
     server = start()

@@ -138,6 +138,26 @@ def second_version(tmp_path_factory):
     return compiled(write_model(folder / "source", "gpt2"), folder)
 
 
+def test_what_is_serving_survives_a_newer_upload_and_a_restart(
+    root, options, second_version, tmp_path
+):
+    with Server(*options) as server:
+        server("upload", "app", root / "tiny.calbin")
+        first = server("load", "app")["digest"]
+        server("upload", "app", second_version)
+    for _ in range(2):
+        with Server(*options) as server:
+            (model,) = server("models")["models"]
+            assert (model["state"], model["digest"]) == ("READY", first)
+    assert set(stored(tmp_path)) == {"app.calbin", f"app.calbin.{first}"}
+    with Server(*options) as server:
+        assert (
+            server("load", "app", "--replace")["digest"]
+            == berth("verify", second_version)["digest"]
+        )
+    assert set(stored(tmp_path)) == {"app.calbin"}
+
+
 def test_a_replace_without_a_file_keeps_the_models_own_and_names_it(root, second_version):
     digest = berth("verify", second_version)["digest"]
     with Server("--model-root", root, "--model-root", second_version.parent) as server:
