@@ -7,6 +7,11 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.chip }} is out of service. See `berth health`."
+      - alert: BerthChipAbsent
+        expr: berth_chip_state{state="ABSENT"} == 1
+        labels: {severity: page}
+        annotations:
+          summary: "No driver has the card of {{ $labels.chip }}. See `berth health`."
       - alert: BerthModelFailed
         expr: berth_model_state{state="FAILED"} == 1
         labels: {severity: page}

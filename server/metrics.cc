@@ -81,7 +81,7 @@ class Families {
 void AddChip(const ChipReport& chip, Families& out) {
   const MetricLabels labels = {{"chip", chip.id}, {"reset_domain", chip.reset_domain}};
   out.AddState("chip_state", "1 for the chip's present state.", labels, chip.state,
-               ChipState::kFailed);
+               ChipState::kAbsent);
   const std::string pod = chip.labels.contains("pod") ? chip.labels.at("pod") : "";
   if (const size_t slash = pod.find('/'); slash != std::string::npos) {
     out.Add("chip_pod_info", "The Kubernetes pod that has the chip.",

@@ -200,6 +200,7 @@ v1::Device ToApi(const DeviceReport& device) {
   result.set_bus_address(device.bus_address);
   result.set_firmware_version(device.firmware_version);
   result.set_numa_node(device.numa_node);
+  result.set_absent(device.absent);
   result.set_isolated(device.isolated);
   result.set_deterministic(device.deterministic);
   for (const DeviceReport::Chip& chip : device.chips) {

@@ -12,6 +12,7 @@ std::string ResourceOf(const std::string& driver) { return "berth.local/" + driv
 std::vector<Offer> ListOffers(std::span<const DeviceReport> devices, bool by_domain) {
   std::vector<Offer> offers;
   for (const DeviceReport& device : devices) {
+    if (device.absent) continue;
     for (const DeviceReport::Chip& chip : device.chips) {
       const std::string& id = by_domain ? chip.reset_domain : chip.id;
       auto offer = std::ranges::find(offers, id, &Offer::id);

@@ -31,7 +31,7 @@ struct Offer {
 // "berth.local/sim"
 std::string ResourceOf(const std::string& driver);
 
-// All available, and in the order of their chips.
+// All available, and in the order of their chips. An absent card has none.
 std::vector<Offer> ListOffers(std::span<const DeviceReport> devices, bool by_domain);
 
 // The chips that no new pod may have: failed, long in recovery, cordoned, or reserved by an

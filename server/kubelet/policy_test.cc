@@ -32,6 +32,14 @@ TEST(Offers, ADomainIsOneOffer) {
   EXPECT_THAT(offers[3].chips, ElementsAre("b2", "b3"));
 }
 
+TEST(Offers, AnAbsentCardIsNotOffered) {
+  std::vector<DeviceReport> boards = Boards();
+  boards[0].absent = true;
+  const std::vector<Offer> offers = ListOffers(boards, /*by_domain=*/false);
+  ASSERT_EQ(offers.size(), 8);
+  EXPECT_EQ(offers[0].id, "b0");
+}
+
 TEST(Offers, PrefersTheFullestBoardThatIsEnough) {
   const std::vector<Offer> offers = ListOffers(Boards(), /*by_domain=*/false);
   const Ids free = {"a0", "a1", "a2", "a3", "b3", "c1", "c2"};

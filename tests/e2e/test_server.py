@@ -1,6 +1,7 @@
 """A server, through the CLI and through clients that we did not write."""
 
 import json
+import os
 import re
 import signal
 import stat
@@ -78,6 +79,21 @@ def test_each_mistake_gets_a_clear_error_and_the_server_goes_on(server, root, tm
 
     assert server("generate", "tiny", *REQUEST) == expected
     assert server("health")["chips"][0]["memory_used_bytes"] == 0
+
+
+def test_a_card_that_is_gone_is_shown_as_absent(tmp_path):
+    a, b = (("--driver", f"sim:chips=1,serial={card}{os.getpid()}") for card in "ab")
+    with Server(*a, *b, "--state-dir", tmp_path) as server:
+        server("cordon", "sim1-0")
+    with Server(*b, "--state-dir", tmp_path, "--metrics", "127.0.0.1:0") as server:
+        health = invoke("health", "--json", "--address", server.address)
+        states = {chip["id"]: chip["state"] for chip in json.loads(health.stdout)["chips"]}
+        assert (health.returncode, states) == (1, {"sim0-0": "ABSENT", "sim1-0": "CORDONED"})
+        absent = {device["id"]: device["absent"] for device in server("devices")["devices"]}
+        assert absent == {"sim0": True, "sim1": False}
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{server.started['metrics_address']}/metrics") as page:
+            assert re.search(r'chip="sim0-0".*state="ABSENT"} 1', page.read().decode())
 
 
 def test_a_server_that_is_not_there_is_named():

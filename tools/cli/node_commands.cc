@@ -47,7 +47,8 @@ absl::Status HealthCommand(const CommonArguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const v1::Health health, Client(arguments.endpoint).GetHealth());
   BERTH_RETURN_IF_ERROR(Report(arguments.json, health, FormatHealth(health)));
   for (const v1::ChipHealth& chip : health.chips()) {
-    if (chip.state() == v1::ChipHealth::RECOVERING || chip.state() == v1::ChipHealth::FAILED) {
+    if (chip.state() == v1::ChipHealth::RECOVERING || chip.state() == v1::ChipHealth::FAILED ||
+        chip.state() == v1::ChipHealth::ABSENT) {
       return Error(absl::StatusCode::kUnavailable, chip.id(), " is not healthy");
     }
   }

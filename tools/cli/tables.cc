@@ -96,7 +96,9 @@ std::string FormatDevices(const v1::ListDevicesResponse& devices) {
     boards.push_back({device.id(), device.driver() + " " + device.driver_version(), device.model(),
                       device.firmware_version(), device.bus_address(),
                       device.numa_node() < 0 ? "" : absl::StrCat(device.numa_node()),
-                      device.isolated() ? "a worker" : "the server"});
+                      device.absent()     ? "(absent)"
+                      : device.isolated() ? "a worker"
+                                          : "the server"});
     for (const v1::Device::Chip& chip : device.chips()) {
       chips.push_back(
           {chip.id(), FormatBytes(chip.memory_bytes()), chip.reset_domain(), List(chip.links())});

@@ -67,7 +67,8 @@ Table RatesTable(const Snapshot& now, const Snapshot& before) {
 ftxui::Element Panel(const std::string& title, const Table& table) {
   const std::map<std::string, ftxui::Color> colours = {{"HEALTHY", ftxui::Color::Green},
                                                        {"READY", ftxui::Color::Green},
-                                                       {"FAILED", ftxui::Color::Red}};
+                                                       {"FAILED", ftxui::Color::Red},
+                                                       {"ABSENT", ftxui::Color::Red}};
   const std::vector<std::string> lines = absl::StrSplit(FormatTable(table), '\n');
   ftxui::Elements rows = {ftxui::text(lines[0]) | ftxui::bold};
   for (size_t i = 1; i < table.size(); ++i) {
