@@ -43,10 +43,10 @@ Signal AwaitSignal(std::chrono::milliseconds patience) {
   return must_stop ? Signal::kStop : has_come ? Signal::kReload : Signal::kNone;
 }
 
-void AllowManyConnections() {
+void RaiseDescriptorLimit() {
   rlimit files = {};
   getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 65536));
+  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 1 << 20));
   setrlimit(RLIMIT_NOFILE, &files);
 }
 

@@ -15,8 +15,9 @@ void CatchSignals();
 // kStop stays.
 Signal AwaitSignal(std::chrono::milliseconds patience);
 
-// The usual soft limit is below Berth's own on connections.
-void AllowManyConnections();
+// To the hard limit, or about a million. The usual soft limit of 1,024 is below Berth's own limits
+// on connections, and each model takes a few descriptors too.
+void RaiseDescriptorLimit();
 
 // Tells systemd, if that is waiting to hear.
 void NotifyReady();

@@ -112,7 +112,7 @@ absl::Status ProxyCommand(const ProxyArguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const std::vector<Wanted> models, WantedModels(arguments));
 
   CatchSignals();
-  AllowManyConnections();
+  RaiseDescriptorLimit();
   bool has_started = false;
   absl::Status trouble;
   do {

@@ -76,6 +76,7 @@ absl::Status Preload(const std::string& argument, const CompileOptions& options,
 
 absl::Status ServeCommand(const ServeArguments& arguments) {
   BoundTheHeap();
+  RaiseDescriptorLimit();
   // Until the stored models are back, SIGTERM ends the process at once, and SIGHUP must not.
   (void)std::signal(SIGHUP, SIG_IGN);
   ServerOptions options = arguments.server;
@@ -90,7 +91,6 @@ absl::Status ServeCommand(const ServeArguments& arguments) {
     BERTH_RETURN_IF_ERROR(Preload(load, arguments.compile, *runtime));
 
   CatchSignals();
-  AllowManyConnections();
   BERTH_RETURN_IF_ERROR(server->Start(*runtime));
   Announce(*server, arguments);
 
