@@ -8,7 +8,7 @@
 #include "base/utf8.h"
 #include "server/address.h"
 #include "server/kubelet/device_plugin.h"
-#include "server/kubelet/premises.h"
+#include "server/kubelet/node_provisioner.h"
 #include "server/relay.h"
 
 namespace berth::kubelet {
@@ -31,12 +31,12 @@ class Agent::Work {
       : runtime_(runtime),
         options_(options),
         offers_(ListOffers(runtime.Devices(), options.allocates_domains)),
-        premises_(runtime, gate, options.pods_folder) {}
+        provisioner_(runtime, gate, options.pods_folder) {}
 
   ~Work() { Withdraw(); }
 
   absl::Status Start() {
-    BERTH_ASSIGN_OR_RETURN(const std::vector<Lease> saved, premises_.Read());
+    BERTH_ASSIGN_OR_RETURN(const std::vector<Lease> saved, provisioner_.Read());
     Tell("leases", leases_.Restore(saved, Clock::now()));
     NoteTakenOffers();
     for (auto& [driver, offers] : CurrentOffers()) {
@@ -139,10 +139,10 @@ class Agent::Work {
   const Options options_;
   const std::vector<Offer> offers_;
   Withholding withholding_;  // The health thread's.
-  Premises premises_;
+  NodeProvisioner provisioner_;
 
   std::mutex leases_mutex_;  // Taken before the next.
-  Leases leases_{premises_};
+  Leases leases_{provisioner_};
 
   std::mutex mutex_;
   // These two are guarded by mutex_.

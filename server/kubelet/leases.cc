@@ -20,10 +20,10 @@ absl::Status Leases::Restore(const std::vector<Lease>& leases, Time now) {
   for (const Lease& lease : leases) {
     entries_.push_back({.lease = lease, .changed = now, .has_started = true});
     // The server may have died halfway through either.
-    if (!lease.is_open) status.Update(landlord_.Close(lease));
+    if (!lease.is_open) status.Update(provisioner_.Close(lease));
   }
   for (const Lease& lease : leases) {
-    if (lease.is_open) status.Update(landlord_.Open(lease));
+    if (lease.is_open) status.Update(provisioner_.Open(lease));
   }
   return status;
 }
@@ -33,18 +33,18 @@ absl::StatusOr<std::string> Leases::Allocate(const Ids& ids, const Ids& chips, T
   // been used is an earlier pod's, and one that has not may be an init container's of this one.
   for (auto next = entries_.begin(); next != entries_.end();) {
     if (!Overlap(next->lease.chips, chips) ||
-        !(next->has_started || landlord_.HasBeenCalled(next->lease))) {
+        !(next->has_started || provisioner_.HasBeenCalled(next->lease))) {
       ++next;
       continue;
     }
     next->has_started = true;
     BERTH_RETURN_IF_ERROR(Close(*next));
-    landlord_.RemoveFolder(next->lease);
+    provisioner_.RemoveFolder(next->lease);
     next = entries_.erase(next);
   }
   auto entry = std::ranges::find(entries_, ids, [](const Entry& one) { return one.lease.ids; });
   if (entry == entries_.end())
-    entry = entries_.insert(entry, Entry{{landlord_.NewName(), ids, chips}});
+    entry = entries_.insert(entry, Entry{{provisioner_.NewName(), ids, chips}});
   BERTH_RETURN_IF_ERROR(Open(*entry, now));
   return entry->lease.name;
 }
@@ -71,15 +71,15 @@ absl::Status Leases::Open(Entry& entry, Time now) {
   entry.lease.is_open = true;
   // The record comes first, so that no crash leaves a virtual device without one.
   absl::Status status = Save();
-  if (status.ok()) status = landlord_.Open(entry.lease);
+  if (status.ok()) status = provisioner_.Open(entry.lease);
   if (!status.ok()) Close(entry).IgnoreError();
   return status;
 }
 
 absl::Status Leases::Close(Entry& entry) {
   if (!entry.lease.is_open) return absl::OkStatus();
-  entry.has_started |= landlord_.HasBeenCalled(entry.lease);
-  BERTH_RETURN_IF_ERROR(landlord_.Close(entry.lease));
+  entry.has_started |= provisioner_.HasBeenCalled(entry.lease);
+  BERTH_RETURN_IF_ERROR(provisioner_.Close(entry.lease));
   entry.lease.is_open = false;
   return Save();
 }
@@ -93,7 +93,7 @@ absl::Status Leases::Review(const Pods& pods, Time asked) {
   const size_t forgotten = std::erase_if(entries_, [&](const Entry& entry) {
     if (entry.lease.is_open || asked - entry.absent_since.value_or(asked) < kFolderPatience)
       return false;
-    landlord_.RemoveFolder(entry.lease);
+    provisioner_.RemoveFolder(entry.lease);
     return true;
   });
   if (forgotten > 0) status.Update(Save());
@@ -121,8 +121,8 @@ absl::Status Leases::Review(Entry& entry, const Pods& pods, Time asked) {
   }
   entry.was_listed = true;
   entry.absent_since.reset();
-  BERTH_RETURN_IF_ERROR(landlord_.Open(entry.lease));
-  landlord_.NamePod(entry.lease, pods.at(*listed));
+  BERTH_RETURN_IF_ERROR(provisioner_.Open(entry.lease));
+  provisioner_.NamePod(entry.lease, pods.at(*listed));
   return absl::OkStatus();
 }
 
@@ -143,7 +143,7 @@ bool Leases::IsTakenOtherwise(const Offer& offer) const {
 absl::Status Leases::Save() {
   std::vector<Lease> leases;
   for (const Entry& entry : entries_) leases.push_back(entry.lease);
-  return landlord_.Save(leases);
+  return provisioner_.Save(leases);
 }
 
 }  // namespace berth::kubelet

@@ -25,10 +25,10 @@ struct Lease {
   bool is_open = false;
 };
 
-// What leases are made of. A call that has failed may be repeated.
-class Landlord {
+// Creates and removes what a lease gives its pod. A call that has failed may be repeated.
+class Provisioner {
  public:
-  virtual ~Landlord() = default;
+  virtual ~Provisioner() = default;
 
   virtual std::string NewName() = 0;
   // Gives it its folder, its virtual device and its sockets, where it lacks them.
@@ -48,7 +48,7 @@ class Leases {
   // Device id to "NAMESPACE/NAME".
   using Pods = std::map<std::string, std::string>;
 
-  explicit Leases(Landlord& landlord) : landlord_(landlord) {}
+  explicit Leases(Provisioner& provisioner) : provisioner_(provisioner) {}
 
   // Takes over an earlier server's.
   absl::Status Restore(const std::vector<Lease>& leases, Time now);
@@ -80,7 +80,7 @@ class Leases {
   absl::Status Review(Entry& entry, const Pods& pods, Time asked);
   absl::Status Save();
 
-  Landlord& landlord_;
+  Provisioner& provisioner_;
   std::vector<Entry> entries_;
 };
 

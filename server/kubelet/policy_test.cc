@@ -66,7 +66,7 @@ TEST(Offers, WithholdsWhatIsOutOrAnOperators) {
   EXPECT_TRUE(withholding.Decide(chips, devices, Leases::Time(kRecoveryPatience)).contains("slow"));
 }
 
-class LeasesTest : public testing::Test, public Landlord {
+class LeasesTest : public testing::Test, public Provisioner {
  protected:
   std::string NewName() override { return std::to_string(++count_); }
   absl::Status Open(const Lease& lease) override {

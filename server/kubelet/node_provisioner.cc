@@ -1,4 +1,4 @@
-#include "server/kubelet/premises.h"
+#include "server/kubelet/node_provisioner.h"
 
 #include <sys/stat.h>
 
@@ -35,7 +35,7 @@ Ids ReadIds(const Json& list) {
 
 }  // namespace
 
-class Premises::Sockets {
+class NodeProvisioner::Sockets {
  public:
   Sockets(const Gate& node, const std::string& name, fs::path folder)
       : folder_(std::move(folder)),
@@ -86,14 +86,14 @@ class Premises::Sockets {
   std::unique_ptr<http::Listener> http_;
 };
 
-Premises::Premises(Runtime& runtime, const Gate& gate, fs::path folder)
+NodeProvisioner::NodeProvisioner(Runtime& runtime, const Gate& gate, fs::path folder)
     : runtime_(runtime), gate_(gate), folder_(std::move(folder)) {}
 
-Premises::~Premises() {
+NodeProvisioner::~NodeProvisioner() {
   for (const auto& [name, sockets] : sockets_) sockets->Close(kClosingTime);
 }
 
-absl::StatusOr<std::vector<Lease>> Premises::Read() const {
+absl::StatusOr<std::vector<Lease>> NodeProvisioner::Read() const {
   BERTH_RETURN_IF_ERROR(CreateFolders(folder_));
   BERTH_RETURN_IF_ERROR(SetMode(folder_, 0700));
   std::vector<Lease> leases;
@@ -110,7 +110,7 @@ absl::StatusOr<std::vector<Lease>> Premises::Read() const {
   return leases;
 }
 
-absl::Status Premises::Save(const std::vector<Lease>& leases) {
+absl::Status NodeProvisioner::Save(const std::vector<Lease>& leases) {
   nlohmann::json list = nlohmann::json::array();
   for (const Lease& lease : leases) {
     list.push_back({{"name", lease.name},
@@ -122,19 +122,19 @@ absl::Status Premises::Save(const std::vector<Lease>& leases) {
   return WriteFile(folder_ / kRecordName, record.dump(1) + "\n");
 }
 
-std::string Premises::NewName() {
+std::string NodeProvisioner::NewName() {
   std::random_device random;
   return absl::StrFormat("pod-%08x%04x", random(), random() & 0xFFFF);
 }
 
-std::optional<VirtualDevice> Premises::DeviceOf(const Lease& lease) const {
+std::optional<VirtualDevice> NodeProvisioner::DeviceOf(const Lease& lease) const {
   for (const VirtualDevice& device : runtime_.VirtualDevices()) {
     if (device.name == lease.name) return device;
   }
   return std::nullopt;
 }
 
-absl::Status Premises::Open(const Lease& lease) {
+absl::Status NodeProvisioner::Open(const Lease& lease) {
   if (!DeviceOf(lease)) {
     BERTH_RETURN_IF_ERROR(
         runtime_.CreateVirtualDevice({.name = lease.name,
@@ -152,7 +152,7 @@ absl::Status Premises::Open(const Lease& lease) {
   return absl::OkStatus();
 }
 
-absl::Status Premises::Close(const Lease& lease) {
+absl::Status NodeProvisioner::Close(const Lease& lease) {
   // This ends the pod's calls, so that it loads nothing more and no unload has to wait.
   sockets_.erase(lease.name);
   for (const ModelReport& model : runtime_.Models()) {
@@ -166,17 +166,17 @@ absl::Status Premises::Close(const Lease& lease) {
   return DeviceOf(lease) ? runtime_.DeleteVirtualDevice(lease.name) : absl::OkStatus();
 }
 
-void Premises::RemoveFolder(const Lease& lease) {
+void NodeProvisioner::RemoveFolder(const Lease& lease) {
   std::error_code ignored;
   fs::remove_all(folder_ / lease.name, ignored);
 }
 
-bool Premises::HasBeenCalled(const Lease& lease) {
+bool NodeProvisioner::HasBeenCalled(const Lease& lease) {
   const auto found = sockets_.find(lease.name);
   return found != sockets_.end() && found->second->has_been_called();
 }
 
-void Premises::NamePod(const Lease& lease, const std::string& pod) {
+void NodeProvisioner::NamePod(const Lease& lease, const std::string& pod) {
   std::optional<VirtualDevice> device = DeviceOf(lease);
   if (device && device->labels["pod"] != Printable(pod))
     runtime_.SetLabels(lease.name, {{"pod", pod}}).IgnoreError();

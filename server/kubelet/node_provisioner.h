@@ -1,5 +1,5 @@
-#ifndef BERTH_SERVER_KUBELET_PREMISES_H_
-#define BERTH_SERVER_KUBELET_PREMISES_H_
+#ifndef BERTH_SERVER_KUBELET_NODE_PROVISIONER_H_
+#define BERTH_SERVER_KUBELET_NODE_PROVISIONER_H_
 
 #include <filesystem>
 #include <map>
@@ -12,13 +12,13 @@ namespace berth::kubelet {
 
 // The folders, sockets and virtual devices of leases, and the file that records them. Not
 // thread-safe.
-class Premises final : public Landlord {
+class NodeProvisioner final : public Provisioner {
  public:
   static constexpr int kFormatVersion = 1;
 
-  Premises(Runtime& runtime, const Gate& gate, std::filesystem::path folder);
+  NodeProvisioner(Runtime& runtime, const Gate& gate, std::filesystem::path folder);
   // Gives clients a moment to read the ends of their answers.
-  ~Premises() override;
+  ~NodeProvisioner() override;
 
   // What an earlier server saved. A file that is damaged or newer is an error.
   absl::StatusOr<std::vector<Lease>> Read() const;
@@ -44,4 +44,4 @@ class Premises final : public Landlord {
 
 }  // namespace berth::kubelet
 
-#endif  // BERTH_SERVER_KUBELET_PREMISES_H_
+#endif  // BERTH_SERVER_KUBELET_NODE_PROVISIONER_H_
