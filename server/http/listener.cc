@@ -136,10 +136,11 @@ class HttplibListener final : public Listener {
     return evidence;
   }
 
-  // The caller's credential and its owner's limit.
+  // The caller's credential and role, and its owner's limit.
   absl::Status Admit(const httplib::Request& request) const {
     BERTH_ASSIGN_OR_RETURN(const Session session, gate_.Admit(EvidenceOf(request)));
     const CallKind kind = request.method == "POST" ? CallKind::kRequest : CallKind::kQuery;
+    if (kind == CallKind::kRequest) BERTH_RETURN_IF_ERROR(session.Need(Role::kInference));
     BERTH_ASSIGN_OR_RETURN(Permit permit, session.account().Enter(kind));
     SocketServer::connection().Admit(std::move(permit));
     return absl::OkStatus();

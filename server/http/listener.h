@@ -37,9 +37,10 @@ struct Route {
   std::function<absl::StatusOr<Response>(const Request&)> handle;
 };
 
-// Serves routes to those whom the gate admits, and /health to anyone. A POST counts as one of its
-// owner's requests, and its JSON is within the limits of admission/json_size.h. Errors have the
-// form of errors.h. Destroying it gives responses a moment to end, and closes.
+// Serves routes to those whom the gate admits, and /health to anyone. A POST needs the role
+// inference and counts as one of its owner's requests, and its JSON is within the limits of
+// admission/json_size.h. Errors have the form of errors.h. Destroying it gives responses a moment
+// to end, and closes.
 class Listener {
  public:
   // `gate` must outlive it. `tls` is used if it has a certificate.
