@@ -13,7 +13,7 @@ namespace fs = std::filesystem;
 using Retries = HubClient::Retries;
 
 absl::StatusOr<HubModel> HubModel::Open(const HubName& name, Progress progress,
-                                        WarningHandler warn) {
+                                        const WarningHandler& warn) {
   BERTH_ASSIGN_OR_RETURN(const HubSettings settings, HubSettings::FromEnvironment());
   HubModel model(settings, name, std::move(progress), warn);
   const std::optional<std::string> cached = model.cache_.FindCommit(name.revision);

@@ -29,7 +29,8 @@ class HubModel {
 
   // Pins the commit that the name's revision is now. If the hub cannot be reached or refuses, it
   // warns, pins the cached commit, and asks the hub nothing more.
-  static absl::StatusOr<HubModel> Open(const HubName& name, Progress progress, WarningHandler warn);
+  static absl::StatusOr<HubModel> Open(const HubName& name, Progress progress,
+                                       const WarningHandler& warn);
 
   // Why the hub is not being asked. OK if it is.
   const absl::Status& offline_reason() const { return offline_reason_; }

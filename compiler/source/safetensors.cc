@@ -72,7 +72,7 @@ absl::StatusOr<Checkpoint> Unstacked(absl::StatusOr<Checkpoint> stored) {
 absl::StatusOr<std::string> WeightsFile(ModelSource& source) {
   BERTH_ASSIGN_OR_RETURN(const Json config, source.RequireJson("config.json"));
   if (const Json own = config["transformers_weights"]; own.present()) {
-    const std::string name = own.String();
+    std::string name = own.String();
     if (!name.ends_with(".safetensors") && !name.ends_with(".safetensors.index.json"))
       own.RejectAsUnsupported("safetensors files");
     BERTH_RETURN_IF_ERROR(config.status());
