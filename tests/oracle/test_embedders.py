@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import openai
 import peft
 import pytest
 from sentence_transformers import SentenceTransformer
@@ -123,6 +124,17 @@ def test_a_gguf_file_with_last_token_pooling_is_an_embedder(saved, tmp_path):
     }
     file = write_gguf(saved["qwen3"], tmp_path / "model.gguf", keys=keys)
     check_embeddings(file, saved["qwen3"], tmp_path)
+
+
+def test_a_decoder_embeds_a_batch_for_the_openai_client(saved, tmp_path):
+    expected = SentenceTransformer(str(saved["qwen3"]), device="cpu").encode(TEXTS)
+    load = f"model={compiled(saved['qwen3'], tmp_path)}"
+    with Server("--http", "127.0.0.1:0", "--load", load) as server:
+        url = f"http://{server.started['http_address']}/v1"
+        answer = openai.OpenAI(base_url=url, api_key="any").embeddings.create(
+            model="model", input=TEXTS
+        )
+    np.testing.assert_allclose([row.embedding for row in answer.data], expected, atol=1e-4)
 
 
 def test_a_decoder_that_embeds_does_nothing_else(saved, tmp_path):
