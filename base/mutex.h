@@ -1,5 +1,5 @@
 // std::mutex with the annotations that Clang's thread-safety analysis needs, so that a member
-// marked ABSL_GUARDED_BY is checked by the `tidy` build.
+// marked ABSL_GUARDED_BY is checked by the compiler.
 //
 // absl::Mutex would do the same, but the prebuilt Abseil is invisible to ThreadSanitizer.
 

@@ -12,7 +12,7 @@
 namespace berth {
 
 struct DeviceName {
-  std::string id;  // "cuda1"
+  std::string id;  // "sim1"
   std::string driver;
   std::string hardware_id;  // Empty if the driver gives none.
   uint32_t chips = 0;
