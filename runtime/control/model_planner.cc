@@ -215,7 +215,10 @@ class ModelPlanner {
         Annotate(FindSite(survey_, version, {.is_helper = true}), "its helper");
     if (site.ok()) return Take(version, *site, /*is_helper=*/true);
     if (is_needed) return step::Stop{version.id, site.status(), /*has_no_place=*/true};
-    return step::SkipHelper{version.id, site.status()};
+    const absl::StatusOr<Chips> chip = node_.topology().Find({&version.spec.assist_chip, 1});
+    const bool is_drained = chip.ok() && node_.chips()[chip->front()].cordon.drained;
+    return step::SkipHelper{
+        version.id, is_drained ? absl::UnavailableError("its chip is drained") : site.status()};
   }
 
   std::optional<Step> Take(const ModelVersion& version, const Site& site, bool is_helper) {
