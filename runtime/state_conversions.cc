@@ -140,7 +140,10 @@ void Migrate(state::State& state) {
   for (state::Event& event : *state.mutable_events()) {
     const auto owner =
         owners.find(event.kind().substr(0, event.kind().find('_') + 1) + event.subject());
-    if (owner != owners.end()) event.set_owner(owner->second);
+    if (owner == owners.end() || owner->second.empty()) continue;
+    // An owner may read the text of its events, and a warning's could name another owner's model.
+    // So those stay the operator's.
+    if (!event.is_warning()) event.set_owner(owner->second);
   }
   // A chip's failure named the model that met it, and any owner may read it now.
   for (state::Chip& chip : *state.mutable_chips()) {
