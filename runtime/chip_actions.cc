@@ -176,16 +176,16 @@ absl::Status ChipActions::Reset(const Action& action, const std::stop_token& can
                         : absl::InternalError("the chip is still unwell: " + health.reason);
 }
 
-control::ChipHealth ChipActions::Examine(ChipIndex index) const {
-  const Chip& chip = fleet_.chip(index);
-  const absl::StatusOr<berth_chip_health> health = chip.driver->QueryHealth(chip.index);
+control::ChipHealth ChipActions::Examine(ChipIndex chip) const {
+  const Chip& target = fleet_.chip(chip);
+  const absl::StatusOr<berth_chip_health> health = target.driver->QueryHealth(target.index);
   if (!health.ok()) {
-    return {.chip = index,
+    return {.chip = chip,
             .is_well = false,
             .reset_level = BERTH_RESET_DOMAIN,
             .reason = std::string(health.status().message())};
   }
-  return {.chip = index,
+  return {.chip = chip,
           .is_well = health->status == BERTH_OK,
           .reset_level = std::min<uint32_t>(health->reset_level, BERTH_RESET_WORKER),
           .reason = GetText(health->reason)};

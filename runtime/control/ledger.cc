@@ -48,8 +48,9 @@ Ledger::Reservation::~Reservation() {
 void Ledger::Reservation::LeaveQuota() {
   if (!std::exchange(entry_->counts_against_quota, false)) return;
   const std::string& device = entry_->model->virtual_device;
-  if ((ledger_.quota_used_[device] -= entry_->total_bytes()) == 0)
-    ledger_.quota_used_.erase(device);
+  uint64_t& used = ledger_.quota_used_[device];
+  used -= entry_->total_bytes();
+  if (used == 0) ledger_.quota_used_.erase(device);
 }
 
 }  // namespace berth::control

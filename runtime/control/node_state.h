@@ -100,7 +100,7 @@ class NodeState {
   // The version has no request left.
   void NoteIdle(VersionId version);
   // Every action that was started must be finished once, even if it was cancelled.
-  void Finish(ActionId action, const Outcome& outcome, Instant now);
+  void Finish(ActionId id, const Outcome& outcome, Instant now);
 
   // Records a step that Plan() has just given. It completes the action of a Start. In steps.cc.
   void Apply(Step& step, Instant now);
@@ -136,11 +136,11 @@ class NodeState {
     std::string culprit;
     bool spends_budget = true;
   };
-  void SuspectChip(ChipIndex chip, Suspicion suspicion, Instant now);
+  void SuspectChip(ChipIndex index, Suspicion suspicion, Instant now);
   void BeginReset(RunningAction& reset, Instant now);
   void EndReset(const RunningAction& reset, const Outcome& outcome, Instant now);
   // The witness has passed there, so earlier resets say nothing against the chip.
-  void Exonerate(ChipIndex chip);
+  void Exonerate(ChipIndex index);
 
   // The outcomes of a model's actions, and who is to blame for a failure. In blame.cc.
   void FinishOnReplica(const RunningAction& running, const Outcome& outcome, Instant now);

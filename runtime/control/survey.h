@@ -29,7 +29,7 @@ class Survey {
   bool IsUsable(ChipIndex chip) const;
   bool AreUsable(const Chips& chips) const;
   // It has been unusable for so long that its models should not wait for it.
-  bool IsLongTroubled(ChipIndex chip);
+  bool IsLongTroubled(ChipIndex index);
   // One action has had it for a while.
   bool IsBusy(ChipIndex chip) const;
 

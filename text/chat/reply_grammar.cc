@@ -81,7 +81,7 @@ absl::StatusOr<std::shared_ptr<const Grammar>> ReplyGrammar(const std::optional<
                                                             ReplyFormat format) {
   if (!schema && !options.requires_call && std::ranges::none_of(options.tools, IsStrict))
     return nullptr;
-  const auto grammar = std::make_shared<Grammar>();
+  auto grammar = std::make_shared<Grammar>();
   Grammar& g = *grammar;
   Rule reply = g.Choice();
   if (schema && !options.requires_call) {

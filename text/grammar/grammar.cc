@@ -71,7 +71,9 @@ bool Grammar::Finish(Rule root) {
     found.pop_back();
     nodes_[rule].matches_something = true;
     for (const Rule parent : parents[rule]) {
-      if (missing[parent] > 0 && --missing[parent] == 0) found.push_back(parent);
+      if (missing[parent] == 0) continue;
+      --missing[parent];
+      if (missing[parent] == 0) found.push_back(parent);
     }
   }
   root_ = root;

@@ -8,7 +8,7 @@ namespace {
 using Texts = std::initializer_list<std::string_view>;
 
 absl::StatusOr<std::shared_ptr<const Grammar>> GrammarOf(std::string_view schema) {
-  const auto grammar = std::make_shared<Grammar>();
+  auto grammar = std::make_shared<Grammar>();
   BERTH_ASSIGN_OR_RETURN(const Grammar::Rule rule,
                          AddJsonSchema(*grammar, Must(JsonValue::Parse(schema, "")), "schema"));
   if (!grammar->Finish(rule)) return Invalid("nothing matches");

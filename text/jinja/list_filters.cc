@@ -21,10 +21,10 @@ Value Follow(Value item, const Value& path) {
   if (!IsGiven(path)) return item;
   if (!path.is_string()) return GetItem(item, path);
   const Text dot(".");
-  Split(path.text(), &dot, -1, [&](Text part) {
+  Split(path.text(), &dot, -1, [&](const Text& part) {
     int64_t index = 0;
     const bool is_index = absl::SimpleAtoi(part.bytes(), &index);
-    item = GetItem(item, is_index ? Value::Integer(index) : Value::String(std::move(part)));
+    item = GetItem(item, is_index ? Value::Integer(index) : Value::String(part));
   });
   return item;
 }
