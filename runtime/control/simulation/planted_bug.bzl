@@ -24,5 +24,7 @@ def planted_bug(name, file, right, wrong, caught_as):
         srcs = [name + ".cc"],
         args = ["3000", caught_as],
         copts = ["-w"],
+        # The sanitizers have nothing to find in these.
+        tags = ["planted-bug"],
         deps = [":simulate"],
     )
