@@ -31,7 +31,7 @@ def rate(client: openai.OpenAI, **settings: Any) -> float:
         **settings,
     )
     assert answer.usage is not None
-    return answer.usage.completion_tokens / (time.perf_counter() - start)
+    return int(answer.usage.completion_tokens) / (time.perf_counter() - start)
 
 
 def main() -> None:
