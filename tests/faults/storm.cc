@@ -36,6 +36,11 @@ constexpr std::array<Kind, 12> kKinds = {{{"ccu-exception", true},
                                           {"device-lost", true, "allocation-failure"},
                                           {"driver-crash", true}}};
 
+// The split model's second chip has no output to corrupt.
+bool CanStrike(const Kind& kind, size_t chip) {
+  return chip != 3 || !std::string_view(kind.name).starts_with("corrupt");
+}
+
 // The last board is paced, so that its helper is worth using whatever the host is doing.
 RuntimeOptions StormOptions() {
   const std::filesystem::path profile = NewTestFolder() / "slow.json";
@@ -193,10 +198,12 @@ class Storm {
 
   // Returns once the faults have struck, the board is well, and each of its models has answered.
   void Strike(int board, const Kind& kind, std::mt19937& random) {
-    const size_t chip = 2 * board + random() % 2;
+    size_t chip = 2 * board + random() % 2;
+    if (!CanStrike(kind, chip)) chip ^= 1;
     std::vector<Armed> armed = {Arm(chip, kind, random)};
-    if (&kind != &kKinds.back() && random() % 2 == 0)
-      armed.push_back(Arm(chip ^ 1, kKinds[random() % (kKinds.size() - 1)], random));
+    const Kind& second = kKinds[random() % (kKinds.size() - 1)];
+    if (&kind != &kKinds.back() && random() % 2 == 0 && CanStrike(second, chip ^ 1))
+      armed.push_back(Arm(chip ^ 1, second, random));
     const int at_once = at_once_ += static_cast<int>(armed.size());
     if (at_once > most_at_once_) most_at_once_ = at_once;
     AwaitUntil(*runtime_, [&] {
