@@ -206,6 +206,8 @@ class Session {
   static void Forward(void* context, const berth_completion* completion) {
     auto& shared = *static_cast<SharedState*>(context);
     const std::string message = completion->message != nullptr ? completion->message : "";
+    // The proxy may release the job's objects as soon as it hears of this.
+    ++shared.fence;
     const MutexLock lock(shared.completions_mutex);
     shared.control.Send(Message::Of(CopyIn(*completion), message)).IgnoreError();
     ++shared.completions_sent;
