@@ -13,12 +13,17 @@ namespace {
 thread_local uint64_t allocations = 0;
 }  // namespace
 
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+// A sanitizer has its own operator new, and calls this for each allocation.
+extern "C" void __sanitizer_malloc_hook(const volatile void* /*memory*/, size_t /*size*/) {
+  ++allocations;
+}
+#else
 // Not inlined, or GCC takes them for a mismatched pair.
 [[gnu::noinline]] void* operator new(size_t size) {
   ++allocations;
   return std::malloc(size);
 }
-// A sanitizer has its own, which would not match the delete below.
 [[gnu::noinline]] void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
   return operator new(size);
 }
@@ -26,6 +31,7 @@ thread_local uint64_t allocations = 0;
 [[gnu::noinline]] void operator delete(void* memory, size_t /*size*/) noexcept {
   std::free(memory);
 }
+#endif
 
 namespace berth {
 namespace {
