@@ -36,10 +36,8 @@ constexpr std::array<Kind, 12> kKinds = {{{"ccu-exception", true},
                                           {"device-lost", true, "allocation-failure"},
                                           {"driver-crash", true}}};
 
-// The split model's second chip has no output to corrupt.
-bool CanStrike(const Kind& kind, size_t chip) {
-  return chip != 3 || !std::string_view(kind.name).starts_with("corrupt");
-}
+// A sanitizer's arithmetic is slower than the paced chips, and then a helper gains nothing.
+constexpr bool kIsSanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
 
 // The last board is paced, so that its helper is worth using whatever the host is doing.
 RuntimeOptions StormOptions() {
@@ -91,12 +89,17 @@ class Storm {
   }
 
   void Run(int faults) {
-    ASSERT_GT(Must(runtime_->Model("assisted")).assist.percent, 0U);
+    // The load times the helper, which a busy host can spoil.
+    for (int attempt = 0; !UsesHelper() && !kIsSanitized && attempt < 10; ++attempt)
+      ASSERT_OK(runtime_->Load(subjects_.back().load));
+    uses_helper_ = UsesHelper();
+    ASSERT_TRUE(uses_helper_ || kIsSanitized);
+    if (!uses_helper_) std::cout << "LEFT OUT under a sanitizer: faults on the helper's chip\n";
     const uint64_t bystander = Must(runtime_->Model("bystander")).generation;
     Rage(faults);
     EXPECT_EQ(Must(runtime_->Model("bystander")).generation, bystander);
     EXPECT_EQ(Must(runtime_->Model("bystander")).counters.failed_jobs, 0U);
-    EXPECT_GT(Must(runtime_->Model("assisted")).assist.chunks, 0U);
+    EXPECT_EQ(Must(runtime_->Model("assisted")).assist.chunks > 0, uses_helper_);
     for (const Subject& subject : subjects_) {
       std::cout << subject.load.name << ": " << subject.requests << " exact answers\n";
       EXPECT_OK(runtime_->Unload(subject.load.name));
@@ -115,6 +118,14 @@ class Storm {
   }
 
  private:
+  bool UsesHelper() const { return Must(runtime_->Model("assisted")).assist.percent > 0; }
+
+  // The split model's second chip has no output to corrupt, and an idle helper has no job.
+  bool CanStrike(const Kind& kind, size_t chip) const {
+    if (chip == 2 * kPacedBoard + 1) return uses_helper_;
+    return chip != 3 || !std::string_view(kind.name).starts_with("corrupt");
+  }
+
   void Add(int board, LoadRequest load) {
     Subject& subject = subjects_.emplace_back();
     subject.board = board;
@@ -230,6 +241,7 @@ class Storm {
   const uint32_t seed_;
   const std::unique_ptr<Runtime> runtime_;
   std::list<Subject> subjects_;
+  bool uses_helper_ = false;
   std::atomic<int> faults_ = 0;
   std::atomic<int> at_once_ = 0;
   std::atomic<int> most_at_once_ = 0;
