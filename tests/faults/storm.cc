@@ -221,14 +221,21 @@ class Storm {
       const std::vector<ChipReport> chips = runtime_->Health();
       const auto is_over = [&](const Armed& fault) {
         const ChipReport& now = chips[fault.chip];
+        // One that needs a reset may be spent on a job that the other chip's fault has just ended.
+        const uint64_t margin = fault.needs_reset ? 100 : 2;
         const bool has_struck =
-            fault.needs_reset
-                ? now.resets > fault.before.resets
-                : now.jobs_completed > fault.before.jobs_completed + fault.after_jobs + 2;
+            now.resets > fault.before.resets ||
+            now.jobs_completed > fault.before.jobs_completed + fault.after_jobs + margin;
         return has_struck && !now.is_unhealthy() && !chips[fault.chip ^ 1].is_unhealthy();
       };
       return testing::Test::HasFailure() || std::ranges::all_of(armed, is_over);
     });
+    if (testing::Test::HasFailure()) {
+      for (const Armed& fault : armed) {
+        const ChipReport now = runtime_->Health()[fault.chip];
+        std::cout << now.id << " is " << NameOf(now.state) << ": " << now.reason << "\n";
+      }
+    }
     at_once_ -= static_cast<int>(armed.size());
     // A request that meets five faults with no token between is failed by design.
     for (const Subject& subject : subjects_) {
