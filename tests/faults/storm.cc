@@ -200,8 +200,10 @@ class Storm {
                          kind.needs_reset};
     for (const char* name : {kind.companion, kind.name}) {
       if (name == nullptr) continue;
-      EXPECT_OK(
-          runtime_->InjectFault(armed.before.id, name, name == kind.name ? armed.after_jobs : 0));
+      // An earlier fault that strikes late may have just taken the chip or its worker.
+      const uint32_t after_jobs = name == kind.name ? armed.after_jobs : 0;
+      AwaitUntil(*runtime_,
+                 [&] { return runtime_->InjectFault(armed.before.id, name, after_jobs).ok(); });
       ++faults_;
     }
     return armed;
