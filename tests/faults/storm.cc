@@ -37,7 +37,11 @@ constexpr std::array<Kind, 12> kKinds = {{{"ccu-exception", true},
                                           {"driver-crash", true}}};
 
 // A sanitizer's arithmetic is slower than the paced chips, and then a helper gains nothing.
-constexpr bool kIsSanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+constexpr bool kIsSanitized = true;
+#else
+constexpr bool kIsSanitized = false;
+#endif
 
 // The last board is paced, so that its helper is worth using whatever the host is doing.
 RuntimeOptions StormOptions() {
