@@ -22,3 +22,6 @@ dependencies:
   - ftxui=6.1
   - prometheus-cpp=1.3
   - cpp-httplib=0.43
+  - onnx=1.21
+  - libjpeg-turbo=3
+  - libpng=1.6

@@ -6,6 +6,8 @@ dependencies:
   - transformers=5.17
   - pytorch-cpu=2
   - scikit-learn
+  - scikit-image
+  - sentencepiece
   - gguf
   - openai
   - jsonschema
@@ -22,3 +24,8 @@ dependencies:
       # conda-forge's builds do not allow this transformers.
       - sentence-transformers==6.3.0
       - peft==0.22.0
+      # The ONNX node tests, an exporter whose conda-forge build writes wrong biases, and the peers.
+      - onnx==1.21.0
+      - onnxscript==0.7.2
+      - onnxruntime
+      - openvino
