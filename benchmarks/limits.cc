@@ -5,10 +5,10 @@
 #include <thread>
 #include <vector>
 
+#include "abi/berth_driver.h"
 #include "base/bytes.h"
 #include "base/mapping.h"
 #include "benchmark/benchmark.h"
-#include "driver_shim/api/berth_driver.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "benchmarks/limits.cc"

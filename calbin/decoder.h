@@ -22,9 +22,9 @@
 #include <string_view>
 #include <vector>
 
+#include "abi/berth_driver.h"
 #include "absl/status/statusor.h"
 #include "base/bytes.h"
-#include "driver_shim/api/berth_driver.h"
 #include "proto/manifest.pb.h"
 
 namespace berth {

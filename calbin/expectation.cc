@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "abi/berth_driver.h"
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "base/utf8.h"
-#include "driver_shim/api/berth_driver.h"
 #include "kernels/relative_error.h"
 
 namespace berth {

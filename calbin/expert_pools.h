@@ -13,8 +13,8 @@
 #include <optional>
 #include <vector>
 
+#include "abi/berth_driver.h"
 #include "absl/status/statusor.h"
-#include "driver_shim/api/berth_driver.h"
 #include "proto/manifest.pb.h"
 
 namespace berth {

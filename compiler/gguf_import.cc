@@ -4,12 +4,12 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "abi/berth_driver.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "compiler/families/config.h"
 #include "compiler/families/families.h"
-#include "driver_shim/api/berth_driver.h"
 
 namespace berth {
 namespace {

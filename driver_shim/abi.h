@@ -12,8 +12,8 @@
 #include <string_view>
 #include <vector>
 
+#include "abi/berth_driver.h"
 #include "absl/status/statusor.h"
-#include "driver_shim/api/berth_driver.h"
 #include "kernels/command.h"
 
 namespace berth {

@@ -9,7 +9,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "driver_shim/api/berth_driver.h"
+#include "abi/berth_driver.h"
 #include "driver_shim/thunk.h"
 
 namespace berth {

@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <string_view>
 
+#include "abi/berth_driver.h"
 #include "absl/status/statusor.h"
-#include "driver_shim/api/berth_driver.h"
 #include "driver_shim/driver_spec.h"
 
 namespace berth {

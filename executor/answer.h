@@ -15,8 +15,8 @@
 #include <utility>
 #include <vector>
 
+#include "abi/berth_driver.h"
 #include "absl/status/status.h"
-#include "driver_shim/api/berth_driver.h"
 #include "text/chat.h"
 #include "text/sampling.h"
 

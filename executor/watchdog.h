@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "driver_shim/api/berth_driver.h"
+#include "abi/berth_driver.h"
 
 namespace berth {
 

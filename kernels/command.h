@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "abi/op_table.h"
 #include "absl/status/status.h"
-#include "driver_shim/api/op_table.h"
 
 namespace berth {
 

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <type_traits>
 
+#include "abi/berth_driver.h"
 #include "absl/log/check.h"
 #include "absl/log/log.h"
-#include "driver_shim/api/berth_driver.h"
 #include "hwy/base.h"
 #include "kernels/levels.h"
 #include "kernels/tensor.h"

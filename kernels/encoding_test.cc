@@ -3,9 +3,9 @@
 #include <bit>
 #include <cmath>
 
+#include "abi/berth_driver.h"
 #include "base/bytes.h"
 #include "base/testing.h"
-#include "driver_shim/api/berth_driver.h"
 
 namespace berth {
 namespace {

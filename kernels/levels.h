@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <span>
 
-#include "driver_shim/api/berth_driver.h"
+#include "abi/berth_driver.h"
 
 namespace berth {
 

@@ -9,8 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "abi/berth_driver.h"
 #include "absl/status/status.h"
-#include "driver_shim/api/berth_driver.h"
 
 namespace berth {
 

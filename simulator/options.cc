@@ -2,12 +2,12 @@
 
 #include <span>
 
+#include "abi/op_table.h"
 #include "absl/strings/numbers.h"
 #include "base/byte_size.h"
 #include "base/host.h"
 #include "base/status.h"
 #include "base/utf8.h"
-#include "driver_shim/api/op_table.h"
 
 namespace berth::sim {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "abi/berth_driver.h"
 #include "absl/status/statusor.h"
-#include "driver_shim/api/berth_driver.h"
 #include "simulator/cost_model.h"
 
 namespace berth::sim {

@@ -43,7 +43,7 @@ for program in bin/*; do
   place "$program" "$program" 755 "\$ORIGIN/../lib/berth"
 done
 place lib/libberth.so lib/libberth.so 755 "\$ORIGIN/berth"
-place driver_shim/api/berth_driver.h include/berth/berth_driver.h 644
+place abi/berth_driver.h include/berth/berth_driver.h 644
 place runtime/api/berth.h include/berth/berth.h 644
 for model in share/berth/conformance/* lib/berth/drivers/witness.calbin; do
   place "$model" "$model" 644

@@ -4,10 +4,10 @@
 #include <array>
 #include <map>
 
+#include "abi/berth_driver.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "compiler/families/config.h"
-#include "driver_shim/api/berth_driver.h"
 
 namespace berth {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "abi/berth_driver.h"
 #include "absl/strings/str_cat.h"
 #include "compiler/families/config.h"
-#include "driver_shim/api/berth_driver.h"
 
 namespace berth {
 

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "abi/berth_driver.h"
 #include "absl/status/status.h"
-#include "driver_shim/api/berth_driver.h"
 
 namespace berth::cuda {
 

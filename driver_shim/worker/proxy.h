@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "driver_shim/api/berth_driver.h"
+#include "abi/berth_driver.h"
 
 namespace berth::worker {
 

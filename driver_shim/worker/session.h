@@ -8,8 +8,8 @@
 #include <map>
 #include <string>
 
+#include "abi/berth_driver.h"
 #include "base/mutex.h"
-#include "driver_shim/api/berth_driver.h"
 #include "driver_shim/worker/channel.h"
 
 namespace berth::worker {

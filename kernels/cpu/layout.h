@@ -14,7 +14,7 @@
 #include <cstdint>
 #include <span>
 
-#include "driver_shim/api/berth_driver.h"
+#include "abi/berth_driver.h"
 #include "kernels/cpu/level_words.h"
 
 namespace berth::cpu {

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "abi/berth_driver.h"
 #include "base/bytes.h"
-#include "driver_shim/api/berth_driver.h"
 
 namespace berth::gpu {
 

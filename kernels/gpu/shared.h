@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "driver_shim/api/berth_driver.h"
+#include "abi/berth_driver.h"
 
 namespace berth::gpu {
 

@@ -7,7 +7,7 @@
 #include <numbers>
 #include <numeric>
 
-#include "driver_shim/api/berth_driver.h"
+#include "abi/berth_driver.h"
 
 namespace berth::reference {
 

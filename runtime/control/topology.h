@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "abi/berth_driver.h"
 #include "absl/status/statusor.h"
-#include "driver_shim/api/berth_driver.h"
 
 namespace berth::control {
 

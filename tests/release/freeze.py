@@ -22,7 +22,7 @@ from tests.harness import berth, eventually
 from tests.release import observe
 
 SOURCES = {
-    "include/berth": ["driver_shim/api/berth_driver.h", "runtime/api/berth.h"],
+    "include/berth": ["abi/berth_driver.h", "runtime/api/berth.h"],
     "proto": ["proto", "tools/cli/output.proto", "tests/conformance/report.proto"],
     "toy_driver": ["examples/toy_driver"],
 }

@@ -1,5 +1,6 @@
 // compile, pack, verify, tokenize and version.
 
+#include "abi/berth_driver.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/byte_size.h"
@@ -10,7 +11,6 @@
 #include "calbin/header.h"
 #include "compiler/pack.h"
 #include "compiler/text_import.h"
-#include "driver_shim/api/berth_driver.h"
 #include "text/tokenizer.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/compilation.h"

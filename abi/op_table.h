@@ -1,13 +1,13 @@
 /* The definition of the op set. The verifier, the disassembler, docs/ops.md and
  * the kernels' tests all follow from this table. */
 
-#ifndef BERTH_DRIVER_SHIM_API_OP_TABLE_H_
-#define BERTH_DRIVER_SHIM_API_OP_TABLE_H_
+#ifndef BERTH_ABI_OP_TABLE_H_
+#define BERTH_ABI_OP_TABLE_H_
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "driver_shim/api/berth_driver.h"
+#include "abi/berth_driver.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -66,4 +66,4 @@ const berth_op_signature* berth_find_op(uint32_t op);
 } /* extern "C" */
 #endif
 
-#endif /* BERTH_DRIVER_SHIM_API_OP_TABLE_H_ */
+#endif /* BERTH_ABI_OP_TABLE_H_ */

@@ -1,4 +1,4 @@
-#include "driver_shim/api/op_table.h"
+#include "abi/op_table.h"
 
 #define OPTIONAL true
 #define ROW_COUNT [BERTH_ROW_COUNT] = {"row_count", BERTH_ROLE_INDICES, "1", OPTIONAL}

@@ -1,7 +1,7 @@
 /* Drivers that were built against an earlier header depend on every number here. Lines are
  * only ever added, and the size of a struct that starts with struct_size is not pinned. */
 
-#include "driver_shim/api/berth_driver.h"
+#include "abi/berth_driver.h"
 
 #define AT(type, member, offset) \
   _Static_assert(offsetof(type, member) == (offset), #type "." #member " has moved")
