@@ -81,10 +81,15 @@ enum {
   BERTH_TYPE_Q5_1 = 10,
   BERTH_TYPE_Q4_K = 11,
   BERTH_TYPE_Q5_K = 12,
-  BERTH_TYPE_Q6_K = 13
+  BERTH_TYPE_Q6_K = 13,
+  BERTH_TYPE_I8 = 14,
+  BERTH_TYPE_BOOL = 15, /* One byte, which is 0 or 1. */
+  BERTH_TYPE_I64 = 16
 };
 
 #define BERTH_MAX_RANK 4
+/* `elementwise` and `copy` see their operands through lists of strides, with up to this many. */
+#define BERTH_MAX_VIEW_RANK 8
 
 /* Row-major. A row runs along the last dimension and is zero-padded to whole
  * blocks of the type. Dimensions are at least 1; those past the rank are 0. */
@@ -102,7 +107,10 @@ enum {
   /* In these three, `location` is a byte offset and a multiple of 4. */
   BERTH_SPACE_WORKSPACE = 3, /* Shared by a model's programs. Nothing in it outlives a job. */
   BERTH_SPACE_INPUT = 4,     /* Uploaded for each job. Commands only read it. */
-  BERTH_SPACE_OUTPUT = 5     /* Downloaded after each job. */
+  BERTH_SPACE_OUTPUT = 5,    /* Downloaded after each job. */
+  /* `location` is the id of a parameter of rank 1, whose layout is never the driver's choice. The
+   * tensor has that parameter's type and number of elements, in any shape. */
+  BERTH_SPACE_CONSTANT = 6
 };
 
 typedef struct berth_operand {
@@ -113,7 +121,8 @@ typedef struct berth_operand {
 } berth_operand;
 
 /* The ops, and the positions of their operands. docs/ops.md gives their shapes,
- * attributes and arithmetic. Operand 0 of every op is the optional row count. */
+ * attributes and arithmetic. Operand 0 of every op is the optional row count,
+ * which the ops from BERTH_OP_ELEMENTWISE on never have. */
 enum {
   BERTH_OP_EMBED = 1,
   BERTH_OP_GATHER = 2,
@@ -130,7 +139,19 @@ enum {
   BERTH_OP_ROUTE = 13,
   BERTH_OP_EXPERT_GATED_MATMUL = 14,
   BERTH_OP_EXPERT_MATMUL = 15,
-  BERTH_OP_MIX = 16
+  BERTH_OP_MIX = 16,
+  BERTH_OP_ELEMENTWISE = 17,
+  BERTH_OP_COPY = 18,
+  BERTH_OP_CAST = 19,
+  BERTH_OP_TAKE = 20,
+  BERTH_OP_REDUCE = 21,
+  BERTH_OP_SOFTMAX = 22,
+  BERTH_OP_TOP_K = 23,
+  BERTH_OP_RESIZE = 24,
+  BERTH_OP_BATCH_MATMUL = 25,
+  BERTH_OP_CONVOLUTION = 26,
+  BERTH_OP_WINDOW_POOL = 27,
+  BERTH_OP_DENSE_ATTENTION = 28
 };
 enum { BERTH_ROW_COUNT = 0 };
 enum { BERTH_EMBED_IDS = 1, BERTH_EMBED_TABLE, BERTH_EMBED_ADDEND, BERTH_EMBED_OUT };
@@ -185,6 +206,102 @@ enum { BERTH_EXPERT_X = 1, BERTH_EXPERT_CHOICES, BERTH_EXPERT_SLOTS, BERTH_EXPER
 enum { BERTH_EXPERT_MATMUL_OUT = 5 };
 enum { BERTH_EXPERT_GATED_UP = 5, BERTH_EXPERT_GATED_OUT };
 enum { BERTH_MIX_X = 1, BERTH_MIX_GATES, BERTH_MIX_RESIDUAL, BERTH_MIX_OUT };
+enum { BERTH_ELEMENTWISE_A = 1, BERTH_ELEMENTWISE_B, BERTH_ELEMENTWISE_C, BERTH_ELEMENTWISE_OUT };
+/* Those of copy, cast, reduce, softmax and window_pool. */
+enum { BERTH_UNARY_X = 1, BERTH_UNARY_OUT };
+enum { BERTH_TAKE_X = 1, BERTH_TAKE_IDS, BERTH_TAKE_OUT };
+enum { BERTH_TOP_X = 1, BERTH_TOP_VALUES, BERTH_TOP_INDICES };
+enum { BERTH_RESIZE_X = 1, BERTH_RESIZE_IDS, BERTH_RESIZE_WEIGHTS, BERTH_RESIZE_OUT };
+enum { BERTH_BATCH_A = 1, BERTH_BATCH_B, BERTH_BATCH_OUT };
+enum {
+  BERTH_CONVOLUTION_X = 1,
+  BERTH_CONVOLUTION_WEIGHT,
+  BERTH_CONVOLUTION_BIAS,
+  BERTH_CONVOLUTION_RESIDUAL,
+  BERTH_CONVOLUTION_OUT,
+  BERTH_CONVOLUTION_SCALES,
+  BERTH_CONVOLUTION_QUANTIZATION
+};
+enum {
+  BERTH_DENSE_QUERIES = 1,
+  BERTH_DENSE_KEYS,
+  BERTH_DENSE_VALUES,
+  BERTH_DENSE_BIAS,
+  BERTH_DENSE_MASK,
+  BERTH_DENSE_OUT
+};
+
+/* The positions of attributes, and of lists, where an op has many. */
+enum { BERTH_FUNCTION = 0, BERTH_ALPHA, BERTH_BETA, BERTH_GROUPS }; /* elementwise, convolution */
+enum { BERTH_X_OFFSET = 0, BERTH_OUT_OFFSET };                      /* copy */
+enum { BERTH_AVERAGE = 0, BERTH_COUNT_PADS, BERTH_CEIL };           /* window_pool */
+/* In elementwise and copy, list 0 is the shape, and list i has the strides of operand i. */
+enum { BERTH_SHAPE = 0 };
+/* The lists of convolution and window_pool. */
+enum { BERTH_WINDOW = 0, BERTH_STRIDES, BERTH_DILATIONS, BERTH_PADS, BERTH_INPUT_DILATIONS };
+
+/* Those before BERTH_FUNCTION_ADD take one operand. */
+enum {
+  BERTH_FUNCTION_IDENTITY = 0,
+  BERTH_FUNCTION_ABS = 1,
+  BERTH_FUNCTION_SIGN = 2,
+  BERTH_FUNCTION_FLOOR = 3,
+  BERTH_FUNCTION_CEIL = 4,
+  BERTH_FUNCTION_ROUND = 5,
+  BERTH_FUNCTION_SQRT = 6,
+  BERTH_FUNCTION_EXP = 7,
+  BERTH_FUNCTION_LOG = 8,
+  BERTH_FUNCTION_SIN = 9,
+  BERTH_FUNCTION_COS = 10,
+  BERTH_FUNCTION_TAN = 11,
+  BERTH_FUNCTION_ASIN = 12,
+  BERTH_FUNCTION_ACOS = 13,
+  BERTH_FUNCTION_ATAN = 14,
+  BERTH_FUNCTION_SINH = 15,
+  BERTH_FUNCTION_COSH = 16,
+  BERTH_FUNCTION_TANH = 17,
+  BERTH_FUNCTION_ASINH = 18,
+  BERTH_FUNCTION_ACOSH = 19,
+  BERTH_FUNCTION_ATANH = 20,
+  BERTH_FUNCTION_ERF = 21,
+  BERTH_FUNCTION_SIGMOID = 22,
+  BERTH_FUNCTION_SOFTPLUS = 23,
+  BERTH_FUNCTION_RELU = 24,
+  BERTH_FUNCTION_LEAKY_RELU = 25,
+  BERTH_FUNCTION_ELU = 26,
+  BERTH_FUNCTION_CLIP = 27,
+  BERTH_FUNCTION_HARD_SIGMOID = 28,
+  BERTH_FUNCTION_HARD_SWISH = 29,
+  BERTH_FUNCTION_SILU = 30,
+  BERTH_FUNCTION_GELU_TANH = 31,
+  BERTH_FUNCTION_GELU_ERF = 32,
+  BERTH_FUNCTION_QUANTIZE = 33,
+  BERTH_FUNCTION_ADD = 34,
+  BERTH_FUNCTION_SUBTRACT = 35,
+  BERTH_FUNCTION_MULTIPLY = 36,
+  BERTH_FUNCTION_DIVIDE = 37,
+  BERTH_FUNCTION_REMAINDER = 38,
+  BERTH_FUNCTION_MINIMUM = 39,
+  BERTH_FUNCTION_MAXIMUM = 40,
+  BERTH_FUNCTION_POWER = 41,
+  BERTH_FUNCTION_EQUAL = 42,
+  BERTH_FUNCTION_LESS = 43,
+  BERTH_FUNCTION_LESS_EQUAL = 44,
+  BERTH_FUNCTION_BIT_AND = 45,
+  BERTH_FUNCTION_BIT_OR = 46,
+  BERTH_FUNCTION_BIT_XOR = 47,
+  BERTH_FUNCTION_SHIFT_LEFT = 48,
+  BERTH_FUNCTION_SHIFT_RIGHT = 49,
+  BERTH_FUNCTION_SELECT = 50
+};
+
+enum {
+  BERTH_REDUCTION_SUM = 0,
+  BERTH_REDUCTION_MEAN = 1,
+  BERTH_REDUCTION_PRODUCT = 2,
+  BERTH_REDUCTION_MINIMUM = 3,
+  BERTH_REDUCTION_MAXIMUM = 4
+};
 
 enum {
   BERTH_ACTIVATION_NONE = 0,
@@ -194,9 +311,19 @@ enum {
   BERTH_ACTIVATION_RELU = 4
 };
 
+typedef struct berth_list {
+  const int64_t* values;
+  uint64_t count;
+} berth_list;
+
 /* Berth has checked the shapes, that every operand lies inside its space, and
  * that no output overlaps another operand. Indices that come from data are the
- * driver's to bound. */
+ * driver's to bound.
+ *
+ * An op grows by gaining operands, attributes and lists at the end, so no position
+ * ever changes. What it gains has a default that means the earlier behaviour. Absent
+ * operands, attributes at their default and empty lists are left off the end. So a
+ * driver must refuse a command that has more of any than it knows. */
 typedef struct berth_command {
   size_t struct_size;
   uint32_t op;
@@ -204,6 +331,9 @@ typedef struct berth_command {
   const berth_operand* operands;
   uint32_t attribute_count;
   const double* attributes;
+  uint32_t result_mask; /* Bit i is set if the command writes operand i. */
+  uint32_t list_count;
+  const berth_list* lists;
 } berth_command;
 
 /* ---- Objects, which the driver defines ---- */
@@ -447,7 +577,8 @@ typedef struct berth_driver_api {
   berth_status (*get_chip_info)(berth_driver* driver, uint32_t chip, berth_chip_info* info,
                                 berth_error* error);
   /* Nonzero if the chip runs `op` where its weight or KV operands have `type`.
-   * For an op with neither, `type` is BERTH_TYPE_F32. */
+   * For an op with neither, `type` is BERTH_TYPE_F32. It is asked only about the
+   * ops up to BERTH_OP_MIX: see supports_command(). */
   int (*supports)(berth_driver* driver, uint32_t chip, uint32_t op, uint32_t type);
 
   /* New memory reads as zeros. It counts as `size` rounded up to the alignment. */
@@ -506,6 +637,14 @@ typedef struct berth_driver_api {
   /* Optional, like every call added after it: it may be null, or past struct_size.
    * Returns a table of further calls, or null for an unknown name. */
   const void* (*get_extension)(berth_driver* driver, const char* name);
+
+  /* BERTH_OK if the chip runs the command, and else BERTH_UNSUPPORTED with the reason.
+   * The answer depends on no operand's location, and does not change while the driver
+   * is open. It takes the place of supports(). A driver without it is sent only
+   * the ops up to BERTH_OP_MIX, with the operands, attributes and types that they
+   * began with. */
+  berth_status (*supports_command)(berth_driver* driver, uint32_t chip,
+                                   const berth_command* command, berth_error* error);
 } berth_driver_api;
 
 /* The one symbol that a plugin exports. The table lives as long as the library. */

@@ -10,8 +10,22 @@
       [BERTH_NORM_BIAS] = {"bias", BERTH_ROLE_VECTOR, "d", OPTIONAL}, \
       [BERTH_NORM_OUT] = {"out", BERTH_ROLE_RESULT, "r,d"},           \
   }
+#define REQUIRED false
+#define NO_ROW_COUNT [BERTH_ROW_COUNT] = {"row_count", BERTH_ROLE_NONE, "1", OPTIONAL}
+#define DEFAULT(value) true, value
+#define F32 BERTH_TYPE_BIT(BERTH_TYPE_F32)
+#define I32 BERTH_TYPE_BIT(BERTH_TYPE_I32)
+#define PLAIN                                                                    \
+  (F32 | I32 | BERTH_TYPE_BIT(BERTH_TYPE_F16) | BERTH_TYPE_BIT(BERTH_TYPE_I64) | \
+   BERTH_TYPE_BIT(BERTH_TYPE_I8) | BERTH_TYPE_BIT(BERTH_TYPE_U8) |               \
+   BERTH_TYPE_BIT(BERTH_TYPE_BOOL))
 
 /* clang-format off */
+#define FUNCTION_ATTRIBUTES                                                 \
+  {"function", BERTH_ATTRIBUTE_FUNCTION, DEFAULT(BERTH_FUNCTION_IDENTITY)}, \
+  {"alpha", BERTH_ATTRIBUTE_NUMBER, DEFAULT(0)}, {"beta", BERTH_ATTRIBUTE_NUMBER, DEFAULT(0)}
+#define WINDOW_LISTS {"window", 2, 1}, {"strides", 2, 1}, {"dilations", 2, 1}, {"pads", 4, -INT32_MAX}
+
 static const berth_op_signature kOps[] = {
     [BERTH_OP_EMBED] = {
         "embed",
@@ -189,6 +203,148 @@ static const berth_op_signature kOps[] = {
          [BERTH_MIX_GATES] = {"gates", BERTH_ROLE_VALUES, "r,c", OPTIONAL},
          [BERTH_MIX_RESIDUAL] = {"residual", BERTH_ROLE_VALUES, "r,d", OPTIONAL},
          [BERTH_MIX_OUT] = {"out", BERTH_ROLE_RESULT, "r,d"}}},
+
+    [BERTH_OP_ELEMENTWISE] = {
+        "elementwise",
+        "`out = function(a, b, c)` at each index of `shape`, in row-major order. An operand's "
+        "element is at the sum of the index times its strides, so a stride of 0 broadcasts. "
+        "Without strides it is row-major too, and without `shape` that is the length of `out`. "
+        "Arithmetic on i32 wraps around.",
+        {NO_ROW_COUNT,
+         [BERTH_ELEMENTWISE_A] = {"a", BERTH_ROLE_ARRAY, "*", REQUIRED, F32 | I32},
+         [BERTH_ELEMENTWISE_B] = {"b", BERTH_ROLE_ARRAY, "*", OPTIONAL, F32 | I32},
+         [BERTH_ELEMENTWISE_C] = {"c", BERTH_ROLE_ARRAY, "*", OPTIONAL, F32 | I32},
+         [BERTH_ELEMENTWISE_OUT] = {"out", BERTH_ROLE_RESULT, "*", REQUIRED, F32 | I32}},
+        {FUNCTION_ATTRIBUTES},
+        .lists = {{"shape", 0, 1}, {"a_strides"}, {"b_strides"}, {"c_strides"}}},
+
+    [BERTH_OP_COPY] = {
+        "copy",
+        "Copies an element of `x` to `out` for each index of `shape`. Each side's element is found "
+        "as in `elementwise`, from its offset on. No element of `out` is written twice, and those "
+        "that are not written keep their values. Without `shape`, that is the length of `x`.",
+        {NO_ROW_COUNT,
+         [BERTH_UNARY_X] = {"x", BERTH_ROLE_ARRAY, "*", REQUIRED, F32 | I32},
+         [BERTH_UNARY_OUT] = {"out", BERTH_ROLE_RESULT, "*", REQUIRED, F32 | I32}},
+        {{"x_offset", BERTH_ATTRIBUTE_OFFSET, DEFAULT(0)},
+         {"out_offset", BERTH_ATTRIBUTE_OFFSET, DEFAULT(0)}},
+        .lists = {{"shape", 0, 1}, {"x_strides", 0, -INT32_MAX}, {"out_strides"}}},
+
+    [BERTH_OP_CAST] = {
+        "cast",
+        "Gives each element another type. An i64 is first kept within the range of i32. A real "
+        "becomes an integer by rounding toward zero and keeping it within that range, and a NaN "
+        "becomes 0. A narrower integer takes the low bits, and a bool is whether the element is "
+        "not 0. The bytes from the end of `out` to a multiple of 4 may be overwritten.",
+        {NO_ROW_COUNT,
+         [BERTH_UNARY_X] = {"x", BERTH_ROLE_ARRAY, "*", REQUIRED, PLAIN},
+         [BERTH_UNARY_OUT] = {"out", BERTH_ROLE_RESULT, "*", REQUIRED, PLAIN}}},
+
+    [BERTH_OP_TAKE] = {
+        "take",
+        "`out[o][m][i] = x[o][ids[m]][i]`. An id from `-n` to -1 counts from the end, and any other "
+        "that is outside `x` selects zeros.",
+        {NO_ROW_COUNT,
+         [BERTH_TAKE_X] = {"x", BERTH_ROLE_ARRAY, "o,n,i", REQUIRED, F32 | I32},
+         [BERTH_TAKE_IDS] = {"ids", BERTH_ROLE_ARRAY, "m", REQUIRED, I32},
+         [BERTH_TAKE_OUT] = {"out", BERTH_ROLE_RESULT, "o,m,i", REQUIRED, F32 | I32}}},
+
+    [BERTH_OP_REDUCE] = {
+        "reduce",
+        "The sum, mean, product, minimum or maximum along `n`, by the rules of `elementwise`.",
+        {NO_ROW_COUNT,
+         [BERTH_UNARY_X] = {"x", BERTH_ROLE_ARRAY, "o,n,i", REQUIRED, F32 | I32},
+         [BERTH_UNARY_OUT] = {"out", BERTH_ROLE_RESULT, "o,i", REQUIRED, F32 | I32}},
+        {{"reduction", BERTH_ATTRIBUTE_REDUCTION, DEFAULT(BERTH_REDUCTION_SUM)}}},
+
+    [BERTH_OP_SOFTMAX] = {
+        "softmax",
+        "`exp(x - maximum(x))` over its sum along `n`, or the logarithm of that if `log` is set.",
+        {NO_ROW_COUNT,
+         [BERTH_UNARY_X] = {"x", BERTH_ROLE_ARRAY, "o,n,i"},
+         [BERTH_UNARY_OUT] = {"out", BERTH_ROLE_RESULT, "o,n,i"}},
+        {{"log", BERTH_ATTRIBUTE_FLAG, DEFAULT(0)}}},
+
+    [BERTH_OP_TOP_K] = {
+        "top_k",
+        "The `k` highest elements along `n`, highest first, or the lowest if `lowest` is set. Of "
+        "equal ones the earlier comes first. A NaN is higher than any number. `k` is at most `n`.",
+        {NO_ROW_COUNT,
+         [BERTH_TOP_X] = {"x", BERTH_ROLE_ARRAY, "o,n,i", REQUIRED, F32 | I32},
+         [BERTH_TOP_VALUES] = {"values", BERTH_ROLE_RESULT, "o,k,i", REQUIRED, F32 | I32},
+         [BERTH_TOP_INDICES] = {"indices", BERTH_ROLE_RESULT, "o,k,i", REQUIRED, I32}},
+        {{"lowest", BERTH_ATTRIBUTE_FLAG, DEFAULT(0)}}},
+
+    [BERTH_OP_RESIZE] = {
+        "resize",
+        "Resamples one axis from a table: `out[o][m][i]` is the sum over `t` of "
+        "`weights[m][t] * x[o][ids[m][t]][i]`. An id that is not from 0 to below `n` adds nothing.",
+        {NO_ROW_COUNT,
+         [BERTH_RESIZE_X] = {"x", BERTH_ROLE_ARRAY, "o,n,i"},
+         [BERTH_RESIZE_IDS] = {"ids", BERTH_ROLE_ARRAY, "m,t", REQUIRED, I32},
+         [BERTH_RESIZE_WEIGHTS] = {"weights", BERTH_ROLE_ARRAY, "m,t"},
+         [BERTH_RESIZE_OUT] = {"out", BERTH_ROLE_RESULT, "o,m,i"}}},
+
+    [BERTH_OP_BATCH_MATMUL] = {
+        "batch_matmul",
+        "`out[l] = a[l] * b[l]`. `b` is `[L,k,n]`, or `[L,n,k]` if `transposed` is set.",
+        {NO_ROW_COUNT,
+         [BERTH_BATCH_A] = {"a", BERTH_ROLE_ARRAY, "L,m,k"},
+         [BERTH_BATCH_B] = {"b", BERTH_ROLE_ARRAY, "L,p,q"},
+         [BERTH_BATCH_OUT] = {"out", BERTH_ROLE_RESULT, "l,m,n"}},
+        {{"transposed", BERTH_ATTRIBUTE_FLAG, DEFAULT(0)}}},
+
+    [BERTH_OP_CONVOLUTION] = {
+        "convolution",
+        "`out = function(convolve(x, weight) + bias + residual)`, with channels last and a function "
+        "of one operand. A row of `weight` has the window's rows, then its columns, then the "
+        "`c / groups` channels of that row's group. `pads` are the zeros before both axes and then "
+        "after both, and crop if negative. `input_dilations` spread `x` out with zeros first, which "
+        "makes a transposed convolution. An empty list is all ones, or for `pads` all zeros. "
+        "An i8 weight, and no other, has `scales` and `quantization`, which holds a step and a whole "
+        "zero point from 0 to 255. Each `x` becomes `round(x / step) + zero`, kept from 0 to 255, "
+        "less the zero point. The products are added exactly, and the sum is multiplied by "
+        "`step * scales[n]`.",
+        {NO_ROW_COUNT,
+         [BERTH_CONVOLUTION_X] = {"x", BERTH_ROLE_VALUES, "b,h,w,c"},
+         [BERTH_CONVOLUTION_WEIGHT] = {
+             "weight", BERTH_ROLE_WEIGHTS, "n,k", REQUIRED,
+             F32 | BERTH_TYPE_BIT(BERTH_TYPE_BF16) | BERTH_TYPE_BIT(BERTH_TYPE_I8)},
+         [BERTH_CONVOLUTION_BIAS] = {"bias", BERTH_ROLE_VECTOR, "n", OPTIONAL},
+         [BERTH_CONVOLUTION_RESIDUAL] = {"residual", BERTH_ROLE_VALUES, "b,y,z,n", OPTIONAL},
+         [BERTH_CONVOLUTION_OUT] = {"out", BERTH_ROLE_RESULT, "b,y,z,n"},
+         [BERTH_CONVOLUTION_SCALES] = {"scales", BERTH_ROLE_VECTOR, "n", OPTIONAL},
+         [BERTH_CONVOLUTION_QUANTIZATION] = {"quantization", BERTH_ROLE_ARRAY, "1+1", OPTIONAL}},
+        {FUNCTION_ATTRIBUTES, {"groups", BERTH_ATTRIBUTE_INDEX, DEFAULT(1)}},
+        .lists = {WINDOW_LISTS, {"input_dilations", 2, 1}}},
+
+    [BERTH_OP_WINDOW_POOL] = {
+        "window_pool",
+        "The maximum of each window's elements of `x`, or their mean if `average` is set. The lists "
+        "are those of `convolution`. With `count_pads`, the mean counts the pads as zeros. `ceil` "
+        "adds a window that reaches past the pads, unless it would start after the end of `x`. A "
+        "window with nothing to count gives minus infinity as its maximum and 0 as its mean.",
+        {NO_ROW_COUNT,
+         [BERTH_UNARY_X] = {"x", BERTH_ROLE_VALUES, "b,h,w,c"},
+         [BERTH_UNARY_OUT] = {"out", BERTH_ROLE_RESULT, "b,y,z,c"}},
+        {{"average", BERTH_ATTRIBUTE_FLAG, DEFAULT(0)},
+         {"count_pads", BERTH_ATTRIBUTE_FLAG, DEFAULT(0)},
+         {"ceil", BERTH_ATTRIBUTE_FLAG, DEFAULT(0)}},
+        .lists = {WINDOW_LISTS}},
+
+    [BERTH_OP_DENSE_ATTENTION] = {
+        "dense_attention",
+        "`out = softmax(scale * queries * transpose(keys) + bias) * values` for each lane `l` and "
+        "head `h`. A key whose `mask` is 0 has the score minus infinity. If every key has that "
+        "score, the result is zeros.",
+        {NO_ROW_COUNT,
+         [BERTH_DENSE_QUERIES] = {"queries", BERTH_ROLE_ARRAY, "l,t,h,d"},
+         [BERTH_DENSE_KEYS] = {"keys", BERTH_ROLE_ARRAY, "l,s,h,d"},
+         [BERTH_DENSE_VALUES] = {"values", BERTH_ROLE_ARRAY, "l,s,h,e"},
+         [BERTH_DENSE_BIAS] = {"bias", BERTH_ROLE_ARRAY, "L,H,T,s", OPTIONAL},
+         [BERTH_DENSE_MASK] = {"mask", BERTH_ROLE_ARRAY, "l,s", OPTIONAL, I32},
+         [BERTH_DENSE_OUT] = {"out", BERTH_ROLE_RESULT, "l,t,h,e"}},
+        {{"scale", BERTH_ATTRIBUTE_REAL}}},
 };
 /* clang-format on */
 

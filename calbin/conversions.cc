@@ -27,7 +27,9 @@ Command FromManifest(const manifest::Command& command) {
                  .location = operand.location(),
                  .tensor = FromManifest(operand.tensor())};
   }
-  return result;
+  for (const manifest::List& list : command.lists())
+    result.lists.emplace_back(list.values().begin(), list.values().end());
+  return Completed(std::move(result));
 }
 
 manifest::Tensor ToManifest(const berth_tensor& tensor) {
@@ -38,16 +40,19 @@ manifest::Tensor ToManifest(const berth_tensor& tensor) {
 }
 
 manifest::Command ToManifest(const Command& command) {
+  const Command stored = Abridged(command);
   manifest::Command result;
-  result.set_op(command.op);
-  for (const berth_operand& operand : command.operands) {
+  result.set_op(stored.op);
+  for (const berth_operand& operand : stored.operands) {
     manifest::Operand& converted = *result.add_operands();
     if (operand.space == BERTH_SPACE_NONE) continue;
     converted.set_space(operand.space);
     converted.set_location(operand.location);
     *converted.mutable_tensor() = ToManifest(operand.tensor);
   }
-  result.mutable_attributes()->Add(command.attributes.begin(), command.attributes.end());
+  result.mutable_attributes()->Add(stored.attributes.begin(), stored.attributes.end());
+  for (const std::vector<int64_t>& list : stored.lists)
+    result.add_lists()->mutable_values()->Add(list.begin(), list.end());
   return result;
 }
 

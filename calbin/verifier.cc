@@ -242,6 +242,8 @@ class Verifier {
       const Command command = FromManifest(stream.commands(i));
       absl::Status status = CheckCommand(command, regions);
       for (const berth_operand& operand : command.operands) status.Update(CheckId(operand, chip));
+      if (std::cmp_greater(stream.commands(i).layer(), manifest_.layers_size()))
+        status.Update(Invalid("its layer has no name"));
       if (!status.ok()) return Annotate(status, absl::StrCat("command ", i));
     }
     return absl::OkStatus();
@@ -249,6 +251,13 @@ class Verifier {
 
   // Layouts are the driver's, so a parameter or a page cannot be seen in another shape.
   static absl::Status CheckId(const berth_operand& operand, const manifest::Chip& chip) {
+    if (operand.space == BERTH_SPACE_CONSTANT) {
+      const uint64_t count = std::min<uint64_t>(ElementCount(operand.tensor), UINT32_MAX);
+      return CheckId({.space = BERTH_SPACE_PARAMETER,
+                      .location = operand.location,
+                      .tensor = MakeTensor(operand.tensor.type, {static_cast<uint32_t>(count)})},
+                     chip);
+    }
     const bool kv = operand.space == BERTH_SPACE_KV;
     if (!kv && operand.space != BERTH_SPACE_PARAMETER) return absl::OkStatus();
     const auto id = static_cast<int>(operand.location);

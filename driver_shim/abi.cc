@@ -55,21 +55,33 @@ ProgramImage ProgramImage::From(const berth_program_desc& desc) {
   ProgramImage image = {.name = desc.name != nullptr ? desc.name : "",
                         .native_binary = {binary, binary + desc.native_binary_size},
                         .regions = {desc.workspace_bytes, desc.input_bytes, desc.output_bytes}};
-  for (const berth_command* command : std::span(desc.commands, desc.command_count)) {
-    image.commands.push_back(
-        {command->op,
-         {command->operands, command->operands + command->operand_count},
-         {command->attributes, command->attributes + command->attribute_count}});
-  }
+  for (const berth_command* command : std::span(desc.commands, desc.command_count))
+    image.commands.push_back(FromAbi(*command));
   return image;
 }
 
-berth_command ProgramImage::View(const Command& command) {
-  return Sized<berth_command>({.op = command.op,
-                               .operand_count = Count(command.operands),
-                               .operands = command.operands.data(),
-                               .attribute_count = Count(command.attributes),
-                               .attributes = command.attributes.data()});
+SentCommand::SentCommand(const Command& command) : abridged_(Abridged(command)) {
+  for (const std::vector<int64_t>& list : abridged_.lists)
+    lists_.push_back({list.data(), list.size()});
+  view_ = Sized<berth_command>(
+      {.op = command.op,
+       .operand_count = Count(abridged_.operands),
+       .operands = abridged_.operands.data(),
+       .attribute_count = Count(abridged_.attributes),
+       .attributes = abridged_.attributes.data(),
+       .result_mask = berth_find_op(command.op) != nullptr ? ResultMask(command.op) : 0,
+       .list_count = Count(lists_),
+       .lists = lists_.data()});
+}
+
+Command FromAbi(const berth_command& command) {
+  const berth_command sent = CopyIn(command);
+  Command result = {sent.op,
+                    {sent.operands, sent.operands + sent.operand_count},
+                    {sent.attributes, sent.attributes + sent.attribute_count}};
+  for (const berth_list& list : std::span(sent.lists, sent.list_count))
+    result.lists.emplace_back(list.values, list.values + list.count);
+  return Completed(std::move(result));
 }
 
 PlanPart PlanPart::From(const berth_plan_part& part) {
@@ -140,7 +152,7 @@ absl::StatusOr<Inventory> Inventory::Take(const berth_driver_api& api, berth_dri
         chip.alignment > 256) {
       return Invalid("it gives chip ", i, " an invalid device or alignment");
     }
-    for (uint32_t op = 1; berth_find_op(op) != nullptr; ++op) {
+    for (uint32_t op = 1; op <= BERTH_LAST_ORIGINAL_OP; ++op) {
       for (const uint32_t type : KernelTypesOf(op)) {
         if (api.supports(driver, i, op, type) != 0) result.kernels.push_back({i, op, type});
       }

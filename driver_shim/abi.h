@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <cstring>
+#include <deque>
 #include <span>
 #include <string>
 #include <string_view>
@@ -50,6 +51,26 @@ void SetText(std::span<char> array, std::string_view text);
 // Safe to show, whatever the other side wrote.
 std::string GetText(std::span<const char> array);
 
+// A command as a driver gets it. Pointers into it last as long as it does.
+class SentCommand {
+ public:
+  explicit SentCommand(const Command& command);
+  SentCommand(const SentCommand&) = delete;
+  SentCommand& operator=(const SentCommand&) = delete;
+
+  const berth_command* get() const { return &view_; }
+  // What get() points into.
+  Command& contents() { return abridged_; }
+
+ private:
+  Command abridged_;
+  std::vector<berth_list> lists_;
+  berth_command view_;
+};
+
+// What a driver has been sent, with its defaults filled in. CheckCommand() judges the result.
+Command FromAbi(const berth_command& command);
+
 // A berth_program_desc that owns what it points to.
 struct ProgramImage {
   static ProgramImage From(const berth_program_desc& desc);
@@ -57,11 +78,9 @@ struct ProgramImage {
   // Calls `function` with a desc that is valid during the call.
   template <typename Function>
   auto WithDesc(const Function& function) const {
-    std::vector<berth_command> views(commands.size());
+    std::deque<SentCommand> views;
     std::vector<const berth_command*> pointers;
-    for (const Command& command : commands) {
-      pointers.push_back(&(views[pointers.size()] = View(command)));
-    }
+    for (const Command& command : commands) pointers.push_back(views.emplace_back(command).get());
     return function(Sized<berth_program_desc>({.name = name.c_str(),
                                                .commands = pointers.data(),
                                                .command_count = static_cast<uint32_t>(views.size()),
@@ -71,8 +90,6 @@ struct ProgramImage {
                                                .input_bytes = regions.input,
                                                .output_bytes = regions.output}));
   }
-
-  static berth_command View(const Command& command);
 
   std::string name;
   std::vector<Command> commands;

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <utility>
 
-#include "absl/strings/str_split.h"
+#include "absl/strings/str_join.h"
 #include "base/arithmetic.h"
 #include "base/status.h"
+#include "kernels/shapes.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -16,35 +18,38 @@ namespace {
 
 constexpr std::array<std::string_view, 5> kActivationNames = {"none", "silu", "gelu_tanh",
                                                               "gelu_erf", "relu"};
-constexpr std::array<std::string_view, 6> kSpaceNames = {"",           "parameter#", "kv#",
-                                                         "workspace+", "input+",     "output+"};
+constexpr std::array<std::string_view, 5> kReductionNames = {"sum", "mean", "product", "minimum",
+                                                             "maximum"};
+constexpr std::array<std::string_view, 7> kSpaceNames = {
+    "", "parameter#", "kv#", "workspace+", "input+", "output+", "constant#"};
 
 bool IsRegion(uint32_t space) {
   return space == BERTH_SPACE_WORKSPACE || space == BERTH_SPACE_INPUT ||
          space == BERTH_SPACE_OUTPUT;
 }
 
-bool FitsRole(const berth_operand& operand, berth_role role) {
-  const ElementType& type = *FindElementType(operand.tensor.type);
+bool FitsRole(uint32_t space, berth_role role) {
   switch (role) {
     case BERTH_ROLE_VALUES:
-      return IsRegion(operand.space) && type.id == BERTH_TYPE_F32;
     case BERTH_ROLE_INDICES:
-      return IsRegion(operand.space) && type.id == BERTH_TYPE_I32;
+      return IsRegion(space);
+    case BERTH_ROLE_ARRAY:
+      return IsRegion(space) || space == BERTH_SPACE_CONSTANT;
     case BERTH_ROLE_RESULT:
-      return IsRegion(operand.space) && operand.space != BERTH_SPACE_INPUT &&
-             type.id == BERTH_TYPE_F32;
+      return IsRegion(space) && space != BERTH_SPACE_INPUT;
     case BERTH_ROLE_VECTOR:
-      return operand.space == BERTH_SPACE_PARAMETER && type.id == BERTH_TYPE_F32;
     case BERTH_ROLE_WEIGHTS:
-      return operand.space == BERTH_SPACE_PARAMETER && type.holds_weights;
+      return space == BERTH_SPACE_PARAMETER;
     case BERTH_ROLE_KV:
-      return operand.space == BERTH_SPACE_KV && type.holds_kv;
+      return space == BERTH_SPACE_KV;
     case BERTH_ROLE_NONE:
       break;
   }
   return false;
 }
+
+// Drivers may read and write whole words.
+uint64_t WordBytes(const berth_tensor& tensor) { return RoundUp(TensorBytes(tensor), uint64_t{4}); }
 
 absl::Status CheckOperand(const berth_operand& operand, const berth_operand_signature& signature,
                           const RegionSizes& regions) {
@@ -52,37 +57,15 @@ absl::Status CheckOperand(const berth_operand& operand, const berth_operand_sign
     return signature.optional ? absl::OkStatus() : Invalid("it is missing");
   }
   BERTH_RETURN_IF_ERROR(CheckTensor(operand.tensor));
-  if (!FitsRole(operand, signature.role)) {
+  if (!FitsRole(operand.space, signature.role) ||
+      (TypesOf(signature) & BERTH_TYPE_BIT(operand.tensor.type)) == 0) {
     return Invalid("it cannot be ", Describe(operand.tensor), " in space ", operand.space);
   }
   if (!IsRegion(operand.space)) return absl::OkStatus();
   if (operand.location % sizeof(float) != 0) return Invalid("its offset is not a multiple of 4");
-  if (!FitsWithin(operand.location, TensorBytes(operand.tensor), regions.of(operand.space))) {
+  if (!FitsWithin(operand.location, WordBytes(operand.tensor), regions.of(operand.space))) {
     return Invalid(Describe(operand.tensor), " at ", kSpaceNames[operand.space], operand.location,
                    " reaches past the region's ", regions.of(operand.space), " bytes");
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckShapes(const Command& command, const berth_op_signature& op) {
-  ShapeLetters letters;
-  // The first pass binds the letters, and the second compares.
-  for (const bool compare : {false, true}) {
-    for (size_t i = 0; i < command.operands.size(); ++i) {
-      if (!command.has(i)) continue;
-      const berth_tensor& tensor = command.tensor(i);
-      size_t rank = 0;
-      bool matches = true;
-      for (const std::string_view expression : absl::StrSplit(op.operands[i].shape, ',')) {
-        const uint32_t dimension = tensor.dimensions[rank++];
-        if (!compare) letters.Bind(expression, dimension);
-        matches = matches && (!compare || letters.Evaluate(expression) == dimension);
-      }
-      if (!matches || rank != tensor.rank) {
-        return Invalid("operand ", op.operands[i].name, " is ", Describe(tensor),
-                       ", which is not [", op.operands[i].shape, "] given the other operands");
-      }
-    }
   }
   return absl::OkStatus();
 }
@@ -108,15 +91,39 @@ absl::Status CheckRelations(const Command& command, const berth_op_signature& op
   return absl::OkStatus();
 }
 
-absl::Status CheckAttribute(double value, const berth_attribute_signature& signature) {
-  const size_t choices = signature.kind == BERTH_ATTRIBUTE_FLAG    ? 2
-                         : signature.kind == BERTH_ATTRIBUTE_INDEX ? kMaxDimension
-                                                                   : kActivationNames.size();
-  const bool valid =
-      value >= 0 && (signature.kind == BERTH_ATTRIBUTE_REAL
-                         ? value <= std::numeric_limits<float>::max()
-                         : value < static_cast<double>(choices) && value == std::floor(value));
-  return valid ? absl::OkStatus() : Invalid("attribute ", signature.name, " cannot be ", value);
+bool FitsKind(double value, berth_attribute_kind kind) {
+  const auto is_below = [&](double end) {
+    return value >= 0 && value < end && value == std::floor(value);
+  };
+  switch (kind) {
+    case BERTH_ATTRIBUTE_FLAG:
+      return is_below(2);
+    case BERTH_ATTRIBUTE_REAL:
+      return value >= 0 && value <= std::numeric_limits<float>::max();
+    case BERTH_ATTRIBUTE_INDEX:
+      return is_below(kMaxDimension);
+    case BERTH_ATTRIBUTE_ACTIVATION:
+      return is_below(kActivationNames.size());
+    case BERTH_ATTRIBUTE_NUMBER:
+      return std::isinf(value) || std::abs(value) <= std::numeric_limits<float>::max();
+    case BERTH_ATTRIBUTE_OFFSET:
+      return is_below(0x1p31);
+    case BERTH_ATTRIBUTE_FUNCTION:
+      return is_below(0x1p31) && berth_find_function(static_cast<uint32_t>(value)) != nullptr;
+    case BERTH_ATTRIBUTE_REDUCTION:
+      return is_below(kReductionNames.size());
+    case BERTH_ATTRIBUTE_NONE:
+      break;
+  }
+  return false;
+}
+
+bool FitsList(std::span<const int64_t> list, const berth_list_signature& signature) {
+  const bool has_length = signature.length == 0 ? list.size() <= BERTH_MAX_VIEW_RANK
+                                                : list.empty() || list.size() == signature.length;
+  return has_length && std::ranges::all_of(list, [&](int64_t value) {
+           return value >= signature.least && value <= INT32_MAX;
+         });
 }
 
 absl::Status CheckAgainst(const berth_op_signature& op, const Command& command,
@@ -127,14 +134,22 @@ absl::Status CheckAgainst(const berth_op_signature& op, const Command& command,
                    " attributes, not ", command.operands.size(), " and ",
                    command.attributes.size());
   }
+  if (command.lists.size() != ListsOf(op).size())
+    return Invalid("it takes ", ListsOf(op).size(), " lists, not ", command.lists.size());
   for (size_t i = 0; i < command.operands.size(); ++i) {
     const absl::Status status = CheckOperand(command.operands[i], op.operands[i], regions);
     if (!status.ok()) return Annotate(status, absl::StrCat("operand ", op.operands[i].name));
   }
   for (size_t i = 0; i < command.attributes.size(); ++i) {
-    BERTH_RETURN_IF_ERROR(CheckAttribute(command.attributes[i], op.attributes[i]));
+    if (!FitsKind(command.attributes[i], op.attributes[i].kind))
+      return Invalid("attribute ", op.attributes[i].name, " cannot be ", command.attributes[i]);
   }
-  BERTH_RETURN_IF_ERROR(CheckShapes(command, op));
+  for (size_t i = 0; i < command.lists.size(); ++i) {
+    if (FitsList(command.lists[i], op.lists[i])) continue;
+    return Invalid("list ", op.lists[i].name,
+                   " has a wrong length, or a value that is out of range");
+  }
+  BERTH_RETURN_IF_ERROR(CheckShapes(command));
   return CheckRelations(command, op);
 }
 
@@ -145,21 +160,29 @@ std::span<const Signature> Named(std::span<const Signature> all) {
 
 }  // namespace
 
-void ShapeLetters::Bind(std::string_view expression, uint32_t dimension) {
-  if (expression.size() == 1 && expression != "1") values_[expression[0] - 'a'] = dimension;
+Command Completed(Command command) {
+  const berth_op_signature* op = berth_find_op(command.op);
+  if (op == nullptr) return command;
+  command.operands.resize(std::max(command.operands.size(), OperandsOf(*op).size()));
+  command.lists.resize(std::max(command.lists.size(), ListsOf(*op).size()));
+  for (size_t i = command.attributes.size();
+       i < AttributesOf(*op).size() && op->attributes[i].has_default; ++i)
+    command.attributes.push_back(op->attributes[i].default_value);
+  return command;
 }
 
-uint64_t ShapeLetters::Evaluate(std::string_view expression) const {
-  uint64_t sum = 0;
-  uint64_t product = 1;
-  for (const char symbol : expression) {
-    if (symbol == '+') {
-      sum = SaturatingAdd(sum, std::exchange(product, 1));
-    } else if (symbol != '1') {
-      product = SaturatingMultiply(product, values_[symbol - 'a']);
-    }
+Command Abridged(Command command) {
+  const berth_op_signature* op = berth_find_op(command.op);
+  if (op == nullptr) return command;
+  while (!command.operands.empty() && !command.has(command.operands.size() - 1))
+    command.operands.pop_back();
+  while (!command.lists.empty() && command.lists.back().empty()) command.lists.pop_back();
+  while (!command.attributes.empty() && command.attributes.size() <= AttributesOf(*op).size()) {
+    const berth_attribute_signature& last = op->attributes[command.attributes.size() - 1];
+    if (!last.has_default || command.attributes.back() != last.default_value) break;
+    command.attributes.pop_back();
   }
-  return SaturatingAdd(sum, product);
+  return command;
 }
 
 uint64_t RegionSizes::of(uint32_t space) const {
@@ -178,17 +201,54 @@ std::span<const berth_attribute_signature> AttributesOf(const berth_op_signature
 
 std::span<const std::string_view> ActivationNames() { return kActivationNames; }
 
+std::span<const berth_list_signature> ListsOf(const berth_op_signature& op) {
+  return Named<berth_list_signature>(op.lists);
+}
+
+uint32_t TypesOf(const berth_operand_signature& operand) {
+  if (operand.types != 0) return operand.types;
+  if (operand.role == BERTH_ROLE_INDICES) return BERTH_TYPE_BIT(BERTH_TYPE_I32);
+  uint32_t types = BERTH_TYPE_BIT(BERTH_TYPE_F32);
+  for (const ElementType& type : ElementTypes()) {
+    if ((operand.role == BERTH_ROLE_WEIGHTS && type.holds_weights) ||
+        (operand.role == BERTH_ROLE_KV && type.holds_kv))
+      types |= BERTH_TYPE_BIT(type.id);
+  }
+  return types;
+}
+
+uint32_t ResultMask(uint32_t op) {
+  uint32_t mask = 0;
+  for (uint32_t bit = 1; const berth_operand_signature& operand : OperandsOf(*berth_find_op(op))) {
+    if (operand.role == BERTH_ROLE_RESULT) mask |= bit;
+    bit <<= 1;
+  }
+  return mask;
+}
+
+size_t ResultIndex(uint32_t op) { return std::bit_width(ResultMask(op)) - 1; }
+
+std::string DescribeAttribute(const berth_attribute_signature& attribute, double value) {
+  if (!FitsKind(value, attribute.kind)) return absl::StrCat(value);
+  if (attribute.kind == BERTH_ATTRIBUTE_ACTIVATION)
+    return std::string(kActivationNames[static_cast<size_t>(value)]);
+  if (attribute.kind == BERTH_ATTRIBUTE_REDUCTION)
+    return std::string(kReductionNames[static_cast<size_t>(value)]);
+  if (attribute.kind == BERTH_ATTRIBUTE_FUNCTION)
+    return berth_find_function(static_cast<uint32_t>(value))->name;
+  return attribute.kind == BERTH_ATTRIBUTE_OFFSET ? absl::StrCat(static_cast<int64_t>(value))
+                                                  : absl::StrCat(value);
+}
+
 std::vector<uint32_t> KernelTypesOf(uint32_t op) {
-  const auto has = [&](berth_role role) {
-    return std::ranges::count(OperandsOf(*berth_find_op(op)), role,
-                              &berth_operand_signature::role) > 0;
-  };
+  uint32_t mask = BERTH_TYPE_BIT(BERTH_TYPE_F32);
+  for (const berth_operand_signature& operand : OperandsOf(*berth_find_op(op))) {
+    if (operand.role == BERTH_ROLE_WEIGHTS || operand.role == BERTH_ROLE_KV)
+      mask |= TypesOf(operand);
+  }
   std::vector<uint32_t> types;
   for (const ElementType& type : ElementTypes()) {
-    if (type.id == BERTH_TYPE_F32 || (has(BERTH_ROLE_WEIGHTS) && type.holds_weights) ||
-        (has(BERTH_ROLE_KV) && type.holds_kv)) {
-      types.push_back(type.id);
-    }
+    if ((mask & BERTH_TYPE_BIT(type.id)) != 0) types.push_back(type.id);
   }
   return types;
 }
@@ -209,6 +269,15 @@ uint32_t KernelType(const Command& command) {
   return BERTH_TYPE_F32;
 }
 
+bool IsOriginal(const Command& command) {
+  if (command.op > BERTH_LAST_ORIGINAL_OP || KernelType(command) > BERTH_TYPE_Q6_K) return false;
+  // Each of those ops began with no list, no default, and a result as its last operand.
+  const Command sent = Abridged(command);
+  return sent.lists.empty() && sent.operands.size() == ResultIndex(sent.op) + 1 &&
+         (sent.attributes.empty() ||
+          !berth_find_op(sent.op)->attributes[sent.attributes.size() - 1].has_default);
+}
+
 std::string Disassemble(const Command& command) {
   const berth_op_signature& op = *berth_find_op(command.op);
   std::string text = op.name;
@@ -219,13 +288,14 @@ std::string Disassemble(const Command& command) {
                     operand.location, ":", Describe(operand.tensor));
   }
   for (size_t i = 0; i < command.attributes.size(); ++i) {
-    const double value = command.attributes[i];
-    absl::StrAppend(&text, " ", op.attributes[i].name, "=");
-    if (op.attributes[i].kind == BERTH_ATTRIBUTE_ACTIVATION) {
-      absl::StrAppend(&text, kActivationNames[static_cast<size_t>(value)]);
-    } else {
-      absl::StrAppend(&text, value);
-    }
+    const berth_attribute_signature& attribute = op.attributes[i];
+    if (attribute.has_default && command.attributes[i] == attribute.default_value) continue;
+    absl::StrAppend(&text, " ", attribute.name, "=",
+                    DescribeAttribute(attribute, command.attributes[i]));
+  }
+  for (size_t i = 0; i < command.lists.size(); ++i) {
+    if (command.lists[i].empty()) continue;
+    absl::StrAppend(&text, " ", op.lists[i].name, "=[", absl::StrJoin(command.lists[i], ","), "]");
   }
   return text;
 }

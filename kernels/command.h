@@ -3,7 +3,6 @@
 #ifndef BERTH_KERNELS_COMMAND_H_
 #define BERTH_KERNELS_COMMAND_H_
 
-#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -15,16 +14,22 @@
 
 namespace berth {
 
-// A berth_command that owns its arrays.
+// A berth_command that owns its arrays. It has every position of its op's signature, whereas a
+// calbin and a driver get it without the defaults at the end: see Completed() and Abridged().
 struct Command {
   uint32_t op = 0;
   std::vector<berth_operand> operands;
   std::vector<double> attributes;
+  std::vector<std::vector<int64_t>> lists;
 
   bool has(size_t operand) const { return operands[operand].space != BERTH_SPACE_NONE; }
   const berth_tensor& tensor(size_t operand) const { return operands[operand].tensor; }
   size_t dimension(size_t operand, size_t index) const { return tensor(operand).dimensions[index]; }
 };
+
+// These two take any command, and leave one of an unknown op as it is.
+Command Completed(Command command);
+Command Abridged(Command command);
 
 // The sizes of the spaces that commands address by offset.
 struct RegionSizes {
@@ -36,22 +41,23 @@ struct RegionSizes {
   uint64_t of(uint32_t space) const;
 };
 
-// The values of the letters in a signature's shapes.
-class ShapeLetters {
- public:
-  // Takes note if `expression`, one dimension of a shape, is a single letter.
-  void Bind(std::string_view expression, uint32_t dimension);
-  uint64_t Evaluate(std::string_view expression) const;
-
- private:
-  std::array<uint32_t, 26> values_{};
-};
-
 std::span<const berth_operand_signature> OperandsOf(const berth_op_signature& op);
 std::span<const berth_attribute_signature> AttributesOf(const berth_op_signature& op);
+std::span<const berth_list_signature> ListsOf(const berth_op_signature& op);
+
+// The BERTH_TYPE_BITs that an operand may have.
+uint32_t TypesOf(const berth_operand_signature& operand);
+
+// Of a known op. Bit i is set if it writes operand i.
+uint32_t ResultMask(uint32_t op);
+// The position of a known op's last result, which for most is the only one.
+size_t ResultIndex(uint32_t op);
 
 // By BERTH_ACTIVATION_* value.
 std::span<const std::string_view> ActivationNames();
+
+// The name of its value where it has one, and else the number.
+std::string DescribeAttribute(const berth_attribute_signature& attribute, double value);
 
 // The types that a known op can have as its KernelType().
 std::vector<uint32_t> KernelTypesOf(uint32_t op);
@@ -65,6 +71,9 @@ absl::Status CheckCommand(const Command& command, const RegionSizes& regions);
 
 // The type that decides which kernel runs: see berth_driver_api::supports.
 uint32_t KernelType(const Command& command);
+
+// Whether the first release could have sent it to a driver.
+bool IsOriginal(const Command& command);
 
 inline bool IsExpertOp(uint32_t op) {
   return op == BERTH_OP_EXPERT_GATED_MATMUL || op == BERTH_OP_EXPERT_MATMUL;

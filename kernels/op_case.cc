@@ -8,6 +8,7 @@
 #include "base/arithmetic.h"
 #include "kernels/encoding.h"
 #include "kernels/levels.h"
+#include "kernels/shapes.h"
 #include "kernels/tensor.h"
 
 namespace berth {

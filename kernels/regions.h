@@ -33,7 +33,7 @@ struct Regions {
 
   // How many leading rows of the command's result matter for this job.
   size_t LiveRows(const Command& command) const {
-    const auto rows = static_cast<int32_t>(command.operands.back().tensor.dimensions[0]);
+    const auto rows = static_cast<int32_t>(command.dimension(ResultIndex(command.op), 0));
     const auto* count = Find<const int32_t>(command.operands[BERTH_ROW_COUNT]);
     return count != nullptr ? std::clamp(*count, 0, rows) : rows;
   }

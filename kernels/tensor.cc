@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "absl/log/check.h"
 #include "absl/strings/str_join.h"
@@ -11,7 +12,7 @@
 namespace berth {
 namespace {
 
-constexpr std::array<ElementType, 13> kElementTypes = {{
+constexpr std::array<ElementType, 16> kElementTypes = {{
     {BERTH_TYPE_F32, "f32", 1, 4, /*holds_weights=*/true, /*holds_kv=*/true},
     {BERTH_TYPE_F16, "f16", 1, 2, /*holds_weights=*/true, /*holds_kv=*/true},
     {BERTH_TYPE_BF16, "bf16", 1, 2, /*holds_weights=*/true, /*holds_kv=*/false},
@@ -25,6 +26,9 @@ constexpr std::array<ElementType, 13> kElementTypes = {{
     {BERTH_TYPE_Q4_K, "q4_k", 256, 144, /*holds_weights=*/true, /*holds_kv=*/false},
     {BERTH_TYPE_Q5_K, "q5_k", 256, 176, /*holds_weights=*/true, /*holds_kv=*/false},
     {BERTH_TYPE_Q6_K, "q6_k", 256, 210, /*holds_weights=*/true, /*holds_kv=*/false},
+    {BERTH_TYPE_I8, "i8", 1, 1, /*holds_weights=*/false, /*holds_kv=*/false},
+    {BERTH_TYPE_BOOL, "bool", 1, 1, /*holds_weights=*/false, /*holds_kv=*/false},
+    {BERTH_TYPE_I64, "i64", 1, 8, /*holds_weights=*/false, /*holds_kv=*/false},
 }};
 
 std::span<const uint32_t> Dimensions(const berth_tensor& tensor) {
@@ -44,6 +48,27 @@ berth_tensor MakeTensor(uint32_t type, std::initializer_list<uint32_t> dimension
   CHECK_LE(dimensions.size(), size_t{BERTH_MAX_RANK});
   berth_tensor tensor = {.type = type, .rank = static_cast<uint32_t>(dimensions.size())};
   std::ranges::copy(dimensions, tensor.dimensions);
+  return tensor;
+}
+
+berth_tensor FoldedTensor(uint32_t type, std::span<const int64_t> shape) {
+  std::vector<uint64_t> dimensions(shape.begin(), shape.end());
+  if (dimensions.empty()) dimensions.push_back(1);
+  while (dimensions.size() > BERTH_MAX_RANK) {
+    const auto merged = [&](size_t i) {
+      return SaturatingMultiply(dimensions[i], dimensions[i + 1]);
+    };
+    // Axis 0 stays, since batches are stacked along it.
+    size_t least = 1;
+    for (size_t i = 2; i + 1 < dimensions.size(); ++i) {
+      if (merged(i) < merged(least)) least = i;
+    }
+    dimensions[least] = merged(least);
+    dimensions.erase(dimensions.begin() + static_cast<ptrdiff_t>(least) + 1);
+  }
+  berth_tensor tensor = {.type = type};
+  for (const uint64_t dimension : dimensions)
+    tensor.dimensions[tensor.rank++] = std::min<uint64_t>(dimension, UINT32_MAX);
   return tensor;
 }
 

@@ -34,6 +34,10 @@ inline constexpr uint64_t kMaxElements = uint64_t{1} << 36;
 
 berth_tensor MakeTensor(uint32_t type, std::initializer_list<uint32_t> dimensions);
 
+// A tensor with the elements of a shape of any rank, in the same order. A rank of 1 to 4 stays. A
+// higher one has neighbours merged. The result may fail CheckTensor().
+berth_tensor FoldedTensor(uint32_t type, std::span<const int64_t> shape);
+
 // Whether the type is known and the shape is within the limits.
 absl::Status CheckTensor(const berth_tensor& tensor);
 

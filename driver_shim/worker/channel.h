@@ -112,7 +112,7 @@ class Message {
   static auto Members(T& x) {
     using Plain = std::remove_const_t<T>;
     if constexpr (std::is_same_v<Plain, Command>) {
-      return std::tie(x.op, x.operands, x.attributes);
+      return std::tie(x.op, x.operands, x.attributes, x.lists);
     } else if constexpr (std::is_same_v<Plain, ProgramImage>) {
       return std::tie(x.name, x.commands, x.native_binary, x.regions);
     } else if constexpr (std::is_same_v<Plain, Inventory>) {

@@ -34,6 +34,7 @@ struct Bindings {
     const berth_operand& operand = command.operands[index];
     switch (operand.space) {
       case BERTH_SPACE_PARAMETER:
+      case BERTH_SPACE_CONSTANT:
         return reinterpret_cast<T*>(parameters[operand.location]);
       case BERTH_SPACE_KV:
         return reinterpret_cast<T*>(kv[operand.location]);

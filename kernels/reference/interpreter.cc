@@ -1,12 +1,14 @@
 #include "kernels/reference/interpreter.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
 #include "base/status.h"
 #include "kernels/encoding.h"
 #include "kernels/reference/arithmetic.h"
+#include "kernels/reference/general_ops.h"
 #include "kernels/tensor.h"
 
 namespace berth::reference {
@@ -19,58 +21,63 @@ class Interpreter::Step {
       : chip_(chip), command_(command), regions_(regions), rows_(regions.LiveRows(command)) {}
 
   absl::Status Run() && {
-    switch (command_.op) {
-      case BERTH_OP_EMBED:
-        Embed();
-        break;
-      case BERTH_OP_GATHER:
-        Gather();
-        break;
-      case BERTH_OP_RMS_NORM:
-      case BERTH_OP_LAYER_NORM:
-        Norm();
-        break;
-      case BERTH_OP_MATMUL:
-        Matmul();
-        break;
-      case BERTH_OP_GATED_MATMUL:
-        GatedMatmul();
-        break;
-      case BERTH_OP_STORE_KV:
-        StoreKv();
-        break;
-      case BERTH_OP_PAGED_ATTENTION:
-        PagedAttention();
-        break;
-      case BERTH_OP_ALL_REDUCE_NORM:
-        AllReduceNorm();
-        break;
-      case BERTH_OP_ATTENTION:
-        Attention();
-        break;
-      case BERTH_OP_POOL:
-        Pool();
-        break;
-      case BERTH_OP_CONCAT:
-        Concat();
-        break;
-      case BERTH_OP_ROUTE:
-        Route();
-        break;
-      case BERTH_OP_EXPERT_GATED_MATMUL:
-      case BERTH_OP_EXPERT_MATMUL:
-        Experts();
-        break;
-      case BERTH_OP_MIX:
-        Mix();
-        break;
-      default:
-        return Unimplemented("op ", command_.op, " has no reference kernel");
-    }
+    using Kernel = std::pair<uint32_t, void (Step::*)()>;
+    static constexpr std::array kKernels = {
+        Kernel{BERTH_OP_EMBED, &Step::Embed},
+        Kernel{BERTH_OP_GATHER, &Step::Gather},
+        Kernel{BERTH_OP_RMS_NORM, &Step::Norm},
+        Kernel{BERTH_OP_LAYER_NORM, &Step::Norm},
+        Kernel{BERTH_OP_MATMUL, &Step::Matmul},
+        Kernel{BERTH_OP_GATED_MATMUL, &Step::GatedMatmul},
+        Kernel{BERTH_OP_STORE_KV, &Step::StoreKv},
+        Kernel{BERTH_OP_PAGED_ATTENTION, &Step::PagedAttention},
+        Kernel{BERTH_OP_ALL_REDUCE_NORM, &Step::AllReduceNorm},
+        Kernel{BERTH_OP_ATTENTION, &Step::Attention},
+        Kernel{BERTH_OP_POOL, &Step::Pool},
+        Kernel{BERTH_OP_CONCAT, &Step::Concat},
+        Kernel{BERTH_OP_ROUTE, &Step::Route},
+        Kernel{BERTH_OP_EXPERT_GATED_MATMUL, &Step::Experts},
+        Kernel{BERTH_OP_EXPERT_MATMUL, &Step::Experts},
+        Kernel{BERTH_OP_MIX, &Step::Mix},
+        Kernel{BERTH_OP_ELEMENTWISE, &Step::General<Elementwise>},
+        Kernel{BERTH_OP_COPY, &Step::General<Copy>},
+        Kernel{BERTH_OP_CAST, &Step::General<Cast>},
+        Kernel{BERTH_OP_TAKE, &Step::General<Take>},
+        Kernel{BERTH_OP_REDUCE, &Step::General<Reduce>},
+        Kernel{BERTH_OP_SOFTMAX, &Step::General<Softmax>},
+        Kernel{BERTH_OP_TOP_K, &Step::General<TopK>},
+        Kernel{BERTH_OP_RESIZE, &Step::General<Resize>},
+        Kernel{BERTH_OP_BATCH_MATMUL, &Step::General<BatchMatmul>},
+        Kernel{BERTH_OP_CONVOLUTION, &Step::General<Convolution>},
+        Kernel{BERTH_OP_WINDOW_POOL, &Step::General<WindowPool>},
+        Kernel{BERTH_OP_DENSE_ATTENTION, &Step::General<DenseAttention>},
+    };
+    const auto* kernel = std::ranges::find(kKernels, command_.op, &Kernel::first);
+    if (kernel == kKernels.end())
+      return Unimplemented("op ", command_.op, " has no reference kernel");
+    (this->*kernel->second)();
     return status_;
   }
 
  private:
+  // Reads the command's parameters whole, so that the kernel sees only arrays.
+  template <void (*kKernel)(const Arrays&)>
+  void General() {
+    Arrays arrays = {.command = command_};
+    std::array<std::vector<std::byte>, BERTH_MAX_OPERANDS> parameters;
+    for (size_t i = 0; i < command_.operands.size(); ++i) {
+      const berth_operand& operand = command_.operands[i];
+      if (operand.space != BERTH_SPACE_PARAMETER && operand.space != BERTH_SPACE_CONSTANT) {
+        arrays.data[i] = regions_.Find<std::byte>(operand);
+        continue;
+      }
+      parameters[i].resize(TensorBytes(operand.tensor));
+      status_.Update(chip_.read_parameter_(operand.location, 0, parameters[i]));
+      arrays.data[i] = parameters[i].data();
+    }
+    kKernel(arrays);
+  }
+
   void Embed() {
     for (size_t row = 0; row < rows_; ++row) {
       const std::span<float> out = Values(BERTH_EMBED_OUT, row);

@@ -16,16 +16,19 @@ constexpr char kGuard = '\xA5';
 template <typename Function>
 Reply WithDesc(Rig& rig, ProgramImage& image, const Function& function) {
   std::vector<Extended<berth_command>> views(image.commands.size());
+  std::deque<SentCommand> sent;
   std::vector<const berth_command*> pointers;
   for (const Command& command : image.commands) {
-    pointers.push_back(&(views[pointers.size()] = rig.Wrap(ProgramImage::View(command))).value);
+    pointers.push_back(
+        &(views[pointers.size()] = rig.Wrap(*sent.emplace_back(command).get())).value);
   }
   auto desc = rig.Wrap(image.WithDesc(std::identity()));
   desc.value.commands = pointers.data();
   Reply reply = function(&desc.value);
-  for (Command& command : image.commands) {
-    Wipe(command.operands);
-    Wipe(command.attributes);
+  for (SentCommand& command : sent) {
+    Wipe(command.contents().operands);
+    Wipe(command.contents().attributes);
+    for (std::vector<int64_t>& list : command.contents().lists) Wipe(list);
   }
   Wipe(image.native_binary);
   Wipe(views);
