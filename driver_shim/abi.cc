@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <utility>
 
 #include "base/status.h"
 #include "base/utf8.h"
@@ -22,6 +23,12 @@ constexpr std::array kCodes = {
 template <typename T>
 uint32_t Count(const std::vector<T>& items) {
   return static_cast<uint32_t>(items.size());
+}
+
+const void* FindExtension(const berth_driver_api& api, berth_driver* driver, const char* name) {
+  const bool has_extensions =
+      BERTH_HAS_MEMBER(berth_driver_api, &api, get_extension) && api.get_extension != nullptr;
+  return has_extensions ? api.get_extension(driver, name) : nullptr;
 }
 
 }  // namespace
@@ -84,6 +91,16 @@ Command FromAbi(const berth_command& command) {
   return Completed(std::move(result));
 }
 
+absl::Status CheckKnown(Command command) {
+  // Far enough apart that no two tensors overlap.
+  constexpr uint64_t kSpacing = uint64_t{1} << 40;
+  uint64_t end = 0;
+  for (berth_operand& operand : command.operands)
+    operand.location = std::exchange(end, end + kSpacing);
+  const absl::Status status = CheckCommand(command, {end, end, end});
+  return status.ok() ? status : absl::UnimplementedError(status.message());
+}
+
 PlanPart PlanPart::From(const berth_plan_part& part) {
   return {.program = part.program,
           .parameters = {part.parameters, part.parameters + part.parameter_count},
@@ -124,10 +141,8 @@ berth_status CreatePlan(const berth_driver_api& api, berth_driver* driver,
 
 berth_status InjectFault(const berth_driver_api& api, berth_driver* driver, uint32_t chip,
                          const std::string& kind, uint32_t after_jobs, berth_error* error) {
-  const bool has_extensions =
-      BERTH_HAS_MEMBER(berth_driver_api, &api, get_extension) && api.get_extension != nullptr;
   const auto* faults = static_cast<const berth_faults_extension*>(
-      has_extensions ? api.get_extension(driver, BERTH_FAULTS_EXTENSION) : nullptr);
+      FindExtension(api, driver, BERTH_FAULTS_EXTENSION));
   if (faults == nullptr) return ToAbi(Unimplemented("this driver cannot inject faults"), error);
   return faults->inject(driver, chip, kind.c_str(), after_jobs, error);
 }
@@ -158,11 +173,30 @@ absl::StatusOr<Inventory> Inventory::Take(const berth_driver_api& api, berth_dri
       }
     }
   }
+  result.judges_commands = BERTH_HAS_MEMBER(berth_driver_api, &api, supports_command) &&
+                           api.supports_command != nullptr &&
+                           FindExtension(api, driver, kOriginalOpsExtension) == nullptr;
   return result;
 }
 
 bool Inventory::Supports(uint32_t chip, uint32_t op, uint32_t type) const {
   return std::ranges::binary_search(kernels, std::array{chip, op, type});
+}
+
+absl::Status AskSupport(const berth_driver_api& api, berth_driver* driver,
+                        const Inventory& inventory, uint32_t chip, const Command& command) {
+  if (inventory.judges_commands) {
+    berth_error error;
+    error.message[0] = '\0';
+    const berth_status status =
+        api.supports_command(driver, chip, SentCommand(command).get(), &error);
+    if (status == BERTH_UNSUPPORTED) return absl::UnimplementedError(GetText(error.message));
+    return status == BERTH_OK ? absl::OkStatus() : FromAbi(status, GetText(error.message));
+  }
+  if (!IsOriginal(command))
+    return Unimplemented("a driver without supports_command() has only the first release's ops");
+  return inventory.Supports(chip, command.op, KernelType(command)) ? absl::OkStatus()
+                                                                   : absl::UnimplementedError("");
 }
 
 }  // namespace berth

@@ -71,6 +71,10 @@ class SentCommand {
 // What a driver has been sent, with its defaults filled in. CheckCommand() judges the result.
 Command FromAbi(const berth_command& command);
 
+// For a driver's supports_command(): kUnimplemented unless this build knows all that the command
+// holds, and finds it well formed. The operands' locations do not count.
+absl::Status CheckKnown(Command command);
+
 // A berth_program_desc that owns what it points to.
 struct ProgramImage {
   static ProgramImage From(const berth_program_desc& desc);
@@ -120,18 +124,30 @@ berth_status CreatePlan(const berth_driver_api& api, berth_driver* driver,
 berth_status InjectFault(const berth_driver_api& api, berth_driver* driver, uint32_t chip,
                          const std::string& kind, uint32_t after_jobs, berth_error* error);
 
+// The worker proxy always has supports_command(). It offers this extension, which has no calls, if
+// its plugin does not.
+inline constexpr const char* kOriginalOpsExtension = "berth.original-ops";
+
 // All that an open driver says of itself and that cannot change.
 struct Inventory {
   // Checks that the answers are consistent.
   static absl::StatusOr<Inventory> Take(const berth_driver_api& api, berth_driver* driver);
 
+  // What supports() said. It is asked only about the ops of the first release.
   bool Supports(uint32_t chip, uint32_t op, uint32_t type) const;
 
   berth_driver_info info = {};
   std::vector<berth_device_info> devices;
   std::vector<berth_chip_info> chips;
   std::vector<std::array<uint32_t, 3>> kernels;  // Chip, op and type, sorted.
+  bool judges_commands = false;                  // Whether the plugin has supports_command().
 };
+
+// Asks the driver that gave `inventory` whether the chip runs a command of a known op. One without
+// supports_command() is not called. kUnimplemented means no, and its message, which may be empty,
+// is the reason. Any other error means that the driver could not answer.
+absl::Status AskSupport(const berth_driver_api& api, berth_driver* driver,
+                        const Inventory& inventory, uint32_t chip, const Command& command);
 
 }  // namespace berth
 

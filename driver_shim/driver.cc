@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "driver_shim/interrupt.h"
 #include "driver_shim/timeout.h"
+#include "kernels/tensor.h"
 
 namespace berth {
 namespace {
@@ -148,6 +149,19 @@ bool Driver::EndOverdueResets() {
   return have_ended;
 }
 
+absl::Status Driver::CheckSupport(uint32_t chip, const Command& command) const {
+  absl::Status status = AskSupport(api_, handle_, inventory_, chip, command);
+  if (!absl::IsUnimplemented(status)) return status;
+  return Unimplemented("the driver ", name_, " lacks the op ", berth_find_op(command.op)->name,
+                       " for ", FindElementType(KernelType(command))->name,
+                       status.message().empty() ? "" : ": ", status.message());
+}
+
+absl::Status Driver::CheckSupportOfAll(uint32_t chip, const ProgramImage& image) const {
+  for (const Command& command : image.commands) BERTH_RETURN_IF_ERROR(CheckSupport(chip, command));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<DriverObject<berth_memory>> Driver::Allocate(uint32_t chip, uint64_t size) {
   berth_memory* memory = nullptr;
   if (size > 0) BERTH_RETURN_IF_ERROR(Call(api_.allocate, chip, size, &memory));
@@ -183,6 +197,7 @@ absl::StatusOr<uint64_t> Driver::MeasureTensor(uint32_t chip, uint32_t space,
 
 absl::StatusOr<berth_program_size> Driver::MeasureProgram(uint32_t chip,
                                                           const ProgramImage& image) {
+  BERTH_RETURN_IF_ERROR(CheckSupportOfAll(chip, image));
   auto size = Sized<berth_program_size>();
   BERTH_RETURN_IF_ERROR(image.WithDesc([&](const berth_program_desc& desc) {
     return Call(api_.measure_program, chip, &desc, &size);
@@ -192,6 +207,7 @@ absl::StatusOr<berth_program_size> Driver::MeasureProgram(uint32_t chip,
 
 absl::StatusOr<DriverObject<berth_program>> Driver::LoadProgram(uint32_t chip,
                                                                 const ProgramImage& image) {
+  BERTH_RETURN_IF_ERROR(CheckSupportOfAll(chip, image));
   berth_program* program = nullptr;
   BERTH_RETURN_IF_ERROR(image.WithDesc([&](const berth_program_desc& desc) {
     return Call(api_.load_program, chip, &desc, &program);

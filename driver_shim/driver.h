@@ -64,12 +64,18 @@ class Driver {
   const std::string& name() const { return name_; }
   const Inventory& inventory() const { return inventory_; }
 
+  // Whether the chip runs a command that would pass CheckCommand() but for its operands' locations.
+  // If not, the error is kUnimplemented and names the driver, the op and the type. Any other error
+  // means that the driver could not answer. A worker process is asked only once about a command.
+  absl::Status CheckSupport(uint32_t chip, const Command& command) const;
+
   absl::StatusOr<DriverObject<berth_memory>> Allocate(uint32_t chip, uint64_t size);
   absl::Status WriteTensor(const berth_span& to, const berth_tensor_rows& rows);
   absl::StatusOr<berth_memory_statistics> MemoryStatistics(uint32_t chip);
   absl::StatusOr<DriverObject<berth_host_memory>> Register(uint32_t chip, const Mapping& mapping);
 
   absl::StatusOr<uint64_t> MeasureTensor(uint32_t chip, uint32_t space, const berth_tensor& tensor);
+  // These two fail as CheckSupport() does if the chip lacks one of the commands.
   absl::StatusOr<berth_program_size> MeasureProgram(uint32_t chip, const ProgramImage& image);
   absl::StatusOr<DriverObject<berth_program>> LoadProgram(uint32_t chip, const ProgramImage& image);
   absl::StatusOr<DriverObject<berth_plan>> CreatePlan(std::span<const PlanPart> parts);
@@ -99,6 +105,7 @@ class Driver {
   explicit Driver(const berth_driver_api& api);
   // Returns whether all of them have returned.
   bool EndOverdueResets();
+  absl::Status CheckSupportOfAll(uint32_t chip, const ProgramImage& image) const;
   void Complete(const berth_completion& completion);
 
   template <typename Function, typename... Arguments>

@@ -1,4 +1,4 @@
-// Resets that overlap other calls, or never return.
+// Which commands a driver is sent, and resets that overlap other calls or never return.
 
 #include "driver_shim/driver.h"
 
@@ -16,6 +16,54 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr auto kPatience = std::chrono::minutes(1);
+
+// The operands all have the location 0, as before memory is planned.
+Command Softmax(uint32_t length) {
+  const berth_operand operand = {.space = BERTH_SPACE_WORKSPACE,
+                                 .tensor = MakeTensor(BERTH_TYPE_F32, {1, length, 1})};
+  return Completed({BERTH_OP_SOFTMAX, {{}, operand, operand}});
+}
+
+TEST(DriverTest, ARefusedCommandIsNamedWithTheDriversReason) {
+  for (const std::string isolate : {"false", "true"}) {
+    const auto driver = Must(OpenDriver("sim:threads=1,lacks=mix+softmax,isolate=" + isolate));
+    const auto is_refused =
+        FailsWith("the driver sim lacks the op softmax for f32: its spec has lacks=softmax");
+    EXPECT_THAT(driver->CheckSupport(0, Softmax(4)), is_refused);
+    EXPECT_THAT(driver->LoadProgram(0, {.commands = {Softmax(4)}}), is_refused);
+  }
+  EXPECT_THAT(OpenDriver("sim:lacks=mix+sofmax"), FailsWith("\"sofmax\": expected the name"));
+}
+
+TEST(DriverTest, AWorkerIsAskedOnlyOnceAboutACommandAtAnyLocation) {
+  const auto driver = Must(OpenDriver("sim:threads=1,isolate=true"));
+  Command command = Softmax(4);
+  const absl::Status answer = driver->CheckSupport(0, command);
+  driver->InjectFault(0, "driver-crash", 0).IgnoreError();
+  command.operands.back().location = 64;
+  EXPECT_EQ(driver->CheckSupport(0, command), answer);
+  // The worker's death is not taken for an answer.
+  EXPECT_EQ(ToAbi(driver->CheckSupport(0, Softmax(5))), BERTH_DEVICE_LOST);
+  ASSERT_OK(driver->Reset(0, BERTH_RESET_WORKER, kPatience));
+  EXPECT_EQ(driver->CheckSupport(0, Softmax(5)), answer);
+}
+
+TEST(DriverTest, ADriverWithoutSupportsCommandHearsOfNoLaterOp) {
+  static berth_driver_api api = *Must(LoadPlugin(Must(FindPlugin({.plugin = "sim"}))));
+  api.struct_size = offsetof(berth_driver_api, supports_command);
+  api.supports = [](berth_driver*, uint32_t, uint32_t op, uint32_t) {
+    EXPECT_LE(op, uint32_t{BERTH_LAST_ORIGINAL_OP});
+    return 1;
+  };
+  const auto fail = [](auto...) -> berth_status { return BERTH_INTERNAL; };
+  api.supports_command = fail;
+  api.measure_program = fail;
+  api.load_program = fail;
+  const auto driver = Must(Driver::Open(api, {}, 1));
+  const auto is_refused = FailsWith("lacks the op softmax for f32: a driver without supports_");
+  EXPECT_THAT(driver->MeasureProgram(0, {.commands = {Softmax(4)}}), is_refused);
+  EXPECT_THAT(driver->LoadProgram(0, {.commands = {Softmax(4)}}), is_refused);
+}
 
 TEST(DriverTest, ADriverWhoseResetCannotBeInterruptedIsLeftOpen) {
   // The simulator as a third party would write it: with no extension, and a reset that blocks.

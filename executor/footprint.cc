@@ -10,21 +10,6 @@
 #include "kernels/tensor.h"
 
 namespace berth {
-namespace {
-
-absl::Status CheckSupport(const ProgramImage& image, const Chip& chip) {
-  const Inventory& inventory = chip.driver->inventory();
-  for (const Command& command : image.commands) {
-    const uint32_t type = KernelType(command);
-    if (!inventory.Supports(chip.index, command.op, type)) {
-      return Unimplemented("the driver ", chip.driver->name(), " lacks the op ",
-                           berth_find_op(command.op)->name, " for ", FindElementType(type)->name);
-    }
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
 
 absl::StatusOr<Footprint> Footprint::Measure(const Calbin& calbin, int logical_chip,
                                              const Chip& chip, uint32_t kv_pages,
@@ -46,7 +31,6 @@ absl::StatusOr<Footprint> Footprint::Measure(const Calbin& calbin, int logical_c
       if (++own_segments > 1) result.slots = 1;
       BERTH_ASSIGN_OR_RETURN(const ProgramImage image,
                              ImageOf(calbin, program, segment, logical_chip));
-      BERTH_RETURN_IF_ERROR(CheckSupport(image, chip));
       BERTH_ASSIGN_OR_RETURN(const berth_program_size size,
                              driver.MeasureProgram(chip.index, image));
       result.workspace_bytes = std::max(result.workspace_bytes, aligned(size.workspace_bytes));

@@ -87,6 +87,7 @@ TEST(BlameTest, WhereTheWitnessCannotRunANeighboursGoldenDecides) {
   static const berth_driver_api* const kSimulator =
       Must(LoadPlugin(Must(FindPlugin({.plugin = "sim"}))));
   static berth_driver_api api = *kSimulator;
+  api.supports_command = nullptr;
   api.supports = [](berth_driver* driver, uint32_t chip, uint32_t op, uint32_t type) {
     return op != BERTH_OP_LAYER_NORM ? kSimulator->supports(driver, chip, op, type) : 0;
   };

@@ -104,6 +104,7 @@ TEST(LifecycleTest, AModelThatFailsItsGoldenIsNeverReadyAndCostsNoReset) {
 
 TEST(LifecycleTest, ADriverThatLacksAnOpFailsTheLoadNamingIt) {
   static berth_driver_api api = *Must(LoadPlugin(Must(FindPlugin({.plugin = "sim"}))));
+  api.supports_command = nullptr;
   api.supports = [](berth_driver*, uint32_t, uint32_t op, uint32_t) {
     return op != BERTH_OP_GATED_MATMUL ? 1 : 0;
   };

@@ -4,6 +4,7 @@
 
 #include "abi/op_table.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "base/byte_size.h"
 #include "base/host.h"
 #include "base/status.h"
@@ -34,6 +35,15 @@ absl::Status ReadOp(std::string_view name, uint32_t& op) {
   return Invalid("expected the name of an op, such as store_kv");
 }
 
+absl::Status ReadOps(std::string_view names, std::set<uint32_t>& ops) {
+  for (const std::string_view name : absl::StrSplit(names, '+')) {
+    uint32_t op = 0;
+    BERTH_RETURN_IF_ERROR(Annotate(ReadOp(name, op), Quoted(name)));
+    ops.insert(op);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Read(std::string_view key, std::string_view value, Options& options) {
   if (key == "boards") return ReadCount(value, 1, 64, options.boards);
   if (key == "chips") return ReadCount(value, 1, 64, options.chips_per_board);
@@ -44,6 +54,7 @@ absl::Status Read(std::string_view key, std::string_view value, Options& options
   if (key == "fault_seed") return ReadCount(value, 0, UINT32_MAX, options.fault_seed);
   if (key == "pace") return ReadCount(value, 0, 1'000'000, options.pace);
   if (key == "reset_ms") return ReadCount(value, 0, 3'600'000, options.reset_ms.emplace());
+  if (key == "lacks") return ReadOps(value, options.lacking_ops);
   if (key == "skew") return ReadOp(value, options.skewed_op);
   if (key == "skew_percent") return ReadCount(value, 1, 1000, options.skew_percent);
   if (key == "profile") {
@@ -60,7 +71,7 @@ absl::Status Read(std::string_view key, std::string_view value, Options& options
   }
   return Invalid(
       "the simulator's options are boards, chips, memory, reset, links, threads, serial, "
-      "profile, pace, reset_ms, skew, skew_percent, fault_period and fault_seed");
+      "profile, pace, reset_ms, lacks, skew, skew_percent, fault_period and fault_seed");
 }
 
 }  // namespace

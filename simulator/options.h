@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "abi/berth_driver.h"
@@ -35,6 +36,7 @@ struct Options {
   // If not 0, the op whose results are finite but wrong, by `skew_percent`.
   uint32_t skewed_op = 0;
   uint32_t skew_percent = 50;
+  std::set<uint32_t> lacking_ops;  // Those that its chips refuse.
 };
 
 }  // namespace berth::sim

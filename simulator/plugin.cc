@@ -31,8 +31,36 @@ berth_status Open(const berth_open_args* args, berth_driver** driver, berth_erro
   });
 }
 
-int Supports(berth_driver* /*driver*/, uint32_t /*chip*/, uint32_t op, uint32_t type) {
-  return berth_find_op(op) != nullptr && std::ranges::count(KernelTypesOf(op), type) > 0 ? 1 : 0;
+bool Lacks(berth_driver* driver, uint32_t op) {
+  return DriverAs<Simulator>(driver).options().lacking_ops.contains(op);
+}
+
+int Supports(berth_driver* driver, uint32_t /*chip*/, uint32_t op, uint32_t type) {
+  if (berth_find_op(op) == nullptr || Lacks(driver, op)) return 0;
+  return std::ranges::count(KernelTypesOf(op), type) > 0 ? 1 : 0;
+}
+
+berth_status SupportsCommand(berth_driver* driver, uint32_t chip, const berth_command* sent,
+                             berth_error* error) {
+  return CatchExceptions(error, [&]() -> absl::Status {
+    if (driver == nullptr || sent == nullptr) return Invalid("an argument is null");
+    if (chip >= DriverAs<Simulator>(driver).options().chip_count())
+      return Invalid("there is no chip ", chip);
+    const Command command = FromAbi(*sent);
+    BERTH_RETURN_IF_ERROR(CheckKnown(command));
+    if (Lacks(driver, command.op))
+      return Unimplemented("its spec has lacks=", berth_find_op(command.op)->name);
+    return absl::OkStatus();
+  });
+}
+
+berth_status LoadProgram(berth_driver* driver, uint32_t chip, const berth_program_desc* desc,
+                         berth_program** program, berth_error* error) {
+  for (uint32_t i = 0; driver != nullptr && desc != nullptr && i < desc->command_count; ++i) {
+    if (Lacks(driver, desc->commands[i]->op))
+      return SupportsCommand(driver, chip, desc->commands[i], error);
+  }
+  return kThunk<&Simulator::LoadProgram>(driver, chip, desc, program, error);
 }
 
 constexpr berth_driver_api kApi = {
@@ -55,7 +83,7 @@ constexpr berth_driver_api kApi = {
     .unregister_host_memory = Release<berth_host_memory>,
     .measure_tensor = kThunk<&Simulator::MeasureTensor>,
     .measure_program = kThunk<&Simulator::MeasureProgram>,
-    .load_program = kThunk<&Simulator::LoadProgram>,
+    .load_program = LoadProgram,
     .unload_program = Release<berth_program>,
     .create_plan = kThunk<&Simulator::CreatePlan>,
     .destroy_plan = Release<berth_plan>,
@@ -63,6 +91,7 @@ constexpr berth_driver_api kApi = {
     .query_health = kThunk<&Simulator::QueryHealth>,
     .reset = kThunk<&Simulator::Reset>,
     .get_extension = FaultsAndInterruptExtensions<Simulator>,
+    .supports_command = SupportsCommand,
 };
 
 }  // namespace

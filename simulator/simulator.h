@@ -20,6 +20,8 @@ class Simulator {
  public:
   Simulator(const Options& options, Engine::Report report);
 
+  const Options& options() const { return options_; }
+
   absl::Status GetDriverInfo(berth_driver_info* info) const;
   absl::Status GetDeviceInfo(uint32_t device, berth_device_info* info) const;
   absl::Status GetChipInfo(uint32_t chip, berth_chip_info* info) const;

@@ -52,6 +52,7 @@ enum class Call : uint8_t {
   kQueryHealth,
   kReset,
   kInjectFault,
+  kSupportsCommand,
   kPing,  // The worker answers it without calling its driver.
 };
 
@@ -102,6 +103,8 @@ class Message {
     return value;
   }
 
+  const std::string& bytes() const { return bytes_; }
+
   // A file descriptor that travels with the message, or -1. The receiver closes it.
   int descriptor = -1;
 
@@ -116,7 +119,7 @@ class Message {
     } else if constexpr (std::is_same_v<Plain, ProgramImage>) {
       return std::tie(x.name, x.commands, x.native_binary, x.regions);
     } else if constexpr (std::is_same_v<Plain, Inventory>) {
-      return std::tie(x.info, x.devices, x.chips, x.kernels);
+      return std::tie(x.info, x.devices, x.chips, x.kernels, x.judges_commands);
     } else {
       return std::tie(x.program, x.parameters, x.kv, x.kv_page_count, x.workspace, x.input,
                       x.output, x.uploads, x.downloads);

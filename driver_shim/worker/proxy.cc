@@ -15,6 +15,8 @@
 namespace berth::worker {
 namespace {
 
+constexpr size_t kMostKeptAnswers = 16384;
+
 // What the proxy hands out for every kind of object.
 struct Remote {
   std::shared_ptr<Process> process;  // The life that it belongs to.
@@ -102,6 +104,27 @@ class Proxy {
     return absl::OkStatus();
   }
   const Inventory& inventory() const { return inventory_; }
+
+  // A model repeats a few commands at many locations, so each answer is kept.
+  absl::Status SupportsCommand(uint32_t chip, const berth_command* sent) {
+    Command command = FromAbi(*sent);
+    BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
+    if (!inventory_.judges_commands) return Unimplemented("the plugin has no supports_command()");
+    for (berth_operand& operand : command.operands) operand.location = 0;
+    const std::string key = Message::Of(chip, command).bytes();
+    std::unique_lock lock(mutex_);
+    if (const auto known = support_.find(key); known != support_.end()) return known->second;
+    lock.unlock();
+    absl::Status answer =
+        process
+            ->Ask(Call::kSupportsCommand, Message::Of(Call::kSupportsCommand, chip, FromAbi(*sent)))
+            .status();
+    if (!answer.ok() && !absl::IsUnimplemented(answer)) return answer;
+    lock.lock();
+    if (support_.size() >= kMostKeptAnswers) support_.clear();
+    support_.emplace(key, answer);
+    return answer;
+  }
 
   absl::Status Allocate(uint32_t chip, uint64_t size, berth_memory** memory) {
     return Create(chip, Call::kAllocate, Message::Of(Call::kAllocate, chip, size), memory);
@@ -352,7 +375,8 @@ class Proxy {
   std::map<uint32_t, std::shared_ptr<Process>> successors_;  // Those that are being opened.
   bool is_interrupted_ = false;
   std::map<const void*, std::unique_ptr<Remote>> remotes_;
-  std::vector<Counters> counters_;  // By chip.
+  std::vector<Counters> counters_;               // By chip.
+  std::map<std::string, absl::Status> support_;  // By chip and command, without its locations.
 };
 
 template <Call kCall, typename T>
@@ -367,6 +391,12 @@ berth_status Open(const berth_open_args* args, berth_driver** driver, berth_erro
     if (status.ok()) *driver = reinterpret_cast<berth_driver*>(proxy.release());
     return status;
   });
+}
+
+const void* GetExtension(berth_driver* driver, const char* name) {
+  if (name != nullptr && std::string_view(name) == kOriginalOpsExtension)
+    return DriverAs<Proxy>(driver).inventory().judges_commands ? nullptr : kOriginalOpsExtension;
+  return FaultsAndInterruptExtensions<Proxy>(driver, name);
 }
 
 }  // namespace
@@ -401,7 +431,8 @@ const berth_driver_api& ProxyApi() {
       .submit = kThunk<&Proxy::Submit>,
       .query_health = kThunk<&Proxy::QueryHealth>,
       .reset = kThunk<&Proxy::Reset>,
-      .get_extension = FaultsAndInterruptExtensions<Proxy>,
+      .get_extension = GetExtension,
+      .supports_command = kThunk<&Proxy::SupportsCommand>,
   };
   return kApi;
 }

@@ -116,6 +116,9 @@ class Session {
         return Reset(chip, request.Take<uint32_t>());
       case Call::kInjectFault:
         return Inject(chip, request);
+      case Call::kSupportsCommand:
+        return Reply(shared_.api->supports_command(
+            shared_.driver, chip, SentCommand(request.Take<Command>()).get(), &error_));
       case Call::kPing:
         return Reply(BERTH_OK);
     }
