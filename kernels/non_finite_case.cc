@@ -8,6 +8,8 @@
 
 #include "absl/log/check.h"
 #include "base/status.h"
+#include "kernels/case_results.h"
+#include "kernels/general_case.h"
 #include "kernels/random_case.h"
 #include "kernels/tensor.h"
 
@@ -121,7 +123,32 @@ OpCase CaseFor(const Entry& entry, uint32_t type, uint32_t variant, uint32_t lan
 
 }  // namespace
 
+std::vector<NonFiniteCase> NonFiniteCase::AllForGeneral(uint32_t op, uint32_t type) {
+  // Where there are products, a sum's order can decide between an infinity and a NaN.
+  const bool multiplies = op == BERTH_OP_CONVOLUTION || op == BERTH_OP_DENSE_ATTENTION;
+  std::vector<NonFiniteCase> cases;
+  for (uint32_t variant = 0; variant < (op == BERTH_OP_ELEMENTWISE ? 90 : 16); ++variant) {
+    OpCase op_case = CaseOf(op, type, {}, variant);
+    const Command command = op_case.commands()[0];
+    for (size_t i = 0; i < command.operands.size(); ++i) {
+      const berth_operand& operand = command.operands[i];
+      if (operand.space != BERTH_SPACE_WORKSPACE || operand.tensor.type != BERTH_TYPE_F32 ||
+          i >= static_cast<size_t>(std::countr_zero(ResultMask(op))))
+        continue;
+      // A value whose key has a bias of minus infinity may be skipped, or multiplied by 0.
+      if (op == BERTH_OP_DENSE_ATTENTION && i == BERTH_DENSE_VALUES &&
+          command.has(BERTH_DENSE_BIAS))
+        continue;
+      const size_t element = op_case.random()() % ElementCount(operand.tensor);
+      cases.push_back(
+          NonFiniteCase(op_case, multiplies ? kNanAsReference : kAnyAsReference, i, element, 0));
+    }
+  }
+  return cases;
+}
+
 std::vector<NonFiniteCase> NonFiniteCase::AllFor(uint32_t op, uint32_t type) {
+  if (IsGeneralOp(op)) return AllForGeneral(op, type);
   if (UsesKv(op)) op = BERTH_OP_STORE_KV;
   for (size_t i = 0; const berth_operand_signature& operand : OperandsOf(*berth_find_op(op))) {
     const auto covers = [&](const Entry& entry) { return entry.op == op && entry.operand == i; };
@@ -150,6 +177,7 @@ std::span<const float> NonFiniteCase::values() const {
   static constexpr std::array<float, 4> kNotFinite = {NAN, std::bit_cast<float>(UINT32_MAX),
                                                       INFINITY, -INFINITY};
   static constexpr std::array<float, 1> kHuge = {1e30F};
+  if (reach_ == kNanAsReference) return std::span(kNotFinite).first(2);
   return reach_ == kOverflow ? std::span<const float>(kHuge) : kNotFinite;
 }
 
@@ -158,6 +186,13 @@ void NonFiniteCase::Spoil(OpCase& op_case, float value) const {
 }
 
 absl::Status NonFiniteCase::Judge(std::span<const float> workspace, float value) const {
+  if (reach_ == kNanAsReference || reach_ == kAnyAsReference) {
+    OpCase spoiled = op_case_;
+    Spoil(spoiled, value);
+    return Annotate(CompareResults(op_case_.commands(), workspace,
+                                   ReferenceResults(std::move(spoiled)), /*tolerance=*/1e-2F),
+                    absl::StrCat("with ", value, " in operand ", operand_));
+  }
   const Command& first = op_case_.commands().front();
   const berth_operand& result = op_case_.commands().back().operands.back();
   const std::span all =

@@ -14,7 +14,8 @@
 
 namespace berth {
 
-// Commands of two lanes, in which one element of the first lane's input is to be spoiled.
+// Commands in which one element of an input is to be spoiled. Those of the original ops have two
+// lanes, and the element is in the first.
 class NonFiniteCase {
  public:
   // Which results of the spoiled row must show it.
@@ -22,6 +23,9 @@ class NonFiniteCase {
     kSome,
     kAll,
     kOverflow,  // The value is finite, and its square is not. The row must not become zeros.
+    // The general ops follow IEEE 754, so their results must be those of the reference kernels.
+    kNanAsReference,
+    kAnyAsReference,
   };
 
   // For every operand of the op that holds values, with each activation and flag, with and without
@@ -38,6 +42,8 @@ class NonFiniteCase {
   absl::Status Judge(std::span<const float> workspace, float value) const;
 
  private:
+  static std::vector<NonFiniteCase> AllForGeneral(uint32_t op, uint32_t type);
+
   NonFiniteCase(OpCase op_case, Reach reach, size_t operand, size_t element, size_t row)
       : op_case_(std::move(op_case)),
         reach_(reach),

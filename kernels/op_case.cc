@@ -100,16 +100,29 @@ berth_operand OpCase::AddParameter(const berth_tensor& tensor) {
 
 berth_operand OpCase::AddToWorkspace(const berth_tensor& tensor, berth_role role) {
   const size_t first = RoundUp(workspace_.size() + kGuardFloats, kGuardFloats);
-  workspace_.resize(first + ElementCount(tensor) + kGuardFloats, kNan);
+  workspace_.resize(
+      first + DivideRoundingUp<size_t>(TensorBytes(tensor), sizeof(float)) + kGuardFloats, kNan);
   const berth_operand operand = {
       .space = BERTH_SPACE_WORKSPACE, .location = first * sizeof(float), .tensor = tensor};
   Fill(operand, role);
   return operand;
 }
 
+berth_operand OpCase::AddZeros(uint32_t space, const berth_tensor& tensor) {
+  parameters_.emplace_back(TensorBytes(tensor));
+  parameter_tensors_.push_back(
+      space == BERTH_SPACE_CONSTANT
+          ? MakeTensor(tensor.type, {static_cast<uint32_t>(ElementCount(tensor))})
+          : tensor);
+  return {.space = space, .location = parameters_.size() - 1, .tensor = tensor};
+}
+
 void OpCase::Fill(const berth_operand& operand, berth_role role) {
   if (role == BERTH_ROLE_INDICES) std::ranges::fill(View<int32_t>(operand), 0);
-  if (role == BERTH_ROLE_RESULT) std::ranges::fill(View<float>(operand), kNan);
+  if (role == BERTH_ROLE_RESULT) {
+    std::fill_n(&workspace_[operand.location / sizeof(float)],
+                DivideRoundingUp<size_t>(TensorBytes(operand.tensor), sizeof(float)), kNan);
+  }
   if (role != BERTH_ROLE_VALUES) return;
 
   const std::span<float> values = View<float>(operand);
@@ -124,6 +137,7 @@ void OpCase::Fill(const berth_operand& operand, berth_role role) {
 }
 
 MutableBytes OpCase::Contents(const berth_operand& operand) {
+  if (operand.space != BERTH_SPACE_WORKSPACE) return parameters_[operand.location];
   return AsMutableBytes(workspace_).subspan(operand.location, TensorBytes(operand.tensor));
 }
 

@@ -25,15 +25,17 @@ class OpCase {
  public:
   explicit OpCase(uint32_t seed) : random_(seed) {}
 
-  // Appends a command with every optional operand but the row count. `type` is for
-  // its weights or KV. Indices are 0. Values are random, on a grid that bf16 and
-  // quantization to bytes both keep exact, so that tolerances can be tight.
+  // Appends a command of an original op, with every optional operand but the row count. `type` is
+  // for its weights or KV. Indices are 0. Values are random, on a grid that bf16 and quantization
+  // to bytes both keep exact, so that tolerances can be tight.
   Command& Add(uint32_t op, const Letters& letters, uint32_t type);
 
   // Gives a command a row count.
   void LimitRows(Command& command, int32_t rows);
 
   berth_operand AddToWorkspace(const berth_tensor& tensor, berth_role role);
+  // A parameter or a constant.
+  berth_operand AddZeros(uint32_t space, const berth_tensor& tensor);
   // Gives an operand in the workspace what a new one of its role has.
   void Fill(const berth_operand& operand, berth_role role);
 

@@ -11,40 +11,66 @@
 namespace berth {
 namespace {
 
-std::string KindOf(berth_role role, uint32_t op) {
-  const std::string types =
-      absl::StrJoin(KernelTypesOf(op), ", ",
-                    [](std::string* out, uint32_t type) { *out += FindElementType(type)->name; });
-  switch (role) {
-    case BERTH_ROLE_INDICES:
-      return "i32";
+std::string NamesOf(uint32_t types) {
+  std::vector<std::string_view> names;
+  for (const ElementType& type : ElementTypes()) {
+    if ((types & BERTH_TYPE_BIT(type.id)) != 0) names.push_back(type.name);
+  }
+  return absl::StrJoin(names, ", ");
+}
+
+std::string KindOf(const berth_operand_signature& operand) {
+  std::string types = NamesOf(TypesOf(operand));
+  switch (operand.role) {
     case BERTH_ROLE_RESULT:
-      return "f32 result";
+      return types + " result";
     case BERTH_ROLE_VECTOR:
-      return "f32 parameter";
+      return types + " parameter";
     case BERTH_ROLE_WEIGHTS:
       return "parameter: " + types;
     case BERTH_ROLE_KV:
       return "KV: " + types;
+    case BERTH_ROLE_ARRAY:
+      return types + " array";
     default:
-      return "f32";
+      return types;
   }
+}
+
+std::string DescribeOp(uint32_t id, const berth_op_signature& op) {
+  std::string text = absl::StrCat("\n## `", op.name, "` (", id, ")\n\n", op.meaning,
+                                  "\n\n| Operand | Kind | Shape |\n|---|---|---|\n");
+  for (const berth_operand_signature& operand : OperandsOf(op).subspan(1)) {
+    absl::StrAppend(&text, "| `", operand.name, "` | ", KindOf(operand),
+                    operand.optional ? ", optional" : "", " | `", operand.shape, "` |\n");
+  }
+  const auto attribute = [](std::string* out, const berth_attribute_signature& one) {
+    absl::StrAppend(out, "`", one.name, "`");
+    if (one.has_default) absl::StrAppend(out, " (", DescribeAttribute(one, one.default_value), ")");
+  };
+  const auto list = [](std::string* out, const berth_list_signature& one) {
+    absl::StrAppend(out, "`", one.name, "`");
+    if (one.length > 0) absl::StrAppend(out, " (", one.length, " numbers)");
+  };
+  if (!AttributesOf(op).empty())
+    absl::StrAppend(&text, "\nAttributes: ", absl::StrJoin(AttributesOf(op), ", ", attribute),
+                    ".\n");
+  if (!ListsOf(op).empty())
+    absl::StrAppend(&text, "\nLists: ", absl::StrJoin(ListsOf(op), ", ", list), ".\n");
+  return text;
 }
 
 std::string DescribeOps() {
   std::string text;
-  for (uint32_t id = 1; const berth_op_signature* op = berth_find_op(id); ++id) {
-    absl::StrAppend(&text, "\n## `", op->name, "` (", id, ")\n\n", op->meaning,
-                    "\n\n| Operand | Kind | Shape |\n|---|---|---|\n");
-    for (const berth_operand_signature& operand : OperandsOf(*op).subspan(1)) {
-      absl::StrAppend(&text, "| `", operand.name, "` | ", KindOf(operand.role, id),
-                      operand.optional ? ", optional" : "", " | `", operand.shape, "` |\n");
-    }
-    if (AttributesOf(*op).empty()) continue;
-    const auto name = [](std::string* out, const auto& attribute) {
-      absl::StrAppend(out, "`", attribute.name, "`");
-    };
-    absl::StrAppend(&text, "\nAttributes: ", absl::StrJoin(AttributesOf(*op), ", ", name), ".\n");
+  for (uint32_t id = 1; const berth_op_signature* op = berth_find_op(id); ++id)
+    text += DescribeOp(id, *op);
+  text +=
+      "\n## Functions\n\nThese are for `elementwise` and `convolution`. A comparison gives an i32 "
+      "that is 0 or 1.\n\n| Function | Operands | Types | Result |\n|---|---|---|---|\n";
+  for (uint32_t id = 0; const berth_function_signature* function = berth_find_function(id); ++id) {
+    absl::StrAppend(&text, "| `", function->name, "` (", id, ") | ", function->arity, " | ",
+                    NamesOf(function->types), " | ",
+                    function->meaning != nullptr ? function->meaning : "as in C", " |\n");
   }
   return text;
 }

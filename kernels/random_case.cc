@@ -6,12 +6,14 @@
 #include <utility>
 
 #include "absl/log/log.h"
+#include "kernels/general_case.h"
 #include "kernels/tensor.h"
 
 namespace berth {
 namespace {
 
 constexpr uint32_t kManyRows = 75;
+constexpr uint32_t kGeneralCommands = 3;
 
 Letters RandomLetters(std::mt19937& random) {
   const auto pick = [&](std::initializer_list<uint32_t> choices) {
@@ -125,6 +127,10 @@ bool UsesKv(uint32_t op) { return op == BERTH_OP_STORE_KV || op == BERTH_OP_PAGE
 
 OpCase CaseOf(uint32_t op, uint32_t type, const Letters& letters, uint32_t seed) {
   OpCase op_case(seed);
+  if (IsGeneralOp(op)) {
+    AddGeneralCommand(op_case, op, type, seed);
+    return op_case;
+  }
   op_case.Add(UsesKv(op) ? uint32_t{BERTH_OP_STORE_KV} : op, letters, type);
   if (UsesKv(op)) {
     Command& attention = op_case.Add(BERTH_OP_PAGED_ATTENTION, letters, type);
@@ -141,6 +147,12 @@ OpCase CaseOf(uint32_t op, uint32_t type, const Letters& letters, uint32_t seed)
 }
 
 OpCase RandomCase(uint32_t op, uint32_t type, uint32_t seed) {
+  if (IsGeneralOp(op)) {
+    OpCase op_case(seed);
+    for (uint32_t i = 0; i < kGeneralCommands; ++i)
+      AddGeneralCommand(op_case, op, type, seed * kGeneralCommands + i);
+    return op_case;
+  }
   std::mt19937 random(seed);
   OpCase op_case = CaseOf(op, type, RandomLetters(random), seed);
   std::vector<Command>& commands = op_case.commands();
@@ -167,10 +179,18 @@ void Redraw(OpCase& op_case) {
       }
     }
   }
-  for (const Command& command : op_case.commands()) DrawIndices(op_case, command);
+  for (const Command& command : op_case.commands()) {
+    if (IsGeneralOp(command.op)) {
+      DrawGeneralInputs(op_case, command, /*parameters=*/false);
+    } else {
+      DrawIndices(op_case, command);
+    }
+  }
 }
 
-bool HasIndependentRows(uint32_t op) { return op != BERTH_OP_ATTENTION && op != BERTH_OP_POOL; }
+bool HasIndependentRows(uint32_t op) {
+  return !IsGeneralOp(op) && op != BERTH_OP_ATTENTION && op != BERTH_OP_POOL;
+}
 
 OpCase RowsCase(uint32_t op, uint32_t type) {
   const Letters letters = {{'r', kManyRows}, {'n', 45}, {'k', 100}, {'d', 80}, {'l', 1},

@@ -16,10 +16,12 @@ inline constexpr uint32_t kCasePageCount = 40;
 bool UsesKv(uint32_t op);
 
 // The op's command, with its data drawn. Both of the KV ops give store_kv, and then
-// paged_attention on its results.
+// paged_attention on its results. A general op ignores `letters`, and draws its shapes.
 OpCase CaseOf(uint32_t op, uint32_t type, const Letters& letters, uint32_t seed);
 
 // CaseOf() in a random shape, which may have a row count and may lack optional operands.
+// A general op has three commands that share nothing, and any 30 consecutive seeds cover all its
+// functions, types and flags.
 OpCase RandomCase(uint32_t op, uint32_t type, uint32_t seed);
 
 // Gives the commands new values, ids, masks, lengths, pages and row counts, and makes

@@ -3,46 +3,20 @@
 #include <cmath>
 
 #include "base/testing.h"
+#include "kernels/case_results.h"
 #include "kernels/cpu/bound_case.h"
 #include "kernels/cpu/instruction_set.h"
 #include "kernels/non_finite_case.h"
 #include "kernels/random_case.h"
-#include "kernels/reference/interpreter.h"
 #include "kernels/tensor.h"
 
 namespace berth::cpu {
 namespace {
 
-std::vector<float> RunReference(OpCase op_case) {
-  reference::Interpreter interpreter(
-      [&](uint64_t id, uint64_t offset, MutableBytes out) {
-        std::ranges::copy(op_case.parameter(id).subspan(offset, out.size()), out.begin());
-        return absl::OkStatus();
-      },
-      kCasePageCount);
-  for (const Command& command : op_case.commands()) {
-    CHECK_OK(interpreter.Run(command, op_case.RegionsFor(command)));
-  }
-  return op_case.workspace();
-}
-
 std::vector<float> RunKernels(OpCase op_case, size_t threads) {
   BoundCase bound(std::move(op_case), kCasePageCount, threads);
   bound.RunAll();
   return bound.op_case().workspace();
-}
-
-// Compares whole workspaces, so guards and inputs must be untouched too.
-testing::AssertionResult Agree(const std::vector<float>& actual, const std::vector<float>& expected,
-                               float tolerance) {
-  for (size_t i = 0; i < expected.size(); ++i) {
-    if (std::isnan(actual[i]) != std::isnan(expected[i]) ||
-        std::abs(actual[i] - expected[i]) > tolerance * (1 + std::abs(expected[i]))) {
-      return testing::AssertionFailure()
-             << "workspace+" << 4 * i << " is " << actual[i] << ", not " << expected[i];
-    }
-  }
-  return testing::AssertionSuccess();
 }
 
 class KernelsTest : public testing::TestWithParam<std::string> {
@@ -63,8 +37,8 @@ TEST_P(KernelsTest, EveryOpAndTypeMatchesTheReference) {
         OpCase op_case = RandomCase(op, type, seed);
         // A key that differs in its last bit can round to another f16.
         const float tolerance = UsesKv(op) && type == BERTH_TYPE_F16 ? 3e-3F : 3e-5F;
-        ASSERT_TRUE(Agree(RunKernels(op_case, 1 + seed % 3), RunReference(op_case), tolerance))
-            << Disassemble(op_case.commands().back());
+        ASSERT_OK(CompareResults(op_case.commands(), RunKernels(op_case, 1 + seed % 3),
+                                 ReferenceResults(op_case), tolerance));
       }
     }
   }
@@ -88,7 +62,7 @@ void ExpectNothingNonFiniteToVanish(const Run& run) {
 }
 
 TEST(ReferenceTest, NoOpMakesANanOrAnInfinityFinite) {
-  ExpectNothingNonFiniteToVanish(RunReference);
+  ExpectNothingNonFiniteToVanish(ReferenceResults);
 }
 
 TEST_P(KernelsTest, NoOpMakesANanOrAnInfinityFinite) {
@@ -103,7 +77,7 @@ TEST_P(KernelsTest, AFiniteValueSaturatesInAnF16Page) {
   qkv[4] = 1e30F;
   qkv[5] = -1e5F;
   const size_t out = op_case.commands()[1].operands[BERTH_PAGED_OUT].location / sizeof(float);
-  for (const std::vector<float>& workspace : {RunKernels(op_case, 1), RunReference(op_case)}) {
+  for (const std::vector<float>& workspace : {RunKernels(op_case, 1), ReferenceResults(op_case)}) {
     EXPECT_EQ(workspace[out], 65504);
     EXPECT_EQ(workspace[out + 1], -65504);
   }
@@ -120,7 +94,7 @@ TEST_P(KernelsTest, QuantizingOrdinaryActivationsCostsUnderOnePercent) {
       x = normal(op_case.random());
     }
     const std::vector<float> actual = RunKernels(op_case, 2);
-    const std::vector<float> expected = RunReference(op_case);
+    const std::vector<float> expected = ReferenceResults(op_case);
     double error = 0;
     double total = 0;
     const size_t first = command.operands[BERTH_MATMUL_OUT].location / sizeof(float);
@@ -140,8 +114,8 @@ TEST_P(KernelsTest, RowsComputedOneByOneEqualRowsComputedTogether) {
       OpCase op_case = RowsCase(op, type);
       BoundCase one_by_one(op_case, kCasePageCount, 1);
       for (const Command& command : RowByRow(op_case.commands())) one_by_one.Run(command);
-      EXPECT_TRUE(Agree(one_by_one.op_case().workspace(), RunKernels(op_case, 3), 0))
-          << Disassemble(op_case.commands().back());
+      EXPECT_OK(CompareResults(op_case.commands(), one_by_one.op_case().workspace(),
+                               RunKernels(op_case, 3), /*tolerance=*/0));
     }
   }
 }
