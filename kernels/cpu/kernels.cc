@@ -1,11 +1,12 @@
 #include "kernels/cpu/kernels.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
-#include "absl/log/log.h"
 #include "base/arithmetic.h"
+#include "kernels/cpu/general_ops.h"
 #include "kernels/cpu/layout.h"
 #include "kernels/cpu/ops.h"
 
@@ -125,61 +126,68 @@ void Mix(const Call& call) {
   });
 }
 
+uint64_t MatmulScratch(const Command& command, size_t /*threads*/) {
+  return MatmulScratchBytes(command);
+}
+
+uint64_t StoreKvScratch(const Command& command, size_t threads) {
+  return SaturatingMultiply(StoreKvScratchBytesPerThread(command), threads);
+}
+
+struct Kernel {
+  uint32_t op;
+  void (*run)(const Call& call);
+  uint64_t (*scratch_bytes)(const Command& command, size_t threads) = nullptr;
+};
+
+constexpr auto kKernels = std::to_array<Kernel>({
+    {BERTH_OP_EMBED, Embed},
+    {BERTH_OP_GATHER, Gather},
+    {BERTH_OP_RMS_NORM, Norm},
+    {BERTH_OP_LAYER_NORM, Norm},
+    {BERTH_OP_MATMUL, Matmul, MatmulScratch},
+    {BERTH_OP_GATED_MATMUL, Matmul, MatmulScratch},
+    {BERTH_OP_STORE_KV, StoreKv, StoreKvScratch},
+    {BERTH_OP_PAGED_ATTENTION, PagedAttention, PagedAttentionScratchBytes},
+    {BERTH_OP_ALL_REDUCE_NORM, AllReduceNorm},
+    {BERTH_OP_ATTENTION, Attention, AttentionScratchBytes},
+    {BERTH_OP_POOL, Pool},
+    {BERTH_OP_CONCAT, Concat},
+    {BERTH_OP_ROUTE, Route},
+    {BERTH_OP_EXPERT_GATED_MATMUL, Matmul, MatmulScratch},
+    {BERTH_OP_EXPERT_MATMUL, Matmul, MatmulScratch},
+    {BERTH_OP_MIX, Mix},
+    {BERTH_OP_ELEMENTWISE, Elementwise},
+    {BERTH_OP_COPY, Copy},
+    {BERTH_OP_CAST, Cast},
+    {BERTH_OP_TAKE, Take},
+    {BERTH_OP_REDUCE, Reduce},
+    {BERTH_OP_SOFTMAX, Softmax, LineScratchBytes},
+    {BERTH_OP_TOP_K, TopK, LineScratchBytes},
+    {BERTH_OP_RESIZE, Resize},
+    {BERTH_OP_BATCH_MATMUL, BatchMatmul, BatchMatmulScratchBytes},
+    {BERTH_OP_CONVOLUTION, Convolution, ConvolutionScratchBytes},
+    {BERTH_OP_WINDOW_POOL, WindowPool, WindowPoolScratchBytes},
+    {BERTH_OP_DENSE_ATTENTION, DenseAttention, DenseAttentionScratchBytes},
+});
+
+const Kernel* FindKernel(uint32_t op) {
+  const auto* kernel = std::ranges::find(kKernels, op, &Kernel::op);
+  return kernel != kKernels.end() ? kernel : nullptr;
+}
+
 }  // namespace
 
+bool HasKernel(uint32_t op) { return FindKernel(op) != nullptr; }
+
 uint64_t ScratchBytes(const Command& command, size_t threads) {
-  switch (command.op) {
-    case BERTH_OP_MATMUL:
-    case BERTH_OP_GATED_MATMUL:
-    case BERTH_OP_EXPERT_GATED_MATMUL:
-    case BERTH_OP_EXPERT_MATMUL:
-      return MatmulScratchBytes(command);
-    case BERTH_OP_STORE_KV:
-      return SaturatingMultiply(StoreKvScratchBytesPerThread(command), threads);
-    case BERTH_OP_PAGED_ATTENTION:
-      return PagedAttentionScratchBytes(command, threads);
-    case BERTH_OP_ATTENTION:
-      return AttentionScratchBytes(command, threads);
-    default:
-      return 0;
-  }
+  const Kernel& kernel = *FindKernel(command.op);
+  return kernel.scratch_bytes != nullptr ? kernel.scratch_bytes(command, threads) : 0;
 }
 
 void Execute(const Command& command, const Bindings& bindings, ThreadPool& pool) {
   const Call call = {command, bindings, pool, bindings.regions.LiveRows(command)};
-  if (call.rows == 0) return;
-  switch (command.op) {
-    case BERTH_OP_EMBED:
-      return Embed(call);
-    case BERTH_OP_GATHER:
-      return Gather(call);
-    case BERTH_OP_RMS_NORM:
-    case BERTH_OP_LAYER_NORM:
-      return Norm(call);
-    case BERTH_OP_MATMUL:
-    case BERTH_OP_GATED_MATMUL:
-    case BERTH_OP_EXPERT_GATED_MATMUL:
-    case BERTH_OP_EXPERT_MATMUL:
-      return Matmul(call);
-    case BERTH_OP_STORE_KV:
-      return StoreKv(call);
-    case BERTH_OP_PAGED_ATTENTION:
-      return PagedAttention(call);
-    case BERTH_OP_ALL_REDUCE_NORM:
-      return AllReduceNorm(call);
-    case BERTH_OP_ATTENTION:
-      return Attention(call);
-    case BERTH_OP_POOL:
-      return Pool(call);
-    case BERTH_OP_CONCAT:
-      return Concat(call);
-    case BERTH_OP_ROUTE:
-      return Route(call);
-    case BERTH_OP_MIX:
-      return Mix(call);
-    default:
-      LOG(FATAL) << "op " << command.op << " has no CPU kernel";
-  }
+  if (call.rows > 0) FindKernel(command.op)->run(call);
 }
 
 }  // namespace berth::cpu

@@ -44,7 +44,10 @@ struct Bindings {
   }
 };
 
-// Both need a command that passes CheckCommand().
+// Whether there is a kernel for the op. Each takes all of its op's types.
+bool HasKernel(uint32_t op);
+
+// Both need a command that passes CheckCommand(), of an op that has a kernel.
 uint64_t ScratchBytes(const Command& command, size_t threads);
 void Execute(const Command& command, const Bindings& bindings, ThreadPool& pool);
 

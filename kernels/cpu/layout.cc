@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <numeric>
 
 #include "base/arithmetic.h"
 #include "base/bytes.h"
@@ -13,14 +14,17 @@
 namespace berth::cpu {
 namespace {
 
-// Of every instruction set, so that sizes do not depend on the host.
-constexpr size_t kMostPanelRows = 32;
-
 // A row's part of a block, in one piece: any scale, then the words.
 using FlatBlock = std::array<std::byte, 256>;
 
 bool IsPacked(const berth_tensor& tensor) {
+  if (tensor.type == BERTH_TYPE_I8) return tensor.rank == 2;
   return (tensor.rank == 2 || tensor.rank == 3) && FindElementType(tensor.type)->holds_weights;
+}
+
+size_t BlocksOf(const berth_tensor& matrix) {
+  return DivideRoundingUp<size_t>(RowLength(matrix), BlockFormatOf(matrix.type).elements) +
+         (matrix.type == BERTH_TYPE_I8 ? 1 : 0);
 }
 
 // Moves a row's blocks between the flat layout and the packed one.
@@ -28,7 +32,7 @@ class PanelCodec {
  public:
   explicit PanelCodec(const berth_tensor& tensor)
       : format_(BlockFormatOf(tensor.type)),
-        blocks_(DivideRoundingUp<size_t>(RowLength(tensor), format_.elements)),
+        blocks_(BlocksOf(tensor)),
         has_halves_(tensor.type == BERTH_TYPE_F16) {
     const InstructionSet instructions = CurrentInstructionSet();
     panel_rows_ = instructions.panel_rows;
@@ -95,9 +99,14 @@ class PanelCodec {
 // The calbin's own blocks are flat, but for the types of LevelWords, and a row's last one.
 void PackRow(const berth_tensor& tensor, const PanelCodec codec, Bytes stored, size_t row,
              std::byte* packed) {
-  if (!CanEncode(tensor.type)) {
+  size_t block = 0;
+  if (tensor.type == BERTH_TYPE_I8) {
+    const std::span levels = ViewAs<int8_t>(stored);
+    const int32_t total = std::accumulate(levels.begin(), levels.end(), 0);
+    codec.Pack(reinterpret_cast<const std::byte*>(&total), row, block++, packed);
+  } else if (!CanEncode(tensor.type)) {
     const LevelWords words(tensor.type);
-    for (size_t block = 0; block < codec.blocks(); ++block) {
+    for (; block < codec.blocks(); ++block) {
       Levels levels;
       FlatBlock flat;
       levels.Read(tensor.type, &stored[stored.size() / codec.blocks() * block]);
@@ -107,7 +116,6 @@ void PackRow(const berth_tensor& tensor, const PanelCodec codec, Bytes stored, s
     return;
   }
   const size_t bytes = codec.format().bytes();
-  size_t block = 0;
   for (; stored.size() >= bytes; stored = stored.subspan(bytes))
     codec.Pack(stored.data(), row, block++, packed);
   if (stored.empty()) return;
@@ -122,6 +130,10 @@ uint64_t PackedBytes(const berth_tensor& parameter) {
   if (!IsPacked(parameter)) return TensorBytes(parameter);
   const uint32_t height = parameter.dimensions[parameter.rank - 2];
   return RowCount(parameter) / height * PanelCodec(parameter).MatrixBytes(height);
+}
+
+uint64_t PackedRowBytes(const berth_tensor& matrix) {
+  return BlocksOf(matrix) * BlockFormatOf(matrix.type).bytes();
 }
 
 void PackRows(const berth_tensor& parameter, uint64_t first_row, uint64_t row_count,
@@ -142,12 +154,17 @@ void PackRows(const berth_tensor& parameter, uint64_t first_row, uint64_t row_co
 void UnpackRow(const berth_tensor& matrix, const std::byte* packed, uint64_t row,
                std::span<float> out) {
   const PanelCodec codec(matrix);
-  for (size_t block = 0; block < codec.blocks(); ++block) {
+  const size_t skipped = matrix.type == BERTH_TYPE_I8 ? 1 : 0;
+  for (size_t block = skipped; block < codec.blocks(); ++block) {
     FlatBlock flat;
     codec.Unpack(packed, row, block, flat.data());
-    const size_t first = block * codec.format().elements;
+    const size_t first = (block - skipped) * codec.format().elements;
     const std::span part =
         out.subspan(first, std::min(codec.format().elements, out.size() - first));
+    if (matrix.type == BERTH_TYPE_I8) {
+      std::copy_n(reinterpret_cast<const int8_t*>(flat.data()), part.size(), part.begin());
+      continue;
+    }
     if (CanEncode(matrix.type)) {
       DecodeRow(matrix.type, flat.data(), part);
       continue;

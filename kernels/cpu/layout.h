@@ -6,6 +6,7 @@
 // one. A vector load so yields one word of many rows: sums run down the lanes,
 // never across them, and a panel is read in a single stream. The words of f16
 // have 2 bytes. Those of the types that come only from GGUF are in level_words.h.
+// A row of i8 has blocks of one word, after a word that holds the sum of its elements.
 
 #ifndef BERTH_KERNELS_CPU_LAYOUT_H_
 #define BERTH_KERNELS_CPU_LAYOUT_H_
@@ -20,6 +21,8 @@
 namespace berth::cpu {
 
 inline constexpr size_t kWordBytes = 4;
+// Of every instruction set. Matrices are padded to it, so that sizes do not depend on the host.
+inline constexpr size_t kMostPanelRows = 32;
 
 // One row's part of a block.
 struct BlockFormat {
@@ -30,7 +33,7 @@ struct BlockFormat {
   constexpr size_t bytes() const { return words * kWordBytes + scale_bytes; }
 };
 
-// `type` must hold weights.
+// `type` must hold weights, or be i8.
 constexpr BlockFormat BlockFormatOf(uint32_t type) {
   switch (type) {
     case BERTH_TYPE_Q8_0:
@@ -40,6 +43,8 @@ constexpr BlockFormat BlockFormatOf(uint32_t type) {
     case BERTH_TYPE_F16:
     case BERTH_TYPE_BF16:
       return {.elements = 16, .words = 8, .scale_bytes = 0};
+    case BERTH_TYPE_I8:
+      return {.elements = 4, .words = 1, .scale_bytes = 0};
     case BERTH_TYPE_F32:
       return {.elements = 8, .words = 8, .scale_bytes = 0};
     default:
@@ -49,6 +54,8 @@ constexpr BlockFormat BlockFormatOf(uint32_t type) {
 }
 
 uint64_t PackedBytes(const berth_tensor& parameter);
+// What each row of a matrix adds to its panel.
+uint64_t PackedRowBytes(const berth_tensor& matrix);
 
 // Stores rows of a parameter. `packed` has PackedBytes() bytes that began as zeros.
 void PackRows(const berth_tensor& parameter, uint64_t first_row, uint64_t row_count,

@@ -1,0 +1,58 @@
+// The inner loop of convolution, batch_matmul and dense_attention: some rows times one panel of
+// weights. It reads the rows where they lie, so a convolution need not copy its windows.
+
+#ifndef BERTH_KERNELS_CPU_PANEL_PRODUCT_H_
+#define BERTH_KERNELS_CPU_PANEL_PRODUCT_H_
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+
+#include "abi/berth_driver.h"
+
+namespace berth::cpu {
+
+// The most rows that any instruction set multiplies at once. Multiples of it waste nothing.
+inline constexpr size_t kProductRows = 7;
+
+// out = clamp(rows * panel + bias + residual). Each result is summed in the order of its words.
+struct PanelProduct {
+  // Of the weights: f32, bf16 or i8. The rows have f32, bf16 or u8 elements to match.
+  uint32_t type = BERTH_TYPE_F32;
+
+  // A row is `segments` runs of `words` 4-byte words. Run `s` of row `r` starts `source_offset`
+  // bytes after `sources[s * rows + r]`.
+  const std::byte* const* sources = nullptr;
+  size_t source_offset = 0;
+  size_t rows = 0;
+  size_t segments = 1;
+  size_t words = 0;
+
+  // Word after word, each for all of the panel's columns, as in layout.h.
+  const std::byte* panel = nullptr;
+  // The panel that comes next, to be fetched meanwhile. May be null.
+  const std::byte* next_panel = nullptr;
+
+  // Only these columns of the panel are stored.
+  size_t first_column = 0;
+  size_t end_column = 0;
+  // These point at the panel's column 0. `out` and `residual` have rows `stride` apart.
+  float* out = nullptr;
+  const float* residual = nullptr;  // May be null.
+  const float* bias = nullptr;      // May be null.
+  size_t stride = 0;
+  float least = -INFINITY;
+  float most = INFINITY;
+
+  // For i8: a sum less `zero_point` times its column's total, times `step` and its column's scale.
+  const int32_t* totals = nullptr;
+  const float* scales = nullptr;
+  int32_t zero_point = 0;
+  float step = 0;
+};
+
+void Multiply(const PanelProduct& product);
+
+}  // namespace berth::cpu
+
+#endif  // BERTH_KERNELS_CPU_PANEL_PRODUCT_H_
