@@ -27,7 +27,7 @@ class PartBinder {
     bound.kv.resize(part_.kv.size());
     for (const Command& command : image.commands) {
       for (const berth_operand& operand : command.operands) {
-        if (operand.space == BERTH_SPACE_PARAMETER) {
+        if (operand.space == BERTH_SPACE_PARAMETER || operand.space == BERTH_SPACE_CONSTANT) {
           BERTH_RETURN_IF_ERROR(BindId(operand, part_.parameters, 1, bound.parameters));
         } else if (operand.space == BERTH_SPACE_KV) {
           BERTH_RETURN_IF_ERROR(BindId(operand, part_.kv, part_.kv_page_count, bound.kv));
@@ -109,10 +109,16 @@ std::vector<berth_tensor> CollectiveParts(const berth_program& program) {
 absl::StatusOr<uint64_t> MeasureTensor(uint32_t space, const berth_tensor& tensor) {
   BERTH_RETURN_IF_ERROR(CheckTensor(tensor));
   if (space == BERTH_SPACE_PARAMETER) return cpu::PackedBytes(tensor);
+  if (space == BERTH_SPACE_CONSTANT) return TensorBytes(tensor);
   if (space == BERTH_SPACE_KV && tensor.rank == 3 && FindElementType(tensor.type)->holds_kv) {
     return cpu::KvPageBytes(tensor);
   }
   return Unimplemented("the simulator has no layout for ", Describe(tensor), " in space ", space);
+}
+
+absl::Status CheckHasKernel(const Command& command) {
+  if (cpu::HasKernel(command.op)) return absl::OkStatus();
+  return Unimplemented("the simulator has no kernel for ", berth_find_op(command.op)->name);
 }
 
 absl::StatusOr<uint64_t> MeasureWorkspace(const ProgramImage& image, size_t threads) {
@@ -120,6 +126,7 @@ absl::StatusOr<uint64_t> MeasureWorkspace(const ProgramImage& image, size_t thre
   uint64_t scratch = 0;
   for (const Command& command : image.commands) {
     BERTH_RETURN_IF_ERROR(CheckCommand(command, image.regions));
+    BERTH_RETURN_IF_ERROR(CheckHasKernel(command));
     scratch = std::max(scratch, cpu::ScratchBytes(command, threads));
   }
   return SaturatingAdd(std::max(ScratchOffset(image), image.regions.workspace), scratch);

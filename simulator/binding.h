@@ -17,6 +17,9 @@ inline constexpr uint64_t kAlignment = 256;
 // The size of a parameter or a KV page in the CPU kernels' layout.
 absl::StatusOr<uint64_t> MeasureTensor(uint32_t space, const berth_tensor& tensor);
 
+// For a command of a known op.
+absl::Status CheckHasKernel(const Command& command);
+
 // Checks every command, and returns the workspace that they need with their scratch.
 absl::StatusOr<uint64_t> MeasureWorkspace(const ProgramImage& image, size_t threads);
 

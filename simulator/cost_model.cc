@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/status.h"
+#include "kernels/strided_view.h"
 #include "kernels/tensor.h"
 
 namespace berth::sim {
@@ -66,9 +67,34 @@ std::pair<size_t, size_t> ExpertUse(const Command& command, const Regions& regio
   return {pairs, slots.count()};
 }
 
+// How many products each element of a general op's result sums. The others' time is their bytes'.
+double ProductsPerResult(const Command& command) {
+  if (command.op == BERTH_OP_CONVOLUTION)
+    return Real(command.dimension(BERTH_CONVOLUTION_WEIGHT, 1));
+  if (command.op == BERTH_OP_BATCH_MATMUL) return Real(command.dimension(BERTH_BATCH_A, 2));
+  if (command.op != BERTH_OP_DENSE_ATTENTION) return 0;
+  return Real(command.dimension(BERTH_DENSE_KEYS, 1)) *
+         (1 + Real(command.dimension(BERTH_DENSE_KEYS, 3)) /
+                  Real(command.dimension(BERTH_DENSE_VALUES, 3)));
+}
+
+Work GeneralWork(const Command& command) {
+  const uint64_t results = ElementCount(command.tensor(ResultIndex(command.op)));
+  Work work = {.operations = 2 * Real(results) * ProductsPerResult(command)};
+  // These two touch only the elements that they move.
+  if (command.op == BERTH_OP_COPY)
+    return {.bytes = 2 * sizeof(float) * Real(StridedView::Of(command, BERTH_UNARY_X).size())};
+  if (command.op == BERTH_OP_TAKE) return {.bytes = 2 * sizeof(float) * Real(results)};
+  for (size_t i = 0; i < command.operands.size(); ++i) {
+    if (command.has(i)) work.bytes += Real(TensorBytes(command.tensor(i)));
+  }
+  return work;
+}
+
 Work WorkOf(const Command& command, const Regions& regions, size_t kv_page_count) {
+  if (command.op > BERTH_LAST_ORIGINAL_OP) return GeneralWork(command);
   const berth_op_signature& op = *berth_find_op(command.op);
-  const berth_tensor& result = command.operands.back().tensor;
+  const berth_tensor& result = command.tensor(ResultIndex(command.op));
   const double rows = Real(regions.LiveRows(command));
   const double live = rows / result.dimensions[0];
   Work work;

@@ -2,6 +2,8 @@
 
 #include "base/testing.h"
 #include "kernels/op_case.h"
+#include "kernels/random_case.h"
+#include "kernels/tensor.h"
 #include "simulator/pacer.h"
 
 namespace berth::sim {
@@ -36,6 +38,18 @@ TEST(CostModelTest, AttentionReadsAsMuchKvAsEachLaneIsLong) {
   const double at_start = time();
   op_case.View<int32_t>(command.operands[BERTH_PAGED_POSITIONS])[1] = 100;
   EXPECT_NEAR(time() - at_start, 100 * 2 * (2 * 8) * 2, 1e-3);
+}
+
+TEST(CostModelTest, AConvolutionMultipliesARowOfWeightsForEachResult) {
+  const Profile profile = {.tops = 1e-6, .command_overhead_us = 0};
+  for (const uint32_t type : KernelTypesOf(BERTH_OP_CONVOLUTION)) {
+    OpCase op_case = CaseOf(BERTH_OP_CONVOLUTION, type, {}, /*seed=*/type);
+    const Command& command = op_case.commands()[0];
+    EXPECT_EQ(
+        std::llround(1e6 * profile.ComputeTime(command, op_case.RegionsFor(command), 0).count()),
+        2 * RowCount(command.tensor(BERTH_CONVOLUTION_OUT)) *
+            ElementCount(command.tensor(BERTH_CONVOLUTION_WEIGHT)));
+  }
 }
 
 TEST(CostModelTest, ProfilesAreReadAndWrongOnesExplained) {

@@ -33,9 +33,11 @@ void Corrupt(Fault fault, MutableBytes bytes) {
   }
 }
 
-// Makes every second element of the command's last result too large, and the others too small.
+// Makes every second element of the command's last f32 result too large, and the others too small.
 void Skew(const Command& command, const Regions& regions, uint32_t percent) {
-  const berth_operand& result = command.operands.back();
+  const berth_operand& result =
+      command.operands[command.op == BERTH_OP_TOP_K ? +BERTH_TOP_VALUES : ResultIndex(command.op)];
+  if (result.tensor.type != BERTH_TYPE_F32) return;
   const float error = static_cast<float>(percent) / 100;
   auto* values = regions.Find<float>(result);
   for (uint64_t i = 0, count = ElementCount(result.tensor); i < count; ++i) {

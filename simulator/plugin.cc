@@ -4,6 +4,7 @@
 #include "driver_shim/interrupt.h"
 #include "driver_shim/thunk.h"
 #include "kernels/cpu/instruction_set.h"
+#include "simulator/binding.h"
 #include "simulator/simulator.h"
 
 namespace berth::sim {
@@ -36,7 +37,7 @@ bool Lacks(berth_driver* driver, uint32_t op) {
 }
 
 int Supports(berth_driver* driver, uint32_t /*chip*/, uint32_t op, uint32_t type) {
-  if (berth_find_op(op) == nullptr || Lacks(driver, op)) return 0;
+  if (!cpu::HasKernel(op) || Lacks(driver, op)) return 0;
   return std::ranges::count(KernelTypesOf(op), type) > 0 ? 1 : 0;
 }
 
@@ -48,6 +49,7 @@ berth_status SupportsCommand(berth_driver* driver, uint32_t chip, const berth_co
       return Invalid("there is no chip ", chip);
     const Command command = FromAbi(*sent);
     BERTH_RETURN_IF_ERROR(CheckKnown(command));
+    BERTH_RETURN_IF_ERROR(CheckHasKernel(command));
     if (Lacks(driver, command.op))
       return Unimplemented("its spec has lacks=", berth_find_op(command.op)->name);
     return absl::OkStatus();
