@@ -144,9 +144,10 @@ struct Changes {
 };
 
 absl::StatusOr<Changes> ReadChanges(const Json& config, const Checkpoint& tensors,
-                                    Transformer model) {
+                                    const Model& model) {
+  BERTH_ASSIGN_OR_RETURN(const std::vector<ModelTensor> own, TensorsOf(model));
   std::map<std::string, Slice, std::less<>> slices;
-  ForEachSlice(model, [&](const Slice& slice, bool /*is_gain*/) { slices[slice.tensor] = slice; });
+  for (const ModelTensor& tensor : own) slices[tensor.slice.tensor] = tensor.slice;
   // Null for a part that the model does not use, such as BERT's pooler.
   const auto find = [&](std::string_view name) -> absl::StatusOr<const Slice*> {
     const auto found = slices.find(absl::StripPrefix(name, model.tensor_prefix));
@@ -194,8 +195,7 @@ absl::StatusOr<std::optional<Adapter>> Adapter::Open(ModelSource& source) {
   return Adapter(std::move(config));
 }
 
-absl::StatusOr<Checkpoint> Adapter::OpenMerged(ModelSource& source,
-                                               const Transformer& model) const {
+absl::StatusOr<Checkpoint> Adapter::OpenMerged(ModelSource& source, const Model& model) const {
   // The adapter is small, so its faults show before the base model is downloaded.
   BERTH_ASSIGN_OR_RETURN(const std::filesystem::path path, source.Require(kWeightsFile));
   BERTH_ASSIGN_OR_RETURN(const Checkpoint tensors, OpenSafetensors(path));

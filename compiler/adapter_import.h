@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/json.h"
-#include "compiler/families/transformer.h"
+#include "compiler/families/model.h"
 #include "compiler/source/checkpoint.h"
 #include "compiler/source/model_source.h"
 
@@ -25,7 +25,7 @@ class Adapter {
   // The base model's tensors, with the adapter's updates attached and its whole tensors in the
   // place of theirs. Nothing is computed until a tensor is read. Fails if one of the adapter's
   // tensors has no place in `model`.
-  absl::StatusOr<Checkpoint> OpenMerged(ModelSource& source, const Transformer& model) const;
+  absl::StatusOr<Checkpoint> OpenMerged(ModelSource& source, const Model& model) const;
 
  private:
   explicit Adapter(Json config) : config_(std::move(config)) {}

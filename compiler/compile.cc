@@ -1,7 +1,6 @@
 #include "compiler/compile.h"
 
 #include <algorithm>
-#include <map>
 
 #include "absl/strings/str_join.h"
 #include "base/hash.h"
@@ -10,14 +9,13 @@
 #include "base/version.h"
 #include "calbin/calbin.h"
 #include "calbin/writer.h"
-#include "compiler/assist.h"
-#include "compiler/golden.h"
-#include "compiler/lowering.h"
-#include "compiler/partition.h"
+#include "compiler/backend.h"
+#include "compiler/families/layers.h"
 #include "compiler/plan.h"
 #include "compiler/source/safetensors.h"
 #include "compiler/text_import.h"
 #include "compiler/tokenizer_import.h"
+#include "compiler/transformer_programs.h"
 #include "kernels/tensor.h"
 #include "text/tokenizer.h"
 
@@ -28,13 +26,13 @@ namespace fs = std::filesystem;
 
 constexpr size_t kGoldenTokens = 5;
 // Raised when the same files come to give another calbin, so that none from before is used again.
-constexpr int kCacheGeneration = 2;
+constexpr int kCacheGeneration = 3;
 
 // Real words where there is a tokenizer: on nonsense, a model is at its most
 // sensitive to rounding.
 absl::StatusOr<std::vector<int32_t>> GoldenTokens(const text_model::TextModel& text,
                                                   const Plan& plan) {
-  const size_t count = std::min<size_t>(kGoldenTokens, plan.target.context_length);
+  const size_t count = std::min<size_t>(kGoldenTokens, plan.context_length);
   std::vector<int32_t> tokens;
   if (text.has_tokenizer()) {
     BERTH_ASSIGN_OR_RETURN(const auto tokenizer, Tokenizer::Create(text.tokenizer()));
@@ -46,96 +44,8 @@ absl::StatusOr<std::vector<int32_t>> GoldenTokens(const text_model::TextModel& t
   return tokens;
 }
 
-// Writes the parameters' sections. What several chips have is stored once.
-class ParameterWriter {
- public:
-  ParameterWriter(const Weights& weights, CalbinWriter& writer, const Progress& progress)
-      : weights_(weights), writer_(writer), progress_(progress) {}
-
-  absl::Status Write(std::span<const std::vector<Recipe>> recipes) {
-    manifest::Manifest& manifest = writer_.manifest();
-    for (const std::vector<Recipe>& own : recipes) {
-      for (const Recipe& recipe : own) total_ += TensorBytes(recipe.tensor);
-    }
-    for (int index = 0; const std::vector<Recipe>& own : recipes) {
-      BERTH_RETURN_IF_ERROR(WriteChip(own, index < manifest.chips_size()
-                                               ? *manifest.mutable_chips(index)
-                                               : *manifest.mutable_helper()));
-      ++index;
-    }
-    return absl::OkStatus();
-  }
-
- private:
-  absl::Status WriteChip(std::span<const Recipe> recipes, manifest::Chip& chip) {
-    for (int id = 0; id < chip.parameters_size();) {
-      if (recipes[id].tensor.rank != 3) {
-        BERTH_ASSIGN_OR_RETURN(const uint32_t section, SectionOf(recipes[id]));
-        chip.mutable_parameters(id++)->set_section(section);
-        continue;
-      }
-      // One layer's stacks follow each other. They are interleaved, so that an expert lies in one
-      // place.
-      const int first = id;
-      while (id < chip.parameters_size() && recipes[id].tensor.rank == 3) ++id;
-      for (size_t expert = 0; expert < recipes[first].slices.size(); ++expert) {
-        for (int stack = first; stack < id; ++stack) {
-          const Slice& slice = recipes[stack].slices[expert];
-          BERTH_ASSIGN_OR_RETURN(
-              const uint32_t section,
-              SectionOf({NameOf(slice), MatrixOf(recipes[stack].tensor), {slice}}));
-          chip.mutable_parameters(stack)->add_matrix_sections(section);
-        }
-      }
-    }
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<uint32_t> SectionOf(const Recipe& recipe) {
-    const auto advance = [&](uint64_t bytes) {
-      progress_("Converting weights", done_ += bytes, total_);
-    };
-    const auto [entry, is_new] = sections_.try_emplace(recipe.name);
-    if (!is_new) {
-      advance(TensorBytes(recipe.tensor));
-      return entry->second;
-    }
-    entry->second = writer_.BeginSection(recipe.name);
-    BERTH_RETURN_IF_ERROR(weights_.Encode(recipe, [&](Bytes bytes) {
-      advance(bytes.size());
-      return writer_.Append(bytes);
-    }));
-    return entry->second;
-  }
-
-  const Weights& weights_;
-  CalbinWriter& writer_;
-  const Progress& progress_;
-  std::map<std::string, uint32_t> sections_;
-  uint64_t done_ = 0;
-  uint64_t total_ = 0;
-};
-
-absl::StatusOr<std::vector<std::vector<Recipe>>> LowerChecked(const Plan& plan,
-                                                              const Target& target,
-                                                              manifest::Manifest& manifest) {
-  BERTH_ASSIGN_OR_RETURN(const std::vector<Transformer> shards, Partition(plan.model, target));
-  std::vector<std::vector<Recipe>> recipes = Lower(shards, target, manifest);
-  if (plan.weights) BERTH_RETURN_IF_ERROR(plan.weights->Check(recipes));
-  return recipes;
-}
-
-// Starts a calbin with the programs and parameters of the model.
-absl::StatusOr<CalbinWriter> WriteModel(const Plan& plan, const Target& target,
-                                        const fs::path& path, const Progress& progress) {
-  BERTH_ASSIGN_OR_RETURN(CalbinWriter writer, CalbinWriter::Create(path));
-  BERTH_ASSIGN_OR_RETURN(const auto recipes, LowerChecked(plan, target, writer.manifest()));
-  BERTH_RETURN_IF_ERROR(ParameterWriter(plan.weights.value(), writer, progress).Write(recipes));
-  return writer;
-}
-
 std::string WeightsName(const Plan& plan) {
-  return absl::StrCat(FindElementType(plan.target.weight_type)->name,
+  return absl::StrCat(FindElementType(plan.weight_type)->name,
                       plan.keeps_types ? "-as-stored" : "");
 }
 
@@ -153,6 +63,27 @@ absl::Status FindFiles(ModelSource& source, const Plan& plan) {
   return source.has_weights_on_hub() ? absl::OkStatus() : OpenSafetensors(source).status();
 }
 
+// The result refers to both arguments.
+ImportedModel Imported(const Plan& plan, std::span<const int32_t> golden_tokens) {
+  ImportedModel model = {.build_programs =
+                             [&plan, golden_tokens](const CompileOptions& options) {
+                               return BuildPrograms(plan, options, golden_tokens);
+                             },
+                         .golden_inputs =
+                             [golden_tokens](const manifest::Manifest& manifest) {
+                               return GoldenInputsOf(manifest, golden_tokens);
+                             },
+                         .weight_type = plan.weight_type,
+                         .weights = plan.weights ? &*plan.weights : nullptr};
+  if (plan.model.is_encoder) return model;
+  manifest::Decoder& decoder = model.decoder.emplace();
+  decoder.set_context_length(plan.context_length);
+  decoder.set_page_length(kPageLength);
+  decoder.set_vocabulary_size(plan.model.vocabulary_size);
+  if (plan.model.task == Model::Task::kEmbedding) decoder.set_embedding_width(plan.model.width);
+  return model;
+}
+
 absl::Status CompileFrom(ModelSource& source, const CompileOptions& options,
                          const fs::path& output) {
   BERTH_RETURN_IF_ERROR(CalbinWriter::Create(output).status());  // Before a long download.
@@ -163,36 +94,12 @@ absl::Status CompileFrom(ModelSource& source, const CompileOptions& options,
   BERTH_RETURN_IF_ERROR(OpenWeights(source, plan));
   source.WarnOfUnconfirmed();
 
-  BERTH_ASSIGN_OR_RETURN(CalbinWriter writer,
-                         WriteModel(plan, plan.target, output, options.progress));
-  // The golden of a split model comes from the whole one, so that it checks the split
-  // too. That file is never committed.
-  std::optional<CalbinWriter> whole;
-  if (options.chips > 1) {
-    Target one = plan.target;
-    one.chips = 1;
-    BERTH_ASSIGN_OR_RETURN(CalbinWriter unsplit, WriteModel(plan, one, output, IgnoreProgress));
-    whole.emplace(std::move(unsplit));
-  }
-  BERTH_RETURN_IF_ERROR(
-      AddGolden(tokens, plan.target.weight_type, whole ? *whole : writer, writer));
-  AddTrialInputs(std::span(tokens).first(tokens.size() - 1), writer.manifest());
-
-  manifest::Manifest& manifest = writer.manifest();
-  manifest.set_text_section(writer.BeginSection("text"));
-  BERTH_RETURN_IF_ERROR(writer.Append(AsBytes(text.SerializeAsString())));
-  const auto describe = [&](std::string_view key, std::string_view value) {
-    manifest::Property& property = *manifest.add_properties();
-    property.set_key(key);
-    property.set_value(value);
-  };
-  describe("family", plan.model.family);
-  describe("weights", WeightsName(plan));
-  if (plan.adapter) describe("adapter", "merged");
-  if (options.chips > 1) describe("parallel", options.parallel);
-  describe("compiler", kVersion);
-  BERTH_RETURN_IF_ERROR(Annotate(writer.Verify(), "the model does not fit the calbin format"));
-  return std::move(writer).Commit();
+  ImportedModel model = Imported(plan, tokens);
+  model.text = text.SerializeAsString();
+  model.properties = {{"family", plan.model.family}, {"weights", WeightsName(plan)}};
+  if (plan.adapter) model.properties.emplace_back("adapter", "merged");
+  if (options.chips > 1) model.properties.emplace_back("parallel", options.parallel);
+  return WriteCalbin(model, options, output);
 }
 
 }  // namespace
@@ -208,9 +115,7 @@ absl::StatusOr<manifest::Manifest> Outline(const std::string& source,
   BERTH_ASSIGN_OR_RETURN(ModelSource files, OpenSource(source, options));
   BERTH_ASSIGN_OR_RETURN(Plan plan, MakePlan(files, options));
   if (plan.model.ties_head) plan.model.head = plan.model.embedding;
-  manifest::Manifest manifest;
-  BERTH_RETURN_IF_ERROR(LowerChecked(plan, plan.target, manifest).status());
-  return manifest;
+  return OutlineCalbin(Imported(plan, {}), options);
 }
 
 absl::StatusOr<fs::path> CompileCached(const std::string& source, const CompileOptions& options) {
@@ -220,8 +125,8 @@ absl::StatusOr<fs::path> CompileCached(const std::string& source, const CompileO
 
   const std::string key =
       absl::StrCat(kVersion, " ", kCacheGeneration, " ", WeightsName(plan), " ",
-                   plan.target.context_length, " ", options.chips, options.parallel, options.assist,
-                   " ", absl::StrJoin(options.batches, ","), "\n", files.Fingerprint());
+                   plan.context_length, " ", options.chips, options.parallel, options.assist, " ",
+                   absl::StrJoin(options.batches, ","), "\n", files.Fingerprint());
   const fs::path folder = UserCacheFolder() / "berth/calbins";
   fs::path path = folder / absl::StrCat(plan.model.family, "-", WeightsName(plan), "-",
                                         HexDigest(AsBytes(key)), ".calbin");

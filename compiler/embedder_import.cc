@@ -9,7 +9,6 @@
 namespace berth {
 namespace {
 
-using Place = ModelSource::Place;
 using Mode = Pooling::Mode;
 
 // The classes of transformers whose head gives neither the next token nor hidden states.
@@ -157,7 +156,7 @@ absl::Status ReadModules(ModelSource& source, const Json& modules, bool is_encod
 
   BERTH_ASSIGN_OR_RETURN(
       const Json pooling,
-      source.RequireJson(list[1]["path"].String() + "/config.json", Place::kTop));
+      source.RequireJson(list[1]["path"].String() + "/config.json", ModelSource::Place::kTop));
   ReadPooling(pooling, is_encoder, embedder);
   BERTH_RETURN_IF_ERROR(pooling.status());
 
@@ -165,7 +164,7 @@ absl::Status ReadModules(ModelSource& source, const Json& modules, bool is_encod
   const std::string folder = list.size() > 2 ? list[2]["path"].String("") : "";
   if (folder.empty()) return modules.status();
   BERTH_ASSIGN_OR_RETURN(const Json normalize,
-                         source.OptionalJson(folder + "/config.json", Place::kTop));
+                         source.OptionalJson(folder + "/config.json", ModelSource::Place::kTop));
   RefuseUnless(normalize["module_input_name"], "sentence_embedding");
   RefuseUnless(normalize["module_output_name"], "sentence_embedding");
   return normalize.status();
@@ -183,15 +182,16 @@ void Embedder::ApplyTo(text_model::TextModel& text) const {
 }
 
 absl::StatusOr<std::optional<Embedder>> ImportEmbedder(ModelSource& source, const Json& config,
-                                                       const Transformer& model) {
-  const bool is_encoder = model.encoder.has_value();
-  BERTH_ASSIGN_OR_RETURN(const auto modules_path, source.Find("modules.json", Place::kTop));
+                                                       const Model& model) {
+  const bool is_encoder = model.is_encoder;
+  BERTH_ASSIGN_OR_RETURN(const auto modules_path,
+                         source.Find("modules.json", ModelSource::Place::kTop));
   if (!modules_path) {
     RefuseOtherHeads(config);
     BERTH_RETURN_IF_ERROR(config.status());
     if (!is_encoder) return std::nullopt;
     // Most encoders have the file, and one that is taken for absent changes every result.
-    BERTH_RETURN_IF_ERROR(source.CheckConfirmed("modules.json", Place::kTop));
+    BERTH_RETURN_IF_ERROR(source.CheckConfirmed("modules.json", ModelSource::Place::kTop));
   }
 
   Embedder embedder;
@@ -201,8 +201,9 @@ absl::StatusOr<std::optional<Embedder>> ImportEmbedder(ModelSource& source, cons
   BERTH_RETURN_IF_ERROR(tokenizer.status());
   if (!modules_path) return embedder;
 
-  BERTH_ASSIGN_OR_RETURN(const Json pipeline,
-                         source.OptionalJson("config_sentence_transformers.json", Place::kTop));
+  BERTH_ASSIGN_OR_RETURN(
+      const Json pipeline,
+      source.OptionalJson("config_sentence_transformers.json", ModelSource::Place::kTop));
   ReadPipeline(pipeline, embedder);
   BERTH_RETURN_IF_ERROR(pipeline.status());
   BERTH_ASSIGN_OR_RETURN(const Json modules, Json::Read(*modules_path, Json::Root::kList));

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "compiler/families/transformer.h"
+#include "compiler/families/model.h"
 #include "compiler/source/model_source.h"
 #include "proto/text_model.pb.h"
 
@@ -28,7 +28,7 @@ struct Embedder {
 // that file gives the mean of its states. A module or a setting that is not implemented is refused
 // by name, and so is a classifier or a cross-encoder.
 absl::StatusOr<std::optional<Embedder>> ImportEmbedder(ModelSource& source, const Json& config,
-                                                       const Transformer& model);
+                                                       const Model& model);
 
 }  // namespace berth
 

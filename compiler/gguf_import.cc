@@ -82,7 +82,7 @@ class Importer {
         tensors_(std::move(tensors)) {}
 
   // Needs only the header.
-  absl::StatusOr<Transformer> Describe() const {
+  absl::StatusOr<Model> Describe() const {
     const auto embedding = tensors_.find("token_embd.weight");
     nlohmann::json config = architecture_ == "gpt2" ? Gpt2Config() : LlamaConfig();
     config["model_type"] = std::ranges::find(kArchitectures, architecture_, &Names::first)->second;
@@ -94,7 +94,7 @@ class Importer {
     BERTH_RETURN_IF_ERROR(gguf_.settings.status());
     BERTH_ASSIGN_OR_RETURN(const Json parsed,
                            Json::Parse(config.dump(), "the settings of " + gguf_.name));
-    BERTH_ASSIGN_OR_RETURN(Transformer model, DescribeModel(parsed));
+    BERTH_ASSIGN_OR_RETURN(Model model, DescribeModel(parsed));
     // llama.cpp's server normalizes embeddings.
     if (pooling == kLastTokenPooling)
       SetPooling({.mode = Pooling::Mode::kLastToken, .normalizes = true}, model);
@@ -106,10 +106,8 @@ class Importer {
       return Invalid(gguf_.name, " has no tensor token_embd.weight, and so is no whole model");
     ImportedGguf result;
     BERTH_ASSIGN_OR_RETURN(result.model, Describe());
-    Transformer& model = result.model;
-    ForEachSlice(model, [](Slice& slice, bool /*is_gain*/) {
-      if (slice.storage == Slice::Storage::kTransposed) slice.storage = Slice::Storage::kMatrix;
-    });
+    Model& model = result.model;
+    model.transposes_nothing = true;
     if (auto factors = tensors_.extract("rope_freqs.weight"))
       BERTH_RETURN_IF_ERROR(SlowDown(factors.mapped(), model));
     for (const auto& [name, tensor] : tensors_) Rename(tensor, model, result.checkpoint);
@@ -189,9 +187,9 @@ class Importer {
   }
 
   // Llama 3's scaling comes as a factor for each frequency.
-  absl::Status SlowDown(const StoredTensor& tensor, Transformer& model) const {
+  absl::Status SlowDown(const StoredTensor& tensor, Model& model) const {
     if (!model.rope || tensor.type != BERTH_TYPE_F32 ||
-        tensor.shape != std::vector<uint64_t>{model.head_width / 2})
+        tensor.shape != std::vector<uint64_t>{model.rope->frequencies.size()})
       return Invalid(gguf_.name, ": rope_freqs.weight is not an F32 for each frequency");
     std::vector<float> factors(tensor.shape[0]);
     BERTH_RETURN_IF_ERROR(tensor.ReadRows(0, AsMutableBytes(factors)));
@@ -200,7 +198,7 @@ class Importer {
   }
 
   // A tensor that is not known keeps its name, and is refused as unused.
-  void Rename(StoredTensor tensor, const Transformer& model, Checkpoint& checkpoint) const {
+  void Rename(StoredTensor tensor, const Model& model, Checkpoint& checkpoint) const {
     const std::vector<std::string> words = absl::StrSplit(tensor.name, '.');
     const bool is_in_layer = words.size() == 4 && words[0] == "blk";
     const std::span<const Names> table =
@@ -215,7 +213,7 @@ class Importer {
     const std::string name = absl::StrCat(layer, known->second, ".", words.back());
     // This architecture's files are for a rotation of neighbouring pairs.
     if (architecture_ == "llama" && (known->first == "attn_q" || known->first == "attn_k"))
-      tensor.interleaved_rows = model.head_width;
+      tensor.interleaved_rows = 2 * model.rope->frequencies.size();
     const size_t star = name.find('*');
     if (star == std::string::npos || tensor.shape.size() != 3 || tensor.shape[0] > kMaxExperts) {
       checkpoint[name] = tensor;

@@ -4,14 +4,14 @@
 #define BERTH_COMPILER_GGUF_IMPORT_H_
 
 #include "absl/status/statusor.h"
-#include "compiler/families/transformer.h"
+#include "compiler/families/model.h"
 #include "compiler/source/model_source.h"
 #include "text/tokenizer_gguf.h"
 
 namespace berth {
 
 struct ImportedGguf {
-  Transformer model;
+  Model model;
   Checkpoint checkpoint;
 };
 

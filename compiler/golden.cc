@@ -1,12 +1,10 @@
 #include "compiler/golden.h"
 
 #include <algorithm>
-#include <array>
 #include <vector>
 
 #include "base/status.h"
 #include "calbin/conversions.h"
-#include "calbin/decoder.h"
 #include "kernels/encoding.h"
 #include "kernels/reference/interpreter.h"
 #include "kernels/relative_error.h"
@@ -15,11 +13,6 @@
 
 namespace berth {
 namespace {
-
-struct Step {
-  int program;
-  std::vector<std::byte> input;
-};
 
 // The reference multiplies the stored weights by exact activations, and a driver may
 // round those. Models differ tenfold in how much that moves their outputs, so the
@@ -49,7 +42,7 @@ class Runner {
             /*kv_page_count=*/1) {}
 
   // Returns the output region.
-  absl::StatusOr<std::vector<std::byte>> Run(Step step) {
+  absl::StatusOr<std::vector<std::byte>> Run(GoldenInput step) {
     const manifest::Program& program = manifest_.programs(step.program);
     const RegionSizes sizes = RegionSizesOf(program, manifest_.chips(0));
     std::vector<std::byte> workspace(sizes.workspace);
@@ -99,43 +92,14 @@ std::span<const float> FirstRow(const manifest::Port& port, Bytes output) {
   return ViewAs<float>(output.subspan(port.offset(), RowBytes(FromManifest(port.tensor()))));
 }
 
-// Each in the first program that is large enough, which is the smallest.
-std::vector<Step> DecoderSteps(const manifest::Manifest& manifest,
-                               std::span<const int32_t> tokens) {
-  constexpr std::array<int32_t, 1> kPages = {0};
-  const size_t prompt = tokens.size() - 1;
-  std::vector<Step> steps;
-  for (const LaneInput& lane : {LaneInput{tokens.first(prompt), 0, kPages},
-                                LaneInput{tokens.last(1), static_cast<int32_t>(prompt), kPages}}) {
-    int index = 0;
-    while (DecoderProgram::Find(manifest, index)->shape().tokens < lane.tokens.size()) ++index;
-    steps.push_back({index, std::vector<std::byte>(manifest.programs(index).input_bytes())});
-    DecoderProgram::Find(manifest, index)->WriteInput({&lane, 1}, steps.back().input);
-  }
-  return steps;
-}
-
-std::vector<Step> EncoderSteps(const manifest::Manifest& manifest,
-                               std::span<const int32_t> tokens) {
-  const manifest::Program& program = manifest.programs(0);
-  std::vector<std::byte> input(program.input_bytes());
-  const auto port = [&](int index) {
-    return MutableViewAs<int32_t>(std::span(input).subspan(program.inputs(index).offset())).begin();
-  };
-  std::ranges::copy(tokens, port(0));
-  std::fill_n(port(1), tokens.size(), 1);  // The mask.
-  return {{0, std::move(input)}};
-}
-
 }  // namespace
 
-absl::Status AddGolden(std::span<const int32_t> tokens, uint32_t weight_type,
+absl::Status AddGolden(std::span<const GoldenInput> steps, uint32_t weight_type,
                        const CalbinWriter& whole, CalbinWriter& output) {
   const manifest::Manifest& manifest = whole.manifest();
   Runner exact(whole, Runner::Activations::kExact);
   Runner rounding(whole, Runner::Activations::kRounded);
-  for (const Step& step :
-       manifest.has_decoder() ? DecoderSteps(manifest, tokens) : EncoderSteps(manifest, tokens)) {
+  for (const GoldenInput& step : steps) {
     BERTH_ASSIGN_OR_RETURN(const std::vector<std::byte> results, exact.Run(step));
     BERTH_ASSIGN_OR_RETURN(const std::vector<std::byte> rounded,
                            weight_type == BERTH_TYPE_F32 ? results : rounding.Run(step));

@@ -3,18 +3,24 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "calbin/writer.h"
 
 namespace berth {
 
-// Runs `tokens` through the reference interpreter, and adds the results to `output` as
-// its golden. A decoder prefills all but the last, and then decodes that one.
+struct GoldenInput {
+  int program = 0;
+  std::vector<std::byte> input;  // The whole input region.
+};
+
+// Runs the steps in order through the reference interpreter, and adds the results to `output` as
+// its golden.
 //
 // `whole` is the same model for one chip, with its parameters written. It may be
 // `output` itself.
-absl::Status AddGolden(std::span<const int32_t> tokens, uint32_t weight_type,
+absl::Status AddGolden(std::span<const GoldenInput> steps, uint32_t weight_type,
                        const CalbinWriter& whole, CalbinWriter& output);
 
 }  // namespace berth

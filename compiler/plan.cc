@@ -5,11 +5,10 @@
 
 #include "base/status.h"
 #include "base/utf8.h"
-#include "compiler/assist.h"
 #include "compiler/families/families.h"
 #include "compiler/gguf_import.h"
-#include "compiler/partition.h"
 #include "compiler/source/safetensors.h"
+#include "compiler/transformer_programs.h"
 #include "kernels/encoding.h"
 #include "kernels/tensor.h"
 
@@ -40,17 +39,17 @@ std::vector<DecoderShape> EncoderShapes(uint32_t context, const std::set<uint32_
 
 absl::StatusOr<std::vector<DecoderShape>> ChooseShapes(const Plan& plan,
                                                        const CompileOptions& options) {
-  const uint32_t context = plan.target.context_length;
+  const uint32_t context = plan.context_length;
   const std::set<uint32_t> batches(options.batches.begin(), options.batches.end());
   if (batches.empty() || batches.size() > kMaxBatchSizes || *batches.begin() < 1 ||
       *batches.rbegin() > kMaxDecodeBatch) {
     return Invalid("there must be 1 to ", kMaxBatchSizes, " batch sizes, each from 1 to ",
                    kMaxDecodeBatch);
   }
-  if (plan.model.encoder) return EncoderShapes(context, batches);
+  if (plan.model.is_encoder) return EncoderShapes(context, batches);
   std::vector<DecoderShape> shapes;
   // An embedder decodes only the last token of a text that prefill has left over.
-  for (const uint32_t lanes : plan.model.pooling ? std::set{1U} : batches)
+  for (const uint32_t lanes : plan.model.task == Model::Task::kNextToken ? batches : std::set{1U})
     shapes.push_back({.lanes = lanes});
   for (const uint32_t tokens : kPrefillLengths) {
     shapes.push_back({.tokens = tokens});
@@ -83,7 +82,9 @@ absl::Status DescribeGguf(ModelSource& source, Plan& plan) {
 absl::StatusOr<uint32_t> ChooseType(const std::string& asked, Plan& plan) {
   plan.keeps_types = asked.empty() && plan.weights;
   if (plan.keeps_types) return plan.weights->KeepTypes(plan.model);
-  const std::string name = !asked.empty() ? asked : plan.model.pooling ? "f32" : "q8";
+  const std::string name = !asked.empty()                               ? asked
+                           : plan.model.task == Model::Task::kNextToken ? "q8"
+                                                                        : "f32";
   const auto type = std::ranges::find(ElementTypes(), name, &ElementType::name);
   if (type != ElementTypes().end() && CanEncode(type->id)) return type->id;
   return Invalid("the weights must be f32, f16, bf16, q8 or q4, not ", Quoted(name));
@@ -92,30 +93,26 @@ absl::StatusOr<uint32_t> ChooseType(const std::string& asked, Plan& plan) {
 }  // namespace
 
 absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options) {
-  const auto* parallel = std::ranges::find(kPartitionNames, options.parallel);
-  if (parallel == kPartitionNames.end())
+  if (std::ranges::count(kPartitionNames, options.parallel) == 0)
     return Unimplemented("Berth splits a model by tensor, pipeline or expert, not by ",
                          Quoted(options.parallel));
-  Plan plan = {.target = {.chips = options.chips,
-                          .parallel = static_cast<Parallel>(parallel - kPartitionNames.begin()),
-                          .ffn_parts = options.assist ? kAssistParts : 1}};
+  Plan plan;
   BERTH_RETURN_IF_ERROR((source.is_gguf() ? DescribeGguf : DescribeFolder)(source, plan));
-  BERTH_ASSIGN_OR_RETURN(plan.target.weight_type, ChooseType(options.weights, plan));
-  BERTH_RETURN_IF_ERROR(Partition(plan.model, plan.target).status());
+  BERTH_ASSIGN_OR_RETURN(plan.weight_type, ChooseType(options.weights, plan));
 
   const uint32_t longest = std::min(plan.model.max_positions, kMaxContextLength);
   uint32_t usual = kDefaultContextLimit;
   // A decoder keeps a KV cache for its whole context, so the usual limit holds for it too.
   if (const uint32_t own = plan.embedder ? plan.embedder->max_tokens : 0; own > 0)
-    usual = plan.model.encoder ? own : std::min(own, usual);
+    usual = plan.model.is_encoder ? own : std::min(own, usual);
   const uint32_t context =
       options.context_length > 0 ? options.context_length : std::min(longest, usual);
   if (context < 2 || context > longest) {
     return Invalid("the context must be 2 to ", longest, " tokens for this model, not ", context);
   }
-  plan.target.context_length = context;
-  BERTH_ASSIGN_OR_RETURN(plan.target.shapes, ChooseShapes(plan, options));
-  if (options.assist) BERTH_RETURN_IF_ERROR(CheckAssistable(plan.model, plan.target));
+  plan.context_length = context;
+  BERTH_ASSIGN_OR_RETURN(plan.shapes, ChooseShapes(plan, options));
+  BERTH_RETURN_IF_ERROR(CheckSplits(plan, options));
   return plan;
 }
 

@@ -7,18 +7,20 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "calbin/decoder.h"
 #include "compiler/adapter_import.h"
-#include "compiler/compile.h"
 #include "compiler/embedder_import.h"
+#include "compiler/options.h"
 #include "compiler/source/model_source.h"
-#include "compiler/target.h"
 #include "compiler/weights.h"
 
 namespace berth {
 
 struct Plan {
-  Transformer model;
-  Target target;
+  Model model;
+  uint32_t weight_type = 0;  // Of the matrices that keep no type of their own.
+  uint32_t context_length = 0;
+  std::vector<DecoderShape> shapes;  // One for each program, smallest first.
   std::optional<Embedder> embedder;
   std::optional<Adapter> adapter;
   bool keeps_types = false;

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <random>
-#include <set>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -12,16 +11,6 @@
 
 namespace berth {
 namespace {
-
-// Each with the mean of its values. Slices may repeat a tensor.
-std::vector<std::pair<Slice, float>> TensorsOf(Transformer model) {
-  if (model.ties_head) model.head = {};
-  std::vector<std::pair<Slice, float>> tensors;
-  ForEachSlice(model, [&](const Slice& slice, bool is_gain) {
-    tensors.emplace_back(slice, is_gain ? 1 : 0);
-  });
-  return tensors;
-}
 
 std::string ShapeOf(const Slice& slice) {
   if (slice.storage == Slice::Storage::kVector) return absl::StrCat(slice.tensor_rows);
@@ -35,14 +24,14 @@ std::string ShapeOf(const Slice& slice) {
 absl::Status WriteRandomCheckpoint(const std::filesystem::path& folder, std::string_view config,
                                    uint32_t seed) {
   BERTH_ASSIGN_OR_RETURN(const Json json, Json::Parse(config, "the config"));
-  BERTH_ASSIGN_OR_RETURN(const Transformer model, DescribeModel(json));
+  BERTH_ASSIGN_OR_RETURN(Model model, DescribeModel(json));
+  if (model.ties_head) model.head = model.embedding;
+  BERTH_ASSIGN_OR_RETURN(const std::vector<ModelTensor> tensors, TensorsOf(model));
   std::mt19937 random(seed);
-  std::set<std::string> names;
   std::vector<std::string> entries;
   std::vector<float> values;
-  for (const auto& [slice, mean] : TensorsOf(model)) {
-    if (!names.insert(slice.tensor).second) continue;
-    std::normal_distribution<float> normal(mean,
+  for (const auto& [slice, is_gain] : tensors) {
+    std::normal_distribution<float> normal(is_gain ? 1 : 0,
                                            slice.storage == Slice::Storage::kVector ? 0.1F : 0.15F);
     const size_t begin = AsBytes(values).size();
     for (uint32_t i = 0; i < slice.tensor_rows * slice.tensor_columns; ++i)

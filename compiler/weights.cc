@@ -54,18 +54,9 @@ void EncodeRows(uint32_t type, uint32_t columns, std::span<const float> values,
     EncodeRow(type, values.subspan(row * columns, columns), &stored[row * row_bytes]);
 }
 
-void FillRotation(const Rope& rope, uint32_t position, std::span<float> row) {
-  const size_t half = rope.frequencies.size();
-  for (size_t i = 0; i < half; ++i) {
-    const double angle = static_cast<float>(position) * rope.frequencies[i];
-    row[i] = static_cast<float>(std::cos(angle)) * rope.magnitude;
-    row[i + half] = static_cast<float>(std::sin(angle)) * rope.magnitude;
-  }
-}
-
 }  // namespace
 
-absl::Status Weights::TieHead(Transformer& model) {
+absl::Status Weights::TieHead(Model& model) {
   if (!model.ties_head) return absl::OkStatus();
   const StoredTensor* head = Find(model.head.tensor);
   if (head != nullptr && Find(model.embedding.tensor) == nullptr) {
@@ -81,16 +72,15 @@ absl::Status Weights::TieHead(Transformer& model) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<uint32_t> Weights::KeepTypes(Transformer& model) const {
-  absl::Status status;
+absl::StatusOr<uint32_t> Weights::KeepTypes(Model& model) const {
+  BERTH_ASSIGN_OR_RETURN(const std::vector<ModelTensor> tensors, TensorsOf(model));
   std::map<uint32_t, uint64_t> elements;
-  ForEachSlice(model, [&](Slice& slice, bool /*is_gain*/) {
-    const absl::StatusOr<const StoredTensor*> tensor = FindWithShape(slice);
-    status.Update(tensor.status());
-    if (!tensor.ok() || slice.storage == Slice::Storage::kVector) return;
-    elements[slice.kept_type = (*tensor)->type] += uint64_t{slice.rows} * slice.columns;
-  });
-  BERTH_RETURN_IF_ERROR(status);
+  for (const auto& [slice, is_gain] : tensors) {
+    BERTH_ASSIGN_OR_RETURN(const StoredTensor* tensor, FindWithShape(slice));
+    if (slice.storage == Slice::Storage::kVector) continue;
+    model.kept_types[slice.tensor] = tensor->type;
+    elements[tensor->type] += uint64_t{slice.tensor_rows} * slice.tensor_columns;
+  }
   // F32 stands for exact arithmetic throughout.
   if (elements.size() > 1) elements.erase(BERTH_TYPE_F32);
   return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })
@@ -100,7 +90,7 @@ absl::StatusOr<uint32_t> Weights::KeepTypes(Transformer& model) const {
 absl::Status Weights::Check(std::span<const std::vector<Recipe>> chips) const {
   std::set<const StoredTensor*> used;
   for (const Recipe& recipe : chips | std::views::join) {
-    for (const Slice& slice : recipe.slices) {
+    for (const Slice& slice : recipe.constant->slices) {
       BERTH_ASSIGN_OR_RETURN(const StoredTensor* tensor, FindWithShape(slice));
       used.insert(tensor);
       if (slice.kept_type == 0 || recipe.tensor.type == BERTH_TYPE_F32 ||
@@ -125,19 +115,8 @@ absl::Status Weights::Check(std::span<const std::vector<Recipe>> chips) const {
 
 absl::Status Weights::Encode(const Recipe& recipe,
                              absl::FunctionRef<absl::Status(Bytes)> consume) const {
-  const uint32_t columns = recipe.tensor.rank == 1 ? 1 : RowLength(recipe.tensor);
   std::vector<std::byte> stored;
-  if (const std::optional<Rope>& rope = recipe.rope) {
-    return ForEachRun(recipe.tensor.dimensions[0], columns, [&](uint32_t first, size_t count) {
-      std::vector<float> values(count * columns);
-      for (size_t i = 0; i < count; ++i)
-        FillRotation(*rope, first + i, std::span(values).subspan(i * columns));
-      if (!AllFinite(values))
-        return Invalid("the model's rotary settings give a NaN or an infinity");
-      return consume(AsBytes(values));
-    });
-  }
-  for (const Slice& slice : recipe.slices) {
+  for (const Slice& slice : recipe.constant->slices) {
     BERTH_RETURN_IF_ERROR(
         ForEachRun(slice.rows, slice.tensor_columns, [&](uint32_t first, size_t count) {
           const absl::Status status = Convert(slice.Rows(first, count), recipe.tensor.type, stored);

@@ -8,8 +8,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/bytes.h"
-#include "compiler/families/transformer.h"
-#include "compiler/graph.h"
+#include "compiler/emit/emit.h"
+#include "compiler/families/model.h"
 #include "compiler/source/checkpoint.h"
 
 namespace berth {
@@ -17,7 +17,7 @@ namespace berth {
 // Follows recipes against a checkpoint, a few megabytes at a time.
 class Weights {
  public:
-  Weights(Checkpoint checkpoint, const Transformer& model)
+  Weights(Checkpoint checkpoint, const Model& model)
       : checkpoint_(std::move(checkpoint)),
         prefix_(model.tensor_prefix),
         ignored_tensors_(model.ignored_tensors),
@@ -25,10 +25,10 @@ class Weights {
 
   // Makes a tied head and embedding one tensor, whichever of them is stored. If both
   // are and they differ, they stay apart, as they do in transformers.
-  absl::Status TieHead(Transformer& model);
+  absl::Status TieHead(Model& model);
 
-  // Sets each matrix's kept_type, and returns the type that most of the weights have.
-  absl::StatusOr<uint32_t> KeepTypes(Transformer& model) const;
+  // Sets the model's kept_types, and returns the type that most of the weights have.
+  absl::StatusOr<uint32_t> KeepTypes(Model& model) const;
 
   // Whether the recipes' tensors exist in the right shapes, and nothing else does:
   // a tensor that goes unused would be a part of the model that is left out.

@@ -9,18 +9,18 @@
 #include <string_view>
 
 #include "base/json.h"
-#include "compiler/families/transformer.h"
+#include "compiler/families/layers.h"
 
 namespace berth {
 
-Transformer DescribeBert(const Json& config);
-Transformer DescribeGpt2(const Json& config);
-Transformer DescribeGranite(const Json& config);
-Transformer DescribeGraniteMoeHybrid(const Json& config);
-Transformer DescribeLlama(const Json& config);
-Transformer DescribeQwen2(const Json& config);
-Transformer DescribeQwen3(const Json& config);
-Transformer DescribeQwen3Moe(const Json& config);
+Model DescribeBert(const Json& config);
+Model DescribeGpt2(const Json& config);
+Model DescribeGranite(const Json& config);
+Model DescribeGraniteMoeHybrid(const Json& config);
+Model DescribeLlama(const Json& config);
+Model DescribeQwen2(const Json& config);
+Model DescribeQwen3(const Json& config);
+Model DescribeQwen3Moe(const Json& config);
 
 // Limits that keep every product of these within a tensor's dimension.
 inline constexpr uint32_t kMaxLayers = 512;
@@ -32,6 +32,9 @@ inline constexpr uint32_t kMaxWidth = 1U << 22;
 uint32_t ReadCount(const Json& value, uint32_t most, std::optional<uint32_t> fallback = {});
 double ReadPositive(const Json& value, std::optional<double> fallback = {});
 uint32_t ReadActivation(const Json& value, std::string_view fallback);
+
+// The usual one: 1 over the square root.
+double AttentionScale(uint32_t head_width);
 
 // The tensors NAME.weight and NAME.bias.
 Affine NormWithBias(const std::string& name, uint32_t width);

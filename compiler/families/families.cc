@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 
 #include "abi/berth_driver.h"
@@ -14,7 +15,7 @@ namespace {
 
 struct Family {
   std::string_view model_type;
-  Transformer (*describe)(const Json& config);
+  Model (*describe)(const Json& config);
 };
 
 constexpr std::array kFamilies = {
@@ -52,6 +53,8 @@ uint32_t ReadActivation(const Json& value, std::string_view fallback) {
   return BERTH_ACTIVATION_NONE;
 }
 
+double AttentionScale(uint32_t head_width) { return 1 / std::sqrt(head_width); }
+
 Affine NormWithBias(const std::string& name, uint32_t width) {
   return {Slice::Vector(name + ".weight", width), Slice::Vector(name + ".bias", width)};
 }
@@ -62,7 +65,7 @@ Affine Projection(const std::string& name, uint32_t outputs, uint32_t inputs,
           Slice::Vector(name + ".bias", outputs)};
 }
 
-absl::StatusOr<Transformer> DescribeModel(const Json& config) {
+absl::StatusOr<Model> DescribeModel(const Json& config) {
   const std::string model_type = config["model_type"].String();
   const auto* family = std::ranges::find(kFamilies, model_type, &Family::model_type);
   if (family == kFamilies.end()) {
@@ -75,8 +78,8 @@ absl::StatusOr<Transformer> DescribeModel(const Json& config) {
   }
   if (!config["configuration_files"].Elements().empty())
     config["configuration_files"].RejectAsUnsupported();
-  Transformer model = family->describe(config);
-  if (config["is_causal"].Bool(!model.encoder) == model.encoder.has_value())
+  Model model = family->describe(config);
+  if (config["is_causal"].Bool(!model.is_encoder) == model.is_encoder)
     config["is_causal"].RejectAsUnsupported();
   BERTH_RETURN_IF_ERROR(config.status());
   model.family = model_type;

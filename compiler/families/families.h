@@ -3,13 +3,13 @@
 
 #include "absl/status/statusor.h"
 #include "base/json.h"
-#include "compiler/families/transformer.h"
+#include "compiler/families/model.h"
 
 namespace berth {
 
 // Reads a config.json. A family, or a setting that changes the arithmetic, that
 // is not implemented is refused by name.
-absl::StatusOr<Transformer> DescribeModel(const Json& config);
+absl::StatusOr<Model> DescribeModel(const Json& config);
 
 }  // namespace berth
 

@@ -1,0 +1,105 @@
+#include "compiler/backend.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "base/file.h"
+#include "base/status.h"
+#include "base/version.h"
+#include "calbin/writer.h"
+#include "compiler/parameter_writer.h"
+#include "compiler/passes/passes.h"
+
+namespace berth {
+namespace {
+
+namespace fs = std::filesystem;
+
+// DUMP/PROGRAM/NN-PASS.txt
+absl::Status Dump(const Graph& graph, size_t step, std::string_view pass, const fs::path& dump) {
+  if (dump.empty()) return absl::OkStatus();
+  std::string program = graph.name;
+  std::ranges::replace_if(program, [](char c) { return !absl::ascii_isalnum(c); }, '_');
+  BERTH_RETURN_IF_ERROR(CreateFolders(dump / program));
+  return WriteFile(dump / program / absl::StrFormat("%02d-%s.txt", step, pass), Print(graph));
+}
+
+absl::StatusOr<std::vector<std::vector<Recipe>>> EmitChecked(const ImportedModel& model,
+                                                             const CompileOptions& options,
+                                                             manifest::Manifest& manifest) {
+  BERTH_ASSIGN_OR_RETURN(const std::vector<ProgramGraphs> programs, model.build_programs(options));
+  if (model.decoder) *manifest.mutable_decoder() = *model.decoder;
+  BERTH_ASSIGN_OR_RETURN(auto recipes, EmitPrograms(programs, manifest));
+  if (model.weights != nullptr) BERTH_RETURN_IF_ERROR(model.weights->Check(recipes));
+  return recipes;
+}
+
+// Starts a calbin with the programs and parameters of the model.
+absl::StatusOr<CalbinWriter> WriteModel(const ImportedModel& model, const CompileOptions& options,
+                                        const fs::path& path) {
+  BERTH_ASSIGN_OR_RETURN(CalbinWriter writer, CalbinWriter::Create(path));
+  BERTH_ASSIGN_OR_RETURN(const auto recipes, EmitChecked(model, options, writer.manifest()));
+  BERTH_RETURN_IF_ERROR(WriteParameters(recipes, model.weights, options.progress, writer));
+  return writer;
+}
+
+}  // namespace
+
+absl::StatusOr<Graph> RunPasses(Graph graph, std::span<const Pass> passes, uint32_t weight_type,
+                                const CompileOptions& options) {
+  std::vector<Pass> all(passes.begin(), passes.end());
+  all.push_back({"quantize", [&](Graph next) { return Quantize(std::move(next), weight_type); }});
+  all.push_back({"lower", Lower});
+  BERTH_RETURN_IF_ERROR(Dump(graph, 0, "imported", options.dump));
+  for (size_t step = 0; const Pass& pass : all) {
+    BERTH_ASSIGN_OR_RETURN(graph, pass.run(std::move(graph)));
+    BERTH_RETURN_IF_ERROR(Dump(graph, ++step, pass.name, options.dump));
+  }
+  return graph;
+}
+
+absl::StatusOr<manifest::Manifest> OutlineCalbin(const ImportedModel& model,
+                                                 const CompileOptions& options) {
+  manifest::Manifest manifest;
+  BERTH_RETURN_IF_ERROR(EmitChecked(model, options, manifest).status());
+  return manifest;
+}
+
+absl::Status WriteCalbin(const ImportedModel& model, const CompileOptions& options,
+                         const fs::path& output) {
+  BERTH_ASSIGN_OR_RETURN(CalbinWriter writer, WriteModel(model, options, output));
+  // The golden of a split or decomposed model comes from the whole one, so that it checks those
+  // passes too. That file is never committed.
+  std::optional<CalbinWriter> whole;
+  if (options.chips > 1 || options.target) {
+    CompileOptions plain = options;
+    plain.chips = 1;
+    plain.target = plain.fallback = std::nullopt;
+    plain.dump.clear();
+    plain.progress = IgnoreProgress;
+    BERTH_ASSIGN_OR_RETURN(CalbinWriter unsplit, WriteModel(model, plain, output));
+    whole.emplace(std::move(unsplit));
+  }
+  manifest::Manifest& manifest = writer.manifest();
+  BERTH_RETURN_IF_ERROR(
+      AddGolden(model.golden_inputs(manifest), model.weight_type, whole ? *whole : writer, writer));
+  if (model.text) {
+    manifest.set_text_section(writer.BeginSection("text"));
+    BERTH_RETURN_IF_ERROR(writer.Append(AsBytes(*model.text)));
+  }
+  if (model.task) {
+    manifest.set_task_section(writer.BeginSection("task"));
+    BERTH_RETURN_IF_ERROR(writer.Append(AsBytes(*model.task)));
+  }
+  const auto describe = [&](std::string_view key, std::string_view value) {
+    manifest::Property& property = *manifest.add_properties();
+    property.set_key(key);
+    property.set_value(value);
+  };
+  for (const auto& [key, value] : model.properties) describe(key, value);
+  describe("compiler", kVersion);
+  BERTH_RETURN_IF_ERROR(Annotate(writer.Verify(), "the model does not fit the calbin format"));
+  return std::move(writer).Commit();
+}
+
+}  // namespace berth
