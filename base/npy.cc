@@ -22,16 +22,17 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 struct Dtype {
   std::string_view descr;
   std::string_view type;
+  std::string_view read_as;
   size_t bytes;
 };
-// A type is written as the first that has it.
-constexpr std::array<Dtype, 7> kDtypes = {{{"<f4", "f32", 4},
-                                           {"<f2", "f16", 2},
-                                           {"<i4", "i32", 4},
-                                           {"|u1", "u8", 1},
-                                           {"<f8", "f32", 8},
-                                           {"<i8", "i32", 8},
-                                           {"|b1", "i32", 1}}};
+constexpr auto kDtypes = std::to_array<Dtype>({{"<f4", "f32", "f32", 4},
+                                               {"<f2", "f16", "f16", 2},
+                                               {"<i4", "i32", "i32", 4},
+                                               {"|i1", "i8", "i8", 1},
+                                               {"|u1", "u8", "u8", 1},
+                                               {"<f8", "f64", "f32", 8},
+                                               {"<i8", "i64", "i32", 8},
+                                               {"|b1", "bool", "i32", 1}});
 
 // What stands between `open` and `close` after `key` in the header's dictionary.
 std::string_view ValueOf(std::string_view header, std::string_view key, char open, char close) {
@@ -60,12 +61,12 @@ absl::StatusOr<NpyArray> Parse(std::string_view file) {
   const auto* dtype = std::ranges::find(kDtypes, descr, &Dtype::descr);
   if (dtype == kDtypes.end()) {
     return Invalid("its type is ", Quoted(descr),
-                   ". Save it as little-endian float32, float16, int32 or uint8.");
+                   ". Save it as little-endian float32, float16, int32, int8, uint8 or bool.");
   }
   if (ValueOf(header, "fortran_order", ' ', ',') != "False") {
     return Invalid("it is in Fortran order. Save numpy.ascontiguousarray() of it.");
   }
-  NpyArray array = {.type = std::string(dtype->type)};
+  NpyArray array = {.type = std::string(dtype->read_as)};
   uint64_t bytes = dtype->bytes;
   for (const std::string_view text :
        absl::StrSplit(ValueOf(header, "shape", '(', ')'), ',', absl::SkipWhitespace())) {
@@ -86,9 +87,10 @@ absl::StatusOr<std::string> NpyHeader(std::string_view type, std::span<const uin
   const auto* dtype = std::ranges::find(kDtypes, type, &Dtype::type);
   if (dtype == kDtypes.end()) return Invalid("NumPy has no type for ", Quoted(type));
   constexpr std::array<char, 4> kVersionAndLength = {1, 0, kNpyHeaderBytes - 10, 0};
-  std::string header = absl::StrCat(
-      kMagic, std::string_view(kVersionAndLength.data(), kVersionAndLength.size()), "{'descr': '",
-      dtype->descr, "', 'fortran_order': False, 'shape': (", absl::StrJoin(shape, ", "), ",), }");
+  std::string header =
+      absl::StrCat(kMagic, std::string_view(kVersionAndLength.data(), kVersionAndLength.size()),
+                   "{'descr': '", dtype->descr, "', 'fortran_order': False, 'shape': (",
+                   absl::StrJoin(shape, ", "), shape.empty() ? "), }" : ",), }");
   header.resize(kNpyHeaderBytes - 1, ' ');
   return header + "\n";
 }

@@ -15,7 +15,7 @@
 namespace berth {
 
 struct NpyArray {
-  std::string type;  // "f32", "f16", "i32" or "u8".
+  std::string type;  // "f32", "f16", "i32", "i8" or "u8". For writing, also "i64" or "bool".
   std::vector<uint32_t> shape;
   std::string data;
 };

@@ -1,9 +1,11 @@
 #include "calbin/calbin.h"
 
 #include <functional>
+#include <limits>
 
 #include "base/byte_size.h"
 #include "base/testing.h"
+#include "calbin/expectation.h"
 #include "calbin/verifier.h"
 #include "calbin/writer.h"
 #include "google/protobuf/text_format.h"
@@ -121,6 +123,30 @@ manifest::Operand& OperandOf(manifest::Manifest& manifest, int index) {
   return *StreamOf(manifest).mutable_commands(0)->mutable_operands(index);
 }
 
+// Of the output, as callers see it.
+manifest::Port& SetShape(manifest::Manifest& manifest, const std::vector<uint32_t>& shape) {
+  manifest::Port& port = *manifest.mutable_programs(0)->mutable_outputs(0);
+  port.mutable_shape()->mutable_dimensions()->Add(shape.begin(), shape.end());
+  return port;
+}
+
+TEST_F(CalbinTest, AGoldenMayExpectAnInfinityOnlyWhereThePortAllowsIt) {
+  Write();
+  const manifest::Manifest manifest = Must(Calbin::Open(path_))->manifest();
+  manifest::Program program = manifest.programs(0);
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const std::vector<float> expected = {-kInfinity, 1};
+  const auto passes = [&](const std::vector<float>& actual) {
+    return !Compare(program, manifest.golden(0).expectations(0), AsBytes(actual), AsBytes(expected));
+  };
+  EXPECT_FALSE(passes(expected));
+  program.mutable_outputs(0)->set_allows_non_finite(true);
+  EXPECT_TRUE(passes({-kInfinity, 1.01F}));
+  EXPECT_FALSE(passes({-kInfinity, 2}));
+  EXPECT_FALSE(passes({kInfinity, 1}));
+  EXPECT_FALSE(passes({0, 1}));
+}
+
 TEST_F(CalbinTest, SectionsComeBackAlignedAndWhole) {
   Write();
   const auto calbin = Must(Calbin::Open(path_));
@@ -181,6 +207,12 @@ TEST_F(CalbinTest, TheVerifierBoundsEveryReference) {
       {[](auto& m) { m.mutable_golden(0)->mutable_expectations(0)->set_section(0); }, "not used"},
       {[](auto& m) { m.mutable_decoder()->set_context_length(8); }, "0 tokens a page"},
       {[](auto& m) { m.set_text_section(7); }, "no section 7"},
+      {[](auto& m) { m.set_task_section(8); }, "no section 8"},
+      {[](auto& m) { m.mutable_golden(0)->clear_expectations(); }, "0 expectations"},
+      {[](auto& m) { StreamOf(m).mutable_commands(0)->set_layer(1); }, "layer has no name"},
+      {[](auto& m) { SetShape(m, {}); }, "which is not f32[]"},
+      {[](auto& m) { SetShape(m, {1, 1, 1, 1, 1, 1, 1, 1, 2}); }, "has 9 dimensions"},
+      {[](auto& m) { SetShape(m, {2}).set_padded_axis(1); }, "port \"y\""},
   };
   for (const auto& [edit, message] : cases) EXPECT_THAT(CheckWith(edit), FailsWith(message));
 }

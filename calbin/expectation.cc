@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
+#include <vector>
 
 #include "abi/berth_driver.h"
 #include "absl/log/log.h"
@@ -10,6 +12,28 @@
 #include "kernels/relative_error.h"
 
 namespace berth {
+namespace {
+
+// Takes out of both lists each NaN and infinity that they have in the same place.
+void DropSharedNonFinite(std::vector<float>& actual, std::vector<float>& expected) {
+  size_t kept = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (std::isnan(actual[i]) ? std::isnan(expected[i])
+                              : std::isinf(actual[i]) && actual[i] == expected[i])
+      continue;
+    actual[kept] = actual[i];
+    expected[kept++] = expected[i];
+  }
+  actual.resize(kept);
+  expected.resize(kept);
+}
+
+std::vector<float> FloatsIn(Bytes bytes) {
+  const std::span values = ViewAs<float>(bytes);
+  return {values.begin(), values.end()};
+}
+
+}  // namespace
 
 std::optional<GoldenMiss> Compare(const manifest::Program& program,
                                   const manifest::Expectation& expectation, Bytes output,
@@ -24,12 +48,13 @@ std::optional<GoldenMiss> Compare(const manifest::Program& program,
     if (std::ranges::equal(actual, expected)) return std::nullopt;
     return GoldenMiss{describe(" differs")};
   }
-  if (!std::ranges::all_of(ViewAs<float>(actual),
-                           [](float value) { return std::isfinite(value); })) {
+  std::vector<float> values = FloatsIn(actual);
+  std::vector<float> wanted = FloatsIn(expected);
+  if (port.allows_non_finite()) DropSharedNonFinite(values, wanted);
+  if (values.empty()) return std::nullopt;
+  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
     return GoldenMiss{describe(" is not finite"), /*is_finite=*/false};
-  }
-  const double error =
-      RelativeError(ViewAs<float>(actual), ViewAs<float>(expected), expectation.ignore_offset());
+  const double error = RelativeError(values, wanted, expectation.ignore_offset());
   VLOG(1) << "golden of " << Printable(program.name()) << ": relative error " << error << " of "
           << expectation.tolerance();
   if (error <= expectation.tolerance()) return std::nullopt;

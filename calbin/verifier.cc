@@ -11,6 +11,7 @@
 #include "calbin/conversions.h"
 #include "calbin/decoder.h"
 #include "calbin/header.h"
+#include "calbin/ports.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -53,6 +54,8 @@ class Verifier {
     if (manifest_.has_text_section()) {
       BERTH_RETURN_IF_ERROR(UseSection(manifest_.text_section(), 0, kMaxBlobBytes));
     }
+    if (manifest_.has_task_section())
+      BERTH_RETURN_IF_ERROR(UseSection(manifest_.task_section(), 1, kMaxBlobBytes));
     // A load reads what is referred to, and must thereby check every byte.
     if (std::ranges::count(used_sections_, false) > 0) return Invalid("a section is not used");
     return absl::OkStatus();
@@ -115,8 +118,14 @@ class Verifier {
     for (const manifest::Port& port : ports) {
       const berth_tensor tensor = FromManifest(port.tensor());
       BERTH_RETURN_IF_ERROR(CheckTensor(tensor));
+      const std::vector<uint32_t> shape = ShapeOf(port);
+      BERTH_RETURN_IF_ERROR(CheckShape(tensor.type, shape));
+      if (ShapeBytes(tensor.type, shape) != TensorBytes(tensor)) {
+        return Invalid("port ", Quoted(port.name()), " holds ", Describe(tensor), ", which is not ",
+                       Describe(tensor.type, shape));
+      }
       if (port.offset() < end || port.offset() % kPortAlignment != 0 ||
-          port.padded_axis() >= tensor.rank ||
+          (port.has_padded_axis() && port.padded_axis() >= shape.size()) ||
           !FitsWithin(port.offset(), TensorBytes(tensor), region_bytes) ||
           port.chip() >= static_cast<uint32_t>(manifest_.chips_size())) {
         return Invalid("port ", Quoted(port.name()), " is out of place");
@@ -199,10 +208,12 @@ class Verifier {
       return Invalid("it cannot be a batch of program ", batch.program());
     }
     const auto is_stacked = [&](const manifest::Port& all, const manifest::Port& one) {
-      berth_tensor lane = FromManifest(all.tensor());
-      if (lane.rank < 2 || lane.dimensions[0] % batch.lanes() != 0) return false;
-      lane.dimensions[0] /= batch.lanes();
-      return lane == FromManifest(one.tensor());
+      std::vector<uint32_t> lane = ShapeOf(all);
+      if (lane.empty() || lane[0] % batch.lanes() != 0) return false;
+      lane[0] /= batch.lanes();
+      return all.tensor().type() == one.tensor().type() && lane == ShapeOf(one) &&
+             TensorBytes(FromManifest(all.tensor())) ==
+                 batch.lanes() * TensorBytes(FromManifest(one.tensor()));
     };
     const manifest::Program& single = manifest_.programs(index);
     if (std::ranges::equal(program.inputs(), single.inputs(), is_stacked) &&
@@ -276,8 +287,12 @@ class Verifier {
     const manifest::Program& program = manifest_.programs(static_cast<int>(step.program()));
     if (step.input().size() != program.input_bytes())
       return Invalid("its input has the wrong size");
-    BERTH_RETURN_IF_ERROR(
-        CheckCount("expectations", step.expectations_size(), 1, program.outputs_size()));
+    // Some models have no output whose values every driver must agree on.
+    const bool may_expect_nothing = std::ranges::all_of(program.outputs(), [](const auto& port) {
+      return port.allows_non_finite() || port.tensor().type() != BERTH_TYPE_F32;
+    });
+    BERTH_RETURN_IF_ERROR(CheckCount("expectations", step.expectations_size(),
+                                     may_expect_nothing ? 0 : 1, program.outputs_size()));
     for (const manifest::Expectation& expectation : step.expectations()) {
       if (expectation.output() >= static_cast<uint32_t>(program.outputs_size())) {
         return Invalid("there is no output ", expectation.output());
@@ -285,7 +300,7 @@ class Verifier {
       const manifest::Port& port = program.outputs(static_cast<int>(expectation.output()));
       const berth_tensor tensor = FromManifest(port.tensor());
       BERTH_RETURN_IF_ERROR(
-          UseSection(expectation.section(), RowBytes(tensor), TensorBytes(tensor)));
+          UseSection(expectation.section(), ShapeBytes(tensor.type, {}), TensorBytes(tensor)));
       const bool can_fail = expectation.tolerance() >= 0 && expectation.tolerance() < 1;
       if (!can_fail) return Invalid("its tolerance must be at least 0 and below 1");
     }

@@ -15,18 +15,12 @@
 #include <utility>
 #include <vector>
 
-#include "abi/berth_driver.h"
 #include "absl/status/status.h"
+#include "calbin/host_tensor.h"
 #include "text/chat.h"
 #include "text/sampling.h"
 
 namespace berth {
-
-struct HostTensor {
-  std::string name;
-  berth_tensor tensor = {};
-  std::string bytes;
-};
 
 enum class FinishReason {
   kNone,

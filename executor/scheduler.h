@@ -52,7 +52,9 @@ struct TensorWork {
   int program = 0;
   std::string input;  // The whole region.
   // The outputs to return, each with its shape: the port's, or a corner of it.
-  std::vector<std::pair<int, berth_tensor>> outputs;
+  std::vector<std::pair<int, std::vector<uint32_t>>> outputs;
+  // If not, it runs alone, and an output that is not finite is no sign of a faulty chip.
+  bool has_finite_input = true;
 };
 
 struct Request {

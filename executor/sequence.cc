@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/status.h"
-#include "kernels/tensor.h"
 
 namespace berth {
 
@@ -61,9 +60,8 @@ std::string_view Sequence::AddToText(int32_t token) {
 
 bool Sequence::Deliver(std::span<const float> logits, Sampler& sampler) {
   if (const uint32_t dimensions = work.embedding_dimensions; dimensions > 0) {
-    const std::span bytes = ViewAs<char>(AsBytes(logits.first(dimensions)));
-    HostTensor embedding = {
-        "embedding", MakeTensor(BERTH_TYPE_F32, {1, dimensions}), {bytes.begin(), bytes.end()}};
+    HostTensor embedding =
+        TensorOf("embedding", BERTH_TYPE_F32, {1, dimensions}, logits.first(dimensions));
     ticket.answer->Add({.outputs = {std::move(embedding)}, .is_last = true});
     return true;
   }

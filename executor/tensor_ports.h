@@ -13,7 +13,8 @@
 namespace berth {
 
 // Picks the first program that the inputs fit, batches aside, and lays them out for it.
-// An input may be shorter than its port along the axis that the port lets be padded.
+// An input may be shorter than its port along the axis that the port lets be padded. Integers
+// and booleans of any type fit a port of any such type, if it can hold their values.
 absl::StatusOr<TensorWork> FitTensors(const manifest::Manifest& manifest,
                                       std::span<const HostTensor> inputs);
 

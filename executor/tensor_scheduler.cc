@@ -10,13 +10,8 @@ namespace {
 
 const TensorWork& WorkOf(const Request& request) { return std::get<TensorWork>(request.work); }
 
-bool HasOnlyFiniteValues(const HostTensor& result) {
-  const Bytes bytes = AsBytes(result.bytes);
-  if (result.tensor.type == BERTH_TYPE_F32) return AllFinite(ViewAs<float>(bytes));
-  if (result.tensor.type != BERTH_TYPE_F16) return true;
-  constexpr uint16_t kExponent = 0x7C00;
-  return std::ranges::none_of(ViewAs<uint16_t>(bytes),
-                              [](uint16_t bits) { return (bits & kExponent) == kExponent; });
+bool RunsAlone(const Request& request) {
+  return request.ticket.is_suspect() || !WorkOf(request).has_finite_input;
 }
 
 }  // namespace
@@ -68,7 +63,7 @@ std::optional<Scheduler::Job> TensorScheduler::Plan(size_t slot, Time now) {
 
   size_t count = 0;
   for (auto next = queue.begin(); next != queue.end() && count < most; ++next, ++count) {
-    if (next->second.ticket.is_suspect()) break;
+    if (RunsAlone(next->second)) break;
   }
   count = std::max<size_t>(count, 1);
   // An empty lane costs as much as a full one, so at most a quarter may be empty.
@@ -100,7 +95,14 @@ std::vector<HostTensor> TensorScheduler::Outputs(const Flight& flight, size_t la
 }
 
 bool TensorScheduler::IsLaneFinite(const Flight& flight, size_t lane, Bytes output) const {
-  return std::ranges::all_of(Outputs(flight, lane, output), HasOnlyFiniteValues);
+  const TensorWork& work = WorkOf(flight.members[lane].mapped());
+  if (!work.has_finite_input) return true;
+  const std::vector<HostTensor> results = Outputs(flight, lane, output);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const manifest::Port& port = manifest_.programs(work.program).outputs(work.outputs[i].first);
+    if (!port.allows_non_finite() && !results[i].IsFinite()) return false;
+  }
+  return true;
 }
 
 bool TensorScheduler::IsFinite(size_t slot, Bytes output) const {

@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "base/utf8.h"
 #include "calbin/conversions.h"
+#include "calbin/ports.h"
 #include "executor/decoder_scheduler.h"
 #include "executor/tensor_ports.h"
 #include "executor/tensor_scheduler.h"
@@ -31,19 +32,36 @@ uint64_t RandomSeed() {
   return uint64_t{device()} << 32 | device();
 }
 
-HostTensor Row(std::string name, const std::vector<int32_t>& values) {
-  return {std::move(name), MakeTensor(BERTH_TYPE_I32, {1, static_cast<uint32_t>(values.size())}),
-          std::string(reinterpret_cast<const char*>(values.data()), AsBytes(values).size())};
+HostTensor Row(std::string name, std::span<const int32_t> values) {
+  return TensorOf(std::move(name), BERTH_TYPE_I32, {1, static_cast<uint32_t>(values.size())},
+                  values);
 }
 
-ModelSignature::Port SignatureOf(const manifest::Port& port) {
-  ModelSignature::Port result = {
-      port.name(),
-      FindElementType(port.tensor().type())->name,
-      {port.tensor().dimensions().begin(), port.tensor().dimensions().end()},
-      port.zeros_if_absent()};
-  if (port.has_padded_axis()) result.shape[port.padded_axis()] = -1;
+using Ports = google::protobuf::RepeatedPtrField<manifest::Port>;
+
+std::vector<ModelSignature::Port> SignatureOf(const Ports& ports) {
+  std::vector<ModelSignature::Port> result;
+  for (const manifest::Port& port : ports) {
+    const std::vector<uint32_t> shape = ShapeOf(port);
+    result.push_back({port.name(),
+                      FindElementType(port.tensor().type())->name,
+                      {shape.begin(), shape.end()},
+                      port.zeros_if_absent()});
+    if (port.has_padded_axis()) result.back().shape[port.padded_axis()] = -1;
+  }
   return result;
+}
+
+// Marks the dimensions in which another program's ports differ.
+void AllowShapesOf(const Ports& others, std::vector<ModelSignature::Port>& ports) {
+  for (const manifest::Port& other : others) {
+    const auto port = std::ranges::find(ports, other.name(), &ModelSignature::Port::name);
+    const std::vector<uint32_t> shape = ShapeOf(other);
+    if (port == ports.end() || port->shape.size() != shape.size()) continue;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (port->shape[axis] != shape[axis]) port->shape[axis] = -1;
+    }
+  }
 }
 
 }  // namespace
@@ -78,12 +96,26 @@ ModelSignature ModelInterface::Signature() const {
   if (signature.generates) return signature;
   if (const uint32_t width = calbin_->manifest().decoder().embedding_width(); width > 0) {
     signature.outputs.push_back({std::string(kEmbeddingPort), "f32", {1, DimensionsOf(width)}});
+    signature.takes_rows = true;
     return signature;
   }
-  const manifest::Program& program =
-      *std::ranges::find(calbin_->manifest().programs(), false, &manifest::Program::has_batch);
-  std::ranges::transform(program.inputs(), std::back_inserter(signature.inputs), SignatureOf);
-  std::ranges::transform(program.outputs(), std::back_inserter(signature.outputs), SignatureOf);
+  const auto& programs = calbin_->manifest().programs();
+  const manifest::Program& first =
+      *std::ranges::find(programs, false, &manifest::Program::has_batch);
+  signature.inputs = SignatureOf(first.inputs());
+  signature.outputs = SignatureOf(first.outputs());
+  for (const manifest::Program& program : programs) {
+    if (program.has_batch()) continue;
+    AllowShapesOf(program.inputs(), signature.inputs);
+    AllowShapesOf(program.outputs(), signature.outputs);
+  }
+  // A list of one value is a row only if the compiler has found that rows can be stacked.
+  const size_t least_rank = std::ranges::any_of(programs, &manifest::Program::has_batch) ? 1 : 2;
+  const auto is_one_row = [&](const ModelSignature::Port& port) {
+    return port.shape.size() >= least_rank && port.shape[0] == 1;
+  };
+  signature.takes_rows = std::ranges::all_of(signature.inputs, is_one_row) &&
+                         std::ranges::all_of(signature.outputs, is_one_row);
   return signature;
 }
 
@@ -235,14 +267,14 @@ absl::StatusOr<Request> ModelInterface::Prepare(const EmbedRequest& request) con
   const std::array inputs = {Row("input_ids", tokens),
                              Row("attention_mask", std::vector<int32_t>(tokens.size(), 1))};
   BERTH_ASSIGN_OR_RETURN(TensorWork work, FitTensors(calbin_->manifest(), inputs));
-  std::erase_if(work.outputs, [&](const auto& output) {
-    return calbin_->manifest().programs(work.program).outputs(output.first).name() !=
-           kEmbeddingPort;
-  });
-  if (work.outputs.empty() || work.outputs[0].second.type != BERTH_TYPE_F32)
+  const Ports& outputs = calbin_->manifest().programs(work.program).outputs();
+  std::erase_if(work.outputs,
+                [&](const auto& output) { return outputs[output.first].name() != kEmbeddingPort; });
+  if (work.outputs.empty() || work.outputs[0].second.empty() ||
+      outputs[work.outputs[0].first].tensor().type() != BERTH_TYPE_F32)
     return Unsuited("the model's embedding is not f32");
-  berth_tensor& embedding = work.outputs[0].second;
-  embedding.dimensions[embedding.rank - 1] = DimensionsOf(RowLength(embedding));
+  uint32_t& width = work.outputs[0].second.back();
+  width = DimensionsOf(width);
   return Request{std::move(work), {std::make_shared<Answer>(tokens.size()), request.urgency}};
 }
 

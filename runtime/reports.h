@@ -93,12 +93,14 @@ struct ModelSignature {
   struct Port {
     std::string name;
     std::string_view type;       // "f32"
-    std::vector<int64_t> shape;  // -1 where a request may give less than the most.
+    std::vector<int64_t> shape;  // -1 where requests may differ.
     bool optional = false;
   };
 
   bool generates = false;
   bool knows_text = false;
+  // Whether each port is one row along axis 0, so that a call with more rows is several requests.
+  bool takes_rows = false;
   // Of its first program, unless it generates.
   std::vector<Port> inputs;
   std::vector<Port> outputs;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/mutex.h"
 #include "base/status.h"
 #include "base/utf8.h"
-#include "kernels/tensor.h"
 #include "server/limits.h"
 
 namespace berth {
@@ -14,20 +14,35 @@ namespace {
 // Of one call, so that it fills two batches and leaves the queue's room to others.
 constexpr size_t kMostInFlight = 32;
 
+// Lets a thread sleep until it is woken. A wake that comes first is not lost.
+class Wakeup {
+ public:
+  void Wake() {
+    const MutexLock lock(mutex_);
+    is_woken_ = true;
+    woken_.NotifyOne();
+  }
+
+  void SleepUntil(Time deadline) {
+    const MutexLock lock(mutex_);
+    while (!std::exchange(is_woken_, false) && woken_.WaitUntil(mutex_, deadline)) {
+    }
+  }
+
+ private:
+  Mutex mutex_;
+  CondVar woken_;
+  bool is_woken_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
 // 1 unless the inputs are whole, and are several runs of the model.
 size_t RowsOf(std::span<const HostTensor> inputs, const ModelSignature& signature) {
-  const auto is_one_row = [](const ModelSignature::Port& port) {
-    return port.shape.size() > 1 && port.shape[0] == 1;
-  };
   const auto is_whole = [&](const HostTensor& input) {
-    return CheckTensor(input.tensor).ok() && input.bytes.size() == TensorBytes(input.tensor) &&
-           input.tensor.dimensions[0] == inputs[0].tensor.dimensions[0];
+    return input.Check().ok() && !input.shape.empty() && input.shape[0] == inputs[0].shape[0];
   };
-  const bool is_batch = !inputs.empty() && !signature.generates &&
-                        std::ranges::all_of(signature.inputs, is_one_row) &&
-                        std::ranges::all_of(signature.outputs, is_one_row) &&
-                        std::ranges::all_of(inputs, is_whole);
-  return is_batch ? inputs[0].tensor.dimensions[0] : 1;
+  const bool is_batch =
+      !inputs.empty() && signature.takes_rows && std::ranges::all_of(inputs, is_whole);
+  return is_batch ? inputs[0].shape[0] : 1;
 }
 
 }  // namespace
@@ -36,16 +51,26 @@ absl::StatusOr<Batch> Batch::Infer(const Session& session, const std::string& mo
                                    std::vector<HostTensor> inputs, Urgency urgency,
                                    std::function<void()> wake) {
   BERTH_ASSIGN_OR_RETURN(const ModelSignature signature, session.Describe(model));
+  const auto run = [session, model, urgency](std::span<const HostTensor> row) {
+    return session.Infer(model, row, urgency);
+  };
+  return ForRows(signature, std::move(inputs), run, std::move(wake));
+}
+
+absl::StatusOr<Batch> Batch::ForRows(const ModelSignature& signature,
+                                     std::vector<HostTensor> inputs, RunRow run,
+                                     std::function<void()> wake) {
   const size_t rows = RowsOf(inputs, signature);
-  auto start = [session, model, inputs = std::move(inputs), urgency, rows](size_t row) {
-    if (rows == 1) return session.Infer(model, inputs, urgency);
+  auto start = [run = std::move(run), inputs = std::move(inputs), rows](size_t row) {
+    if (rows == 1) return run(inputs);
     std::vector<HostTensor> slices;
     for (const HostTensor& input : inputs) {
       const size_t bytes = input.bytes.size() / rows;
-      slices.emplace_back(input.name, input.tensor, input.bytes.substr(row * bytes, bytes))
-          .tensor.dimensions[0] = 1;
+      slices
+          .emplace_back(input.name, input.type, input.shape, input.bytes.substr(row * bytes, bytes))
+          .shape[0] = 1;
     }
-    return session.Infer(model, slices, urgency);
+    return run(slices);
   };
   return Create(rows, std::move(start), std::move(wake));
 }
@@ -103,13 +128,14 @@ absl::Status Batch::Join(std::vector<HostTensor> outputs) {
                    FormatBytes(kMaxMessageBytes), ". Send smaller batches.");
   }
   const auto matches = [](const HostTensor& all, const HostTensor& one) {
-    return all.name == one.name && all.bytes.size() == one.bytes.size() * all.tensor.dimensions[0];
+    return all.name == one.name && !all.shape.empty() &&
+           all.bytes.size() == one.bytes.size() * all.shape[0];
   };
   if (!std::ranges::equal(result_.outputs, outputs, matches))
     return absl::UnavailableError("the model was replaced by one of another shape");
   for (size_t i = 0; i < outputs.size(); ++i) {
     result_.outputs[i].bytes += outputs[i].bytes;
-    ++result_.outputs[i].tensor.dimensions[0];
+    ++result_.outputs[i].shape[0];
   }
   return absl::OkStatus();
 }
@@ -118,6 +144,19 @@ absl::Status Batch::Naming(size_t item, const absl::Status& status) const {
   return count_ > 1 && absl::IsInvalidArgument(status)
              ? Annotate(status, absl::StrCat("item ", item))
              : status;
+}
+
+absl::StatusOr<Batch::Result> AwaitBatch(
+    absl::FunctionRef<absl::StatusOr<Batch>(std::function<void()> wake)> create,
+    const HasLeft& has_left) {
+  Wakeup wakeup;
+  BERTH_ASSIGN_OR_RETURN(Batch batch, create([&] { wakeup.Wake(); }));
+  while (true) {
+    BERTH_ASSIGN_OR_RETURN(std::optional<Batch::Result> result, batch.Poll());
+    if (result) return *std::move(result);
+    if (has_left()) return absl::CancelledError("the client left");
+    wakeup.SleepUntil(std::chrono::steady_clock::now() + kPollInterval);
+  }
 }
 
 absl::StatusOr<std::vector<HostTensor>> SelectOutputs(std::vector<HostTensor> outputs,
@@ -130,7 +169,7 @@ absl::StatusOr<std::vector<HostTensor>> SelectOutputs(std::vector<HostTensor> ou
     if (found == outputs.end())
       return Invalid("the model has no output ", Quoted(name),
                      ". `berth inspect` lists its ports.");
-    selected.push_back({name, found->tensor, std::move(found->bytes)});
+    selected.push_back({name, found->type, found->shape, std::move(found->bytes)});
   }
   return selected;
 }

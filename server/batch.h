@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "server/access/gate.h"
 #include "server/relay.h"
 
@@ -24,11 +25,17 @@ class Batch {
     size_t tokens = 0;
   };
 
-  // Runs a model on tensors. If all of its ports begin with a dimension of 1, the inputs may have
-  // more rows there. `wake` is as for a PolledRelay.
+  using RunRow = std::function<Session::Started(std::span<const HostTensor> row)>;
+
+  // Runs a model on tensors, which may have several rows if the model's signature says so.
+  // `wake` is as for a PolledRelay.
   static absl::StatusOr<Batch> Infer(const Session& session, const std::string& model,
                                      std::vector<HostTensor> inputs, Urgency urgency,
                                      std::function<void()> wake);
+  // Infer(), for a caller that has a runtime and no session.
+  static absl::StatusOr<Batch> ForRows(const ModelSignature& signature,
+                                       std::vector<HostTensor> inputs, RunRow run,
+                                       std::function<void()> wake);
   // The one output is f32, with a row for each text. `settings` is for all of the texts.
   static absl::StatusOr<Batch> Embed(const Session& session, const std::string& model,
                                      std::vector<std::string> texts, EmbedRequest settings,
@@ -55,6 +62,11 @@ class Batch {
   std::list<PolledRelay> running_;  // The items from done_ on.
   Result result_;
 };
+
+// Has `create` make a batch with the `wake` that it is given, and waits for the result.
+absl::StatusOr<Batch::Result> AwaitBatch(
+    absl::FunctionRef<absl::StatusOr<Batch>(std::function<void()> wake)> create,
+    const HasLeft& has_left);
 
 // Those that are named, in that order. With no name, all.
 absl::StatusOr<std::vector<HostTensor>> SelectOutputs(std::vector<HostTensor> outputs,

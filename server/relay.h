@@ -6,9 +6,6 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <span>
-#include <string>
-#include <vector>
 
 #include "server/access/gate.h"
 
@@ -58,16 +55,6 @@ class Relay {
 
 // The most rows or texts in one call.
 inline constexpr size_t kMaxBatch = 2048;
-
-struct Embeddings {
-  HostTensor rows;  // f32, with a row for each text.
-  size_t tokens = 0;
-};
-
-// Runs Batch::Embed(), and waits for it.
-absl::StatusOr<Embeddings> EmbedBatch(const Session& session, const std::string& model,
-                                      std::span<const std::string> texts, EmbedRequest settings,
-                                      const HasLeft& has_left);
 
 }  // namespace berth
 

@@ -7,7 +7,6 @@
 #include "absl/time/time.h"
 #include "base/status.h"
 #include "base/utf8.h"
-#include "kernels/named_tensor.h"
 
 namespace berth {
 namespace {
@@ -100,12 +99,7 @@ absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request) {
 }
 
 absl::StatusOr<HostTensor> FromApi(const v1::Tensor& tensor) {
-  HostTensor result = {tensor.name(), TensorNamed(tensor.type(), tensor.shape()), tensor.data()};
-  if (result.tensor.type == 0) {
-    return Invalid("input ", Quoted(tensor.name()), " has the unknown type ",
-                   Quoted(tensor.type()));
-  }
-  return result;
+  return HostTensor::Named(tensor.name(), tensor.type(), tensor.shape(), tensor.data());
 }
 
 v1::GenerateResponse ToApi(const AnswerPart& part, const Answer& answer) {
@@ -126,9 +120,8 @@ v1::GenerateResponse ToApi(const AnswerPart& part, const Answer& answer) {
 v1::Tensor ToApi(const HostTensor& tensor) {
   v1::Tensor result;
   result.set_name(tensor.name);
-  result.set_type(FindElementType(tensor.tensor.type)->name);
-  result.mutable_shape()->Add(tensor.tensor.dimensions,
-                              tensor.tensor.dimensions + tensor.tensor.rank);
+  result.set_type(tensor.type_name());
+  result.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
   result.set_data(tensor.bytes);
   return result;
 }

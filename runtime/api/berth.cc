@@ -6,7 +6,6 @@
 #include "base/bytes.h"
 #include "base/status.h"
 #include "base/utf8.h"
-#include "kernels/named_tensor.h"
 #include "runtime/runtime.h"
 
 namespace berth::api {
@@ -99,19 +98,16 @@ Result<std::vector<Tensor>> Runtime::Infer(const std::string& model,
                                            const std::vector<Tensor>& inputs) {
   std::vector<HostTensor> tensors;
   for (const Tensor& input : inputs) {
-    tensors.push_back({input.name, TensorNamed(input.type, input.shape), input.data});
-    if (tensors.back().tensor.type == 0)
-      return {ToApi(
-          Invalid("input ", Quoted(input.name), " has the unknown type ", Quoted(input.type)))};
+    auto tensor = HostTensor::Named(input.name, input.type, input.shape, input.data);
+    if (!tensor.ok()) return {ToApi(tensor.status())};
+    tensors.push_back(*std::move(tensor));
   }
   auto outputs = OutputsOf(core_->runtime->Infer(model, tensors));
   if (!outputs.ok()) return {ToApi(outputs.status())};
   Result<std::vector<Tensor>> result;
-  for (auto& [name, tensor, bytes] : *outputs) {
-    result.value.push_back({name,
-                            std::string(FindElementType(tensor.type)->name),
-                            {tensor.dimensions, tensor.dimensions + tensor.rank},
-                            std::move(bytes)});
+  for (HostTensor& output : *outputs) {
+    result.value.push_back(
+        {output.name, std::string(output.type_name()), output.shape, std::move(output.bytes)});
   }
   return result;
 }

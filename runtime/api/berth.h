@@ -107,7 +107,7 @@ struct Chip {
 
 struct Tensor {
   std::string name;
-  std::string type;  // "f32", "f16", "i32" or "u8".
+  std::string type;  // "f32", "f16", "i64", "i32", "i8", "u8" or "bool".
   std::vector<uint32_t> shape;
   std::string data;  // Row-major.
 };

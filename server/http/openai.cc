@@ -5,6 +5,7 @@
 
 #include "absl/strings/escaping.h"
 #include "base/status.h"
+#include "server/batch.h"
 #include "server/http/errors.h"
 #include "server/http/openai_choice.h"
 #include "server/http/openai_requests.h"
@@ -137,10 +138,13 @@ absl::StatusOr<Response> Complete(bool is_chat, const Request& call) {
 absl::StatusOr<Response> Embed(const Request& call) {
   BERTH_RETURN_IF_ERROR(call.session.Need(Role::kInference));
   BERTH_ASSIGN_OR_RETURN(const EmbeddingRequest request, ReadEmbedding(call.body));
-  BERTH_ASSIGN_OR_RETURN(const Embeddings result,
-                         EmbedBatch(call.session, request.model, request.texts,
-                                    {.truncate = request.truncates}, call.has_left));
-  const size_t row_bytes = result.rows.bytes.size() / request.texts.size();
+  const auto create = [&](std::function<void()> wake) {
+    return Batch::Embed(call.session, request.model, request.texts, {.truncate = request.truncates},
+                        std::move(wake));
+  };
+  BERTH_ASSIGN_OR_RETURN(const Batch::Result result, AwaitBatch(create, call.has_left));
+  const std::string_view rows = result.outputs[0].bytes;
+  const size_t row_bytes = rows.size() / request.texts.size();
   if (request.dimensions != 0 && request.dimensions != row_bytes / sizeof(float)) {
     return Blame(Unimplemented("dimensions is ", request.dimensions, ", and this model gives ",
                                row_bytes / sizeof(float), ". Berth does not resize embeddings."),
@@ -148,8 +152,7 @@ absl::StatusOr<Response> Embed(const Request& call) {
   }
   json data = json::array();
   for (size_t i = 0; i < request.texts.size(); ++i) {
-    const std::string_view row =
-        std::string_view(result.rows.bytes).substr(i * row_bytes, row_bytes);
+    const std::string_view row = rows.substr(i * row_bytes, row_bytes);
     const std::span values = ViewAs<float>(AsBytes(row));
     data.push_back(
         {{"object", "embedding"},

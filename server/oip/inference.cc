@@ -6,7 +6,6 @@
 #include "base/json_keys.h"
 #include "base/status.h"
 #include "base/utf8.h"
-#include "kernels/tensor.h"
 #include "server/batch.h"
 #include "server/oip/parameters.h"
 #include "server/oip/tensors.h"
@@ -65,20 +64,27 @@ Responses ResponsesOf(Batch batch, Envelope envelope) {
   };
 }
 
-std::vector<HostTensor> EmptyGeneration() {
-  return {{"text_output", MakeTensor(kText, {1})}, {"output_ids", MakeTensor(BERTH_TYPE_I32, {0})}};
-}
+// Tokens that have not been sent yet.
+struct Generation {
+  std::vector<HostTensor> Outputs() const {
+    return {TextTensor("text_output", {&text, 1}),
+            TensorOf<int32_t>("output_ids", BERTH_TYPE_I32, {static_cast<uint32_t>(tokens.size())},
+                              tokens)};
+  }
+
+  std::string text;
+  std::vector<int32_t> tokens;
+};
 
 // A response for each token if it `streams`, or else one for all of them.
 Responses ResponsesOf(PolledRelay relay, Envelope envelope, bool streams) {
   return [relay = std::move(relay), envelope = std::move(envelope), streams,
-          outputs = EmptyGeneration()]() mutable -> Polled {
+          unsent = Generation()]() mutable -> Polled {
     while (true) {
       BERTH_ASSIGN_OR_RETURN(const std::optional<AnswerPart> part, relay.Poll());
       if (!part) return std::nullopt;
-      outputs[0].bytes += part->text;
-      outputs[1].bytes.append(reinterpret_cast<const char*>(&part->token.value()), sizeof(int32_t));
-      ++outputs[1].tensor.dimensions[0];
+      unsent.text += part->text;
+      unsent.tokens.push_back(part->token.value());
       if (!part->is_last && !streams) continue;
       Response response = {.is_last = part->is_last};
       if (part->is_last) {
@@ -88,7 +94,7 @@ Responses ResponsesOf(PolledRelay relay, Envelope envelope, bool streams) {
         parameters["prompt_tokens"].set_int64_param(
             static_cast<int64_t>(relay.answer().prompt_tokens()));
       }
-      return envelope.Wrap(std::exchange(outputs, EmptyGeneration()), std::move(response));
+      return envelope.Wrap(std::exchange(unsent, {}).Outputs(), std::move(response));
     }
   };
 }
@@ -159,8 +165,11 @@ class Exchange {
     const auto ids = std::ranges::find(inputs_.tensors, "input_ids", &HostTensor::name);
     const std::vector<std::string>& texts = inputs_.texts[kTextInput];
     const bool has_ids = ids != inputs_.tensors.end();
+    const auto is_one_row = [](const HostTensor& tensor) {
+      return tensor.shape.empty() || tensor.bytes.size() == tensor.shape.back() * sizeof(int32_t);
+    };
     if (texts.size() + has_ids != 1 ||
-        (has_ids && (ids->tensor.type != BERTH_TYPE_I32 || RowCount(ids->tensor) != 1))) {
+        (has_ids && (ids->type != BERTH_TYPE_I32 || !is_one_row(*ids)))) {
       return Invalid("a generation takes one prompt: a string in ", kTextInput,
                      ", or a row of integers in input_ids");
     }
@@ -195,7 +204,7 @@ class Exchange {
         parameters_["stream"].Bool(true) && call_.is_in_stream &&
         (flag == inputs_.tensors.end() || flag->bytes.find_first_not_of('\0') != std::string::npos);
     BERTH_RETURN_IF_ERROR(parameters_.status());
-    BERTH_RETURN_IF_ERROR(SelectOutputs(EmptyGeneration(), envelope_.wanted).status());
+    BERTH_RETURN_IF_ERROR(SelectOutputs(Generation().Outputs(), envelope_.wanted).status());
     BERTH_ASSIGN_OR_RETURN(auto answer,
                            call_.session.Generate(request_.model_name(), std::move(request)));
     return ResponsesOf(PolledRelay(std::move(answer), call_.wake), envelope_, streams);

@@ -1,7 +1,5 @@
 #include "server/oip/repository.h"
 
-#include <algorithm>
-
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "base/json_keys.h"
@@ -21,12 +19,7 @@ constexpr std::string_view kPlatform = "berth";
 
 // Batch::Infer() takes any number of rows where every port has one.
 ModelSignature WithAnyRows(ModelSignature ports) {
-  const auto has_one_row = [](const Port& port) {
-    return port.type == "text" || (port.shape.size() > 1 && port.shape[0] == 1);
-  };
-  if (ports.generates || !std::ranges::all_of(ports.inputs, has_one_row) ||
-      !std::ranges::all_of(ports.outputs, has_one_row))
-    return ports;
+  if (!ports.takes_rows) return ports;
   for (std::vector<Port>* side : {&ports.inputs, &ports.outputs}) {
     for (Port& port : *side) port.shape[0] = -1;
   }

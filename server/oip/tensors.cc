@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/narrow.h"
 #include "base/utf8.h"
-#include "kernels/named_tensor.h"
+#include "calbin/ports.h"
+#include "kernels/tensor.h"
 #include "server/relay.h"
 
 namespace berth::oip {
@@ -16,6 +18,9 @@ namespace {
 using Contents = inference::InferTensorContents;
 using Input = inference::ModelInferRequest::InferInputTensor;
 using Converted = absl::StatusOr<std::string>;
+
+// The type of a HostTensor that holds strings.
+constexpr uint32_t kText = 0;
 
 Converted AsItIs(std::string_view data) { return std::string(data); }
 
@@ -35,7 +40,7 @@ Converted RawOnly(const Contents& /*in*/) {
 struct Datatype {
   std::string_view name;
   size_t bytes;
-  std::string_view type;
+  std::string_view type;  // What it is read as.
   Converted (*from_raw)(std::string_view);
   Converted (*from_contents)(const Contents&);
 };
@@ -89,8 +94,8 @@ absl::Status ReadInput(const Input& input, const std::string* raw, Inputs& input
                          Quoted(input.parameters().begin()->first));
   if (raw != nullptr && input.contents().ByteSizeLong() > 0)
     return Invalid("it has contents, and the request has raw_input_contents too");
-  if (input.shape_size() > BERTH_MAX_RANK)
-    return Invalid("it has more than ", BERTH_MAX_RANK, " dimensions");
+  if (std::cmp_greater(input.shape_size(), kMaxPortRank))
+    return Invalid("it has more than ", kMaxPortRank, " dimensions");
   std::vector<uint32_t> shape;
   uint64_t count = 1;
   for (const int64_t size : input.shape()) {
@@ -98,7 +103,6 @@ absl::Status ReadInput(const Input& input, const std::string* raw, Inputs& input
       return Invalid("it has a dimension of ", size, ", and each must be 1 to ", kMaxDimension);
     count = SaturatingMultiply(count, shape.emplace_back(size));
   }
-  if (shape.empty()) shape = {1};
   if (inputs.texts.contains(input.name()) ||
       std::ranges::count(inputs.tensors, input.name(), &HostTensor::name) > 0)
     return Invalid("it is given twice");
@@ -109,15 +113,16 @@ absl::Status ReadInput(const Input& input, const std::string* raw, Inputs& input
   const auto* datatype = std::ranges::find(kDatatypes, input.datatype(), &Datatype::name);
   if (datatype == kDatatypes.end())
     return Invalid("it has the unknown datatype ", Quoted(input.datatype()));
-  HostTensor tensor = {input.name(), TensorNamed(datatype->type, shape)};
-  BERTH_RETURN_IF_ERROR(CheckTensor(tensor.tensor));
+  BERTH_ASSIGN_OR_RETURN(HostTensor tensor,
+                         HostTensor::Named(input.name(), datatype->type, shape, {}));
+  BERTH_RETURN_IF_ERROR(CheckShape(tensor.type, shape));
   if (raw != nullptr && raw->size() != count * datatype->bytes) {
     return Invalid("it has ", raw->size(), " bytes, and its shape and datatype need ",
                    count * datatype->bytes);
   }
   BERTH_ASSIGN_OR_RETURN(tensor.bytes, raw != nullptr ? datatype->from_raw(*raw)
                                                       : datatype->from_contents(input.contents()));
-  if (tensor.bytes.size() != TensorBytes(tensor.tensor))
+  if (tensor.bytes.size() != ShapeBytes(tensor.type, shape))
     return Invalid("its contents are not the ", count, " values of ", datatype->name,
                    " that its shape needs");
   inputs.tensors.push_back(std::move(tensor));
@@ -145,22 +150,27 @@ absl::StatusOr<Inputs> ReadInputs(const inference::ModelInferRequest& request) {
   return inputs;
 }
 
+HostTensor TextTensor(std::string name, std::span<const std::string> texts) {
+  HostTensor tensor = {std::move(name), kText, {static_cast<uint32_t>(texts.size())}};
+  for (const std::string& text : texts) {
+    const auto length = static_cast<uint32_t>(text.size());
+    tensor.bytes.append(reinterpret_cast<const char*>(&length), sizeof(length)).append(text);
+  }
+  return tensor;
+}
+
 void AddOutput(HostTensor output, inference::ModelInferResponse& response) {
-  const berth_tensor& tensor = output.tensor;
   auto& added = *response.add_outputs();
   added.set_name(output.name);
-  added.set_datatype(
-      DatatypeOf(tensor.type == kText ? "text" : FindElementType(tensor.type)->name));
-  added.mutable_shape()->Add(tensor.dimensions, tensor.dimensions + tensor.rank);
-  if (tensor.type == kText) {
-    const auto length = static_cast<uint32_t>(output.bytes.size());
-    output.bytes.insert(0, reinterpret_cast<const char*>(&length), sizeof(length));
-  }
+  added.set_datatype(DatatypeOf(output.type == kText ? "text" : output.type_name()));
+  added.mutable_shape()->Add(output.shape.begin(), output.shape.end());
   response.add_raw_output_contents(std::move(output.bytes));
 }
 
 std::string_view DatatypeOf(std::string_view type) {
   if (type == "bool") return "BOOL";
+  if (type == "i8") return "INT8";
+  if (type == "i64") return "INT64";
   const auto* found = std::ranges::find(kDatatypes, type, &Datatype::type);
   return found != kDatatypes.end() ? found->name : "BYTES";
 }

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "executor/answer.h"
+#include "calbin/host_tensor.h"
 #include "proto/inference.pb.h"
 
 namespace berth::oip {
@@ -23,9 +23,10 @@ struct Inputs {
 // Takes raw or typed contents. FP64 becomes f32, and BOOL and every integer but UINT8 become i32.
 absl::StatusOr<Inputs> ReadInputs(const inference::ModelInferRequest& request);
 
-// Outputs are always raw, since Triton's clients read no other. One of the type
-// kText holds a single string.
-inline constexpr uint32_t kText = 0;
+// A list of strings, which only AddOutput() takes.
+HostTensor TextTensor(std::string name, std::span<const std::string> texts);
+
+// Outputs are always raw, since Triton's clients read no other.
 void AddOutput(HostTensor output, inference::ModelInferResponse& response);
 
 // "FP32" for "f32", "BOOL" for "bool", and "BYTES" for "text".

@@ -11,7 +11,7 @@
 
 namespace berth::cli {
 
-void AddRequestFlags(Command command, RequestArguments& request) {
+Command AddRequestFlags(Command command, RequestArguments& request) {
   Command input = command.AddAlternatives("Input");
   input.Add("--prompt", request.prompt, "The text to continue").Utf8();
   input.Add("--prompt-file", request.prompt_file, "A file that holds the text to continue")
@@ -33,6 +33,7 @@ void AddRequestFlags(Command command, RequestArguments& request) {
   command.Add("--seed", request.seed, "Makes sampling repeatable");
   command.AddRepeated("--stop", request.stop, "End before this text").Utf8();
   command.AddSwitch("--ignore-eos", request.ignore_eos, "Go on past the model's stop tokens");
+  return input;
 }
 
 absl::StatusOr<v1::GenerateRequest> ToRequest(RequestArguments arguments) {

@@ -29,7 +29,8 @@ struct RequestArguments {
   bool ignore_eos = false;
 };
 
-void AddRequestFlags(Command command, RequestArguments& request);
+// Returns the group of flags of which exactly one gives the input.
+Command AddRequestFlags(Command command, RequestArguments& request);
 
 // Fails if the prompt's file cannot be read.
 absl::StatusOr<v1::GenerateRequest> ToRequest(RequestArguments arguments);

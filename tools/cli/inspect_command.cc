@@ -7,7 +7,7 @@
 #include "base/utf8.h"
 #include "calbin/calbin.h"
 #include "calbin/conversions.h"
-#include "kernels/tensor.h"
+#include "calbin/ports.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.pb.h"
 #include "tools/cli/reservations.h"
@@ -28,11 +28,12 @@ void AddPorts(const google::protobuf::RepeatedPtrField<manifest::Port>& ports, P
   for (const manifest::Port& port : ports) {
     Inspection::Port& added = *out.Add();
     added.set_name(port.name());
-    added.set_tensor(Describe(FromManifest(port.tensor())));
+    added.set_tensor(Describe(port.tensor().type(), ShapeOf(port)));
   }
 }
 
-Inspection::Program InspectProgram(const manifest::Program& program, bool disassemble) {
+Inspection::Program InspectProgram(const manifest::Manifest& manifest,
+                                   const manifest::Program& program, bool disassemble) {
   Inspection::Program result;
   result.set_name(program.name());
   result.set_segments(program.segments_size());
@@ -46,7 +47,10 @@ Inspection::Program InspectProgram(const manifest::Program& program, bool disass
       result.add_disassembly(absl::StrCat("segment ", segment, ", chip ", chip, ":"));
       if (stream.has_native_section()) result.add_disassembly("  (a native binary)");
       for (const manifest::Command& command : stream.commands()) {
-        result.add_disassembly("  " + Disassemble(FromManifest(command)));
+        std::string line = "  " + Disassemble(FromManifest(command));
+        if (command.layer() > 0)
+          line += "  # " + Printable(manifest.layers(static_cast<int>(command.layer()) - 1));
+        result.add_disassembly(line);
       }
     }
   }
@@ -122,7 +126,7 @@ absl::Status InspectCommand(const InspectArguments& arguments) {
   *file.mutable_stop_tokens() = text.stop_tokens();
   for (const manifest::Program& program : manifest.programs()) {
     if (!arguments.program.empty() && program.name() != arguments.program) continue;
-    *file.add_programs() = InspectProgram(program, arguments.disassemble);
+    *file.add_programs() = InspectProgram(manifest, program, arguments.disassemble);
   }
   if (file.programs().empty()) return Invalid("there is no program ", Quoted(arguments.program));
   *file.mutable_chips() = ReservationsOf(manifest, 0);

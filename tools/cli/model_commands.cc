@@ -5,17 +5,17 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "base/byte_size.h"
 #include "base/file.h"
-#include "base/npy.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "server/translation.h"
 #include "tools/cli/client.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/generation.h"
 #include "tools/cli/load_flags.h"
 #include "tools/cli/tables.h"
+#include "tools/cli/tensor_files.h"
 
 namespace berth::cli {
 namespace {
@@ -52,8 +52,8 @@ struct EmbedArguments : ModelArguments {
 };
 
 struct InferArguments : ModelArguments {
-  std::vector<std::string> inputs;
-  std::vector<std::string> outputs;
+  PortFiles inputs;
+  PortFiles outputs;
   UrgencyArguments urgency;
 };
 
@@ -77,13 +77,6 @@ v1::Urgency ToUrgency(const UrgencyArguments& arguments) {
   if (arguments.priority == "low") urgency.set_priority(v1::Urgency::LOW);
   urgency.set_timeout_seconds(std::chrono::duration<double>(arguments.timeout).count());
   return urgency;
-}
-
-// Twice a message, for 64-bit values that are narrowed.
-constexpr uint64_t kMaxInputFileBytes = 128 * kMiB;
-
-std::pair<std::string, std::string> NameAndPath(const std::string& argument) {
-  return absl::StrSplit(argument, absl::MaxSplits('=', 1));
 }
 
 absl::Status LoadCommand(const LoadArguments& arguments) {
@@ -192,46 +185,18 @@ absl::Status InferCommand(const InferArguments& arguments) {
   v1::InferRequest request;
   request.set_model(arguments.name);
   *request.mutable_urgency() = ToUrgency(arguments.urgency);
-  for (const std::string& argument : arguments.inputs) {
-    const auto [name, path] = NameAndPath(argument);
-    BERTH_ASSIGN_OR_RETURN(NpyArray array, ReadNpy(path, kMaxInputFileBytes));
-    v1::Tensor& tensor = *request.add_inputs();
-    tensor.set_name(name);
-    tensor.set_type(array.type);
-    tensor.mutable_shape()->Add(array.shape.begin(), array.shape.end());
-    tensor.set_data(std::move(array.data));
-  }
-  for (const std::string& argument : arguments.outputs)
-    request.add_outputs(NameAndPath(argument).first);
+  BERTH_ASSIGN_OR_RETURN(const std::vector<HostTensor> inputs, ReadInputs(arguments.inputs));
+  AddAll(inputs, request.mutable_inputs());
+  for (const std::string& name : PortNames(arguments.outputs)) request.add_outputs(name);
   BERTH_ASSIGN_OR_RETURN(v1::InferResponse response, Client(arguments.endpoint).Infer(request));
-
-  Table table = {{"OUTPUT", "TYPE", "SHAPE", "FILE"}};
-  for (v1::Tensor& tensor : *response.mutable_outputs()) {
-    std::vector<std::string> paths;
-    for (const std::string& argument : arguments.outputs) {
-      const auto [name, path] = NameAndPath(argument);
-      if (name != tensor.name()) continue;
-      BERTH_RETURN_IF_ERROR(
-          WriteNpy(paths.emplace_back(path),
-                   {tensor.type(), {tensor.shape().begin(), tensor.shape().end()}, tensor.data()}));
-    }
-    table.push_back({tensor.name(), tensor.type(), absl::StrJoin(tensor.shape(), ","),
-                     absl::StrJoin(paths, " ")});
-    if (!paths.empty()) tensor.clear_data();
-  }
-  return Report(arguments.json, response, FormatTable(table));
+  return ReportOutputs(arguments.json, std::move(response), arguments.outputs);
 }
 
 void AddInfer(Commands& commands) {
   auto [command, arguments] = commands.Add("infer", "Run a model on tensors", InferCommand);
   AddName(command, arguments);
-  command.AddRepeated("--input", arguments.inputs, "An input")
-      .NamedValue()
-      .Label("PORT=FILE.npy")
-      .Required();
-  command.AddRepeated("--output", arguments.outputs, "Where to write an output")
-      .NamedValue()
-      .Label("PORT=FILE.npy");
+  AddInputFlag(command, arguments.inputs).Required();
+  AddOutputFlag(command, arguments.outputs);
   AddUrgencyFlags(command, arguments.urgency);
 }
 

@@ -4,12 +4,14 @@
 #include "base/npy.h"
 #include "base/status.h"
 #include "runtime/runtime.h"
+#include "server/batch.h"
 #include "server/translation.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/compilation.h"
 #include "tools/cli/generation.h"
 #include "tools/cli/load_flags.h"
 #include "tools/cli/local_runtime.h"
+#include "tools/cli/tensor_files.h"
 
 namespace berth::cli {
 namespace {
@@ -18,6 +20,8 @@ struct RunArguments : CommonArguments {
   std::string source;
   RequestArguments request;
   std::string logits_file;
+  PortFiles inputs;
+  PortFiles outputs;
   RuntimeOptions runtime;
   CompileOptions compile;
   uint32_t kv_tokens = 0;
@@ -60,16 +64,8 @@ absl::Status Stream(Answer& answer, GenerationPrinter& printer, std::optional<Lo
   return logits ? std::move(*logits).Commit() : absl::OkStatus();
 }
 
-absl::Status RunCommand(const RunArguments& arguments) {
-  BERTH_ASSIGN_OR_RETURN(const v1::GenerateRequest message, ToRequest(arguments.request));
-  BERTH_ASSIGN_OR_RETURN(GenerateRequest request, FromApi(message));
-  std::optional<LogitsFile> logits;
-  if (!arguments.logits_file.empty()) {
-    BERTH_ASSIGN_OR_RETURN(ReplacementFile file, ReplacementFile::Create(arguments.logits_file));
-    logits.emplace(std::move(file));
-    request.wants_logits = true;
-  }
-  BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, StartRuntime(arguments.runtime));
+absl::StatusOr<std::unique_ptr<Runtime>> StartWithModel(const RunArguments& arguments) {
+  BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, StartRuntime(arguments.runtime));
   CompileOptions options = arguments.compile;
   options.assist = !arguments.assist_chip.empty();
   BERTH_ASSIGN_OR_RETURN(const auto path, CalbinFor(arguments.source, options));
@@ -78,6 +74,36 @@ absl::Status RunCommand(const RunArguments& arguments) {
                                        .kv_tokens = arguments.kv_tokens,
                                        .expert_budget_bytes = arguments.expert_budget,
                                        .assist_chip = arguments.assist_chip}));
+  return runtime;
+}
+
+absl::Status RunOnTensors(const RunArguments& arguments) {
+  BERTH_ASSIGN_OR_RETURN(std::vector<HostTensor> inputs, ReadInputs(arguments.inputs));
+  BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, StartWithModel(arguments));
+  BERTH_ASSIGN_OR_RETURN(const ModelSignature signature, runtime->Describe(kModel));
+  const auto run = [&](std::span<const HostTensor> row) { return runtime->Infer(kModel, row); };
+  const auto create = [&](std::function<void()> wake) {
+    return Batch::ForRows(signature, std::move(inputs), run, std::move(wake));
+  };
+  BERTH_ASSIGN_OR_RETURN(Batch::Result result, AwaitBatch(create, [] { return false; }));
+  BERTH_ASSIGN_OR_RETURN(const std::vector<HostTensor> outputs,
+                         SelectOutputs(std::move(result.outputs), PortNames(arguments.outputs)));
+  v1::InferResponse response;
+  AddAll(outputs, response.mutable_outputs());
+  return ReportOutputs(arguments.json, std::move(response), arguments.outputs);
+}
+
+absl::Status RunCommand(const RunArguments& arguments) {
+  if (!arguments.inputs.empty()) return RunOnTensors(arguments);
+  BERTH_ASSIGN_OR_RETURN(const v1::GenerateRequest message, ToRequest(arguments.request));
+  BERTH_ASSIGN_OR_RETURN(GenerateRequest request, FromApi(message));
+  std::optional<LogitsFile> logits;
+  if (!arguments.logits_file.empty()) {
+    BERTH_ASSIGN_OR_RETURN(ReplacementFile file, ReplacementFile::Create(arguments.logits_file));
+    logits.emplace(std::move(file));
+    request.wants_logits = true;
+  }
+  BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, StartWithModel(arguments));
   BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Answer> answer, runtime->Generate(kModel, request));
   GenerationPrinter printer(arguments.json);
   return printer.Finish(Stream(*answer, printer, logits));
@@ -86,13 +112,16 @@ absl::Status RunCommand(const RunArguments& arguments) {
 }  // namespace
 
 void AddRunCommand(Commands& commands) {
-  auto [command, arguments] = commands.Add("run", "Generate text in this process", RunCommand);
+  auto [command, arguments] =
+      commands.Add("run", "Run a model in this process, on text or tensors", RunCommand);
   command.Add("SOURCE", arguments.source, kSourceOrCalbinHelp).Required();
-  AddRequestFlags(command, arguments.request);
+  const Flag input = AddInputFlag(AddRequestFlags(command, arguments.request), arguments.inputs);
+  AddOutputFlag(command, arguments.outputs).Needs(input);
   command
       .Add("--logits", arguments.logits_file,
            "Write each generated token's logits to this .npy file")
-      .Label("FILE");
+      .Label("FILE")
+      .Excludes(input);
   AddDriverFlag(command, arguments.runtime);
   AddThreadsFlag(command, arguments.runtime);
   AddCompileFlags(command, arguments.compile);
