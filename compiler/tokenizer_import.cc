@@ -8,6 +8,7 @@
 #include "base/utf8.h"
 #include "compiler/special_tokens.h"
 #include "compiler/vocabulary_files.h"
+#include "text/post_processors.h"
 #include "text/tokenizer_json.h"
 
 namespace berth {
@@ -15,7 +16,7 @@ namespace {
 
 // The classes of transformers that build their own steps from tokenizer_config.json, and take only
 // the vocabulary from tokenizer.json. Any other takes that file as it is.
-enum class Class { kOther, kBert, kGpt2, kLlama, kQwen2 };
+enum class Class { kOther, kBert, kGpt2, kLlama, kMpnet, kQwen2, kRoberta, kXlmRoberta };
 
 constexpr std::string_view kQwen2Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
@@ -33,15 +34,26 @@ Class ClassOf(const Json& config, const Json& model_config) {
   const auto is = [&](std::string_view own_name, std::string_view own_family) {
     return named.empty() ? family.starts_with(own_family) : name == own_name;
   };
-  if (is("Bert", "bert") || name == "DistilBert" || name == "Electra") return Class::kBert;
+  if (is("Bert", "bert") || is("DistilBert", "distilbert") || name == "Electra")
+    return Class::kBert;
+  if (is("MPNet", "mpnet")) return Class::kMpnet;
+  if (is("Roberta", "roberta")) return Class::kRoberta;
+  if (is("XLMRoberta", "xlm-roberta")) return Class::kXlmRoberta;
   if (is("GPT2", "gpt2")) return Class::kGpt2;
   if (is("Qwen2", "qwen3")) return Class::kQwen2;
   return name == "Llama" ? Class::kLlama : Class::kOther;
 }
 
+bool HasWordPieces(Class kind) { return kind == Class::kBert || kind == Class::kMpnet; }
+
+bool IsByteLevel(Class kind) {
+  return kind == Class::kGpt2 || kind == Class::kQwen2 || kind == Class::kRoberta;
+}
+
 // Some folders name a class that is for another kind of vocabulary. It would garble every text.
 bool Fits(Class kind, const Json& model) {
-  if (kind == Class::kBert) return !model["merges"].present();
+  if (HasWordPieces(kind)) return !model["merges"].present() && model["vocab"].is_object();
+  if (kind == Class::kXlmRoberta) return model["vocab"].is_array();
   return model["merges"].present() && model["byte_fallback"].Bool(false) == (kind == Class::kLlama);
 }
 
@@ -60,16 +72,49 @@ std::map<std::string, std::string> DefaultTokens(Class kind) {
       return {{"unk_token", "<unk>"}, {"bos_token", "<s>"}, {"eos_token", "</s>"}};
     case Class::kQwen2:
       return {{"unk_token", end}, {"eos_token", end}, {"pad_token", end}};
+    case Class::kMpnet:
+    case Class::kRoberta:
+    case Class::kXlmRoberta:
+      return {{"bos_token", "<s>"},
+              {"eos_token", "</s>"},
+              {"cls_token", "<s>"},
+              {"sep_token", "</s>"},
+              {"unk_token", kind == Class::kMpnet ? "[UNK]" : "<unk>"},
+              {"pad_token", "<pad>"},
+              {"mask_token", "<mask>"}};
     case Class::kOther:
       break;
   }
   return {};
 }
 
+// Of the file's normalizers, XLM-RoBERTa's class keeps this one alone.
+nlohmann::json CharacterMapOf(const Json& file) {
+  std::vector<Json> steps = file["normalizer"]["normalizers"].Elements();
+  steps.push_back(file["normalizer"]);
+  for (const Json& step : steps) {
+    if (step["type"].String("") != "Precompiled") continue;
+    return {{"type", "Precompiled"},
+            {"precompiled_charsmap", step["precompiled_charsmap"].String("")}};
+  }
+  return {{"type", "Sequence"}};
+}
+
 // In the terms of tokenizer.json.
 nlohmann::json StepsOf(Class kind, const Json& config, const Json& file) {
-  const nlohmann::json byte_level = {{"type", "ByteLevel"}, {"use_regex", kind == Class::kGpt2}};
-  if (kind == Class::kBert) {
+  const nlohmann::json byte_level = {{"type", "ByteLevel"}, {"use_regex", kind != Class::kQwen2}};
+  if (kind == Class::kRoberta)
+    return {{"normalizer", {{"type", "Sequence"}}}, {"pre_tokenizer", byte_level}};
+  if (kind == Class::kXlmRoberta) {
+    const nlohmann::json words = {{"type", "WhitespaceSplit"}};
+    const nlohmann::json spaces = {{"type", "Metaspace"},
+                                   {"replacement", "\u2581"},
+                                   {"add_prefix_space", config["add_prefix_space"].Bool(true)}};
+    return {{"normalizer", CharacterMapOf(file)},
+            {"pre_tokenizer",
+             {{"type", "Sequence"}, {"pretokenizers", nlohmann::json::array({words, spaces})}}}};
+  }
+  if (HasWordPieces(kind)) {
     const bool lowercases = config["do_lower_case"].Bool(true);
     return {{"normalizer",
              {{"type", "BertNormalizer"},
@@ -106,19 +151,20 @@ nlohmann::json StepsOf(Class kind, const Json& config, const Json& file) {
 // Null if the folder has no such files.
 absl::StatusOr<std::optional<Json>> ReadOlderFiles(ModelSource& source, Class kind,
                                                    const Json& config) {
-  if (kind == Class::kBert) {
+  if (HasWordPieces(kind)) {
     BERTH_ASSIGN_OR_RETURN(const auto path, source.Find("vocab.txt"));
     const Json unknown = config["unk_token"];
     const std::string text = (unknown.is_object() ? unknown["content"] : unknown).String("[UNK]");
     if (path) return ReadWordPieceFile(*path, text);
-  } else if (kind == Class::kGpt2 || kind == Class::kQwen2) {
+  } else if (IsByteLevel(kind)) {
     BERTH_ASSIGN_OR_RETURN(const auto path, source.Find("vocab.json"));
     if (path) {
       BERTH_ASSIGN_OR_RETURN(const std::filesystem::path merges, source.Require("merges.txt"));
       return ReadBytePairFiles(*path, merges);
     }
   }
-  for (const char* file : {"tokenizer.model", "tekken.json", "vocab.txt", "vocab.json"}) {
+  for (const char* file :
+       {"tokenizer.model", "sentencepiece.bpe.model", "tekken.json", "vocab.txt", "vocab.json"}) {
     BERTH_ASSIGN_OR_RETURN(const bool exists, source.Has(file));
     if (!exists) continue;
     source.Warn(absl::StrCat("Berth does not read the tokenizer in ", file, " of ",
@@ -142,13 +188,23 @@ void AddFrame(Class kind, const Json& config, bool has_file, FolderTokenizer& re
       side.Add(token.id());
     }
   };
-  if (kind == Class::kBert) {
-    set("cls_token", *spec.mutable_prefix());
-    set("sep_token", *spec.mutable_suffix());
+  if (HasWordPieces(kind) || kind == Class::kRoberta || kind == Class::kXlmRoberta) {
+    set(kind == Class::kXlmRoberta ? "bos_token" : "cls_token", *spec.mutable_prefix());
+    set(kind == Class::kXlmRoberta ? "eos_token" : "sep_token", *spec.mutable_suffix());
+    SetPairTemplate(kind == Class::kBert ? PairStyle::kBert : PairStyle::kRoberta, spec);
   } else if (!has_file) {
     if (config["add_bos_token"].Bool(false)) set("bos_token", *spec.mutable_prefix());
     if (config["add_eos_token"].Bool(false)) set("eos_token", *spec.mutable_suffix());
   }
+}
+
+// Whether transformers passes the types of a pair's tokens to the model.
+bool GivesTokenTypes(Class kind, const Json& config) {
+  const Json names = config["model_input_names"];
+  if (!names.present())
+    return kind == Class::kBert && !config["tokenizer_class"].String("").starts_with("DistilBert");
+  return std::ranges::any_of(names.Elements(),
+                             [](const Json& name) { return name.String() == "token_type_ids"; });
 }
 
 void ReadOtherSettings(const Json& config, const Json& file, text_model::Tokenizer& spec) {
@@ -198,12 +254,13 @@ absl::StatusOr<std::optional<FolderTokenizer>> ImportFolderTokenizer(ModelSource
   TokenizerChanges changes = {.tokens = std::move(special.tokens)};
   BERTH_ASSIGN_OR_RETURN(changes.steps, Json::Parse(StepsOf(kind, config, *file).dump(),
                                                     "the steps of the tokenizer's class"));
-  if (kind == Class::kGpt2 || kind == Class::kQwen2)
-    changes.adds_prefix_space = config["add_prefix_space"].Bool(false);
+  if (IsByteLevel(kind)) changes.adds_prefix_space = config["add_prefix_space"].Bool(false);
 
   FolderTokenizer result = {.special_tokens = std::move(special.by_role)};
   BERTH_ASSIGN_OR_RETURN(result.spec, ImportTokenizer(*file, changes));
   AddFrame(kind, config, path.has_value(), result);
+  if (result.spec.has_pair() && !GivesTokenTypes(kind, config))
+    result.spec.mutable_pair()->clear_second_type();
   ReadOtherSettings(config, *file, result.spec);
   BERTH_RETURN_IF_ERROR(file->status());
   BERTH_RETURN_IF_ERROR(config.status());

@@ -12,6 +12,9 @@ import numpy as np
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+ROBERTA = "FacebookAI/roberta-base"
+XLM_ROBERTA = "FacebookAI/xlm-roberta-base"
 
 
 def environment(name):

@@ -43,7 +43,8 @@ std::vector<AddedTokens::Run> AddedTokens::Split(std::string_view text,
       continue;
     }
     const std::string_view before = text.substr(taken, start - std::min(start, taken));
-    runs.push_back({token.strips_left() ? TrimRight(before) : before, token.id()});
+    runs.push_back({token.strips_left() ? TrimRight(before) : before, token.id(),
+                    text.substr(start, at - start)});
     taken = text.size() - (token.strips_right() ? TrimLeft(after) : after).size();
   }
   runs.push_back({text.substr(taken), std::nullopt});

@@ -22,6 +22,7 @@ class AddedTokens {
   struct Run {
     std::string_view text;
     std::optional<int32_t> token;
+    std::string_view spelling;  // Where the token stands in the text.
   };
 
   // `token` must outlive this.

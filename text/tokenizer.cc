@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "text/unicode.h"
@@ -10,6 +11,14 @@ namespace berth {
 namespace {
 
 constexpr int kMaxSteps = 32;
+
+absl::Status CheckText(std::string_view text) {
+  if (text.size() > Tokenizer::kMaxTextBytes) {
+    return Invalid("the text is too long: it has ", text.size(), " bytes, and the limit is ",
+                   Tokenizer::kMaxTextBytes);
+  }
+  return IsValidUtf8(text) ? absl::OkStatus() : Invalid("the text is not valid UTF-8");
+}
 
 }  // namespace
 
@@ -23,11 +32,7 @@ absl::Status Tokenizer::Initialize() {
   if (spec_.splits_size() + spec_.normalizations_size() > kMaxSteps) {
     return Invalid("the tokenizer has more than ", kMaxSteps, " normalizers and pre-tokenizers");
   }
-  for (const int form : spec_.normalizations()) {
-    if (form == text_model::NORMALIZATION_UNSPECIFIED || !text_model::Normalization_IsValid(form)) {
-      return Unimplemented("the tokenizer's normalization ", form, " needs a newer Berth");
-    }
-  }
+  BERTH_ASSIGN_OR_RETURN(normalizer_, Normalizer::Create(spec_));
   is_control_.resize(spec_.tokens_size());
   for (const text_model::AddedToken& token : spec_.added_tokens()) {
     if (token.id() < 0 || token.id() >= spec_.tokens_size() ||
@@ -37,7 +42,8 @@ absl::Status Tokenizer::Initialize() {
     is_control_[token.id()] = token.special();
     const std::string& spelling = spec_.tokens(token.id());
     if (token.normalized()) {
-      normalized_tokens_.Add(Normalize(spelling), token);
+      std::vector<TextSpan> untraced;
+      normalized_tokens_.Add(normalizer_->Apply(spelling, untraced), token);
     } else {
       raw_tokens_.Add(spelling, token);
     }
@@ -49,6 +55,8 @@ absl::Status Tokenizer::Initialize() {
   }
   if (spec_.has_word_pieces()) {
     BERTH_ASSIGN_OR_RETURN(word_pieces_, WordPieceEncoder::Create(spec_));
+  } else if (spec_.has_unigram()) {
+    BERTH_ASSIGN_OR_RETURN(unigram_, UnigramEncoder::Create(spec_));
   } else {
     BERTH_ASSIGN_OR_RETURN(byte_pairs_, BytePairEncoder::Create(spec_));
   }
@@ -58,21 +66,45 @@ absl::Status Tokenizer::Initialize() {
 absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
                                                        ControlTokens control_tokens,
                                                        bool is_start) const {
-  if (text.size() > kMaxTextBytes) {
-    return Invalid("the text is too long: it has ", text.size(), " bytes, and the limit is ",
-                   kMaxTextBytes);
+  BERTH_RETURN_IF_ERROR(CheckText(text));
+  BERTH_ASSIGN_OR_RETURN(Traced result, EncodeWhole({text}, control_tokens, is_start));
+  return std::move(result.tokens);
+}
+
+absl::StatusOr<Tokenizer::Traced> Tokenizer::Trace(std::string_view text) const {
+  BERTH_RETURN_IF_ERROR(CheckText(text));
+  std::vector<TextSpan> origins;
+  for (uint32_t begin = 0; begin < text.size(); begin = origins.size()) {
+    const auto end = static_cast<uint32_t>(begin + FirstCharacter(text.substr(begin)).length);
+    origins.resize(end, {begin, end});
   }
-  if (!IsValidUtf8(text)) return Invalid("the text is not valid UTF-8");
-  std::vector<int32_t> tokens;
-  for (const AddedTokens::Run& raw : raw_tokens_.Split(text, control_tokens)) {
-    const std::string normalized = Normalize(raw.text);
-    for (const AddedTokens::Run& run : normalized_tokens_.Split(normalized, control_tokens)) {
-      BERTH_RETURN_IF_ERROR(AppendWords(run.text, 0, std::exchange(is_start, false), tokens));
-      if (run.token) tokens.push_back(*run.token);
+  BERTH_ASSIGN_OR_RETURN(Traced result,
+                         EncodeWhole({text, origins}, ControlTokens::kParse, /*is_start=*/true));
+  for (TextSpan& span : result.spans) {
+    const std::string_view rest = TrimLeft(text.substr(span.begin, span.end - span.begin));
+    span.begin = span.end - rest.size();
+    span.end = span.begin + TrimRight(rest).size();
+  }
+  return result;
+}
+
+absl::StatusOr<Tokenizer::Traced> Tokenizer::EncodeWhole(const Piece& whole,
+                                                         ControlTokens control_tokens,
+                                                         bool is_start) const {
+  Traced result;
+  for (const AddedTokens::Run& raw : raw_tokens_.Split(whole.text, control_tokens)) {
+    const std::span<const TextSpan> own = whole.Narrowed(raw.text).origins;
+    std::vector<TextSpan> origins(own.begin(), own.end());
+    const std::string text = normalizer_.value().Apply(raw.text, origins);
+    const Piece normalized = {text, origins};
+    for (const AddedTokens::Run& run : normalized_tokens_.Split(text, control_tokens)) {
+      BERTH_RETURN_IF_ERROR(
+          AppendWords(normalized.Narrowed(run.text), 0, std::exchange(is_start, false), result));
+      if (run.token) AppendToken(*run.token, normalized.Narrowed(run.spelling), result);
     }
-    if (raw.token) tokens.push_back(*raw.token);
+    if (raw.token) AppendToken(*raw.token, whole.Narrowed(raw.spelling), result);
   }
-  return tokens;
+  return result;
 }
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodePrompt(std::string_view text,
@@ -98,28 +130,64 @@ std::string_view Tokenizer::Spelling(int32_t token) const {
   return spec_.tokens(token);
 }
 
-std::string Tokenizer::Normalize(std::string_view text) const {
-  std::string result(text);
-  for (int i = 0; i < spec_.normalizations_size(); ++i) {
-    result = NormalizeUnicode(result, spec_.normalizations(i));
-  }
-  return result;
+Tokenizer::Piece Tokenizer::Piece::Narrowed(std::string_view part) const {
+  if (origins.empty()) return {part};
+  return {part, origins.subspan(part.data() - text.data(), part.size())};
 }
 
-absl::Status Tokenizer::AppendWords(std::string_view text, int split, bool is_start,
-                                    std::vector<int32_t>& tokens) const {
-  if (text.empty()) return absl::OkStatus();
+void Tokenizer::AppendToken(int32_t token, const Piece& piece, Traced& result) {
+  result.tokens.push_back(token);
+  if (!piece.origins.empty())
+    result.spans.push_back({piece.origins.front().begin, piece.origins.back().end});
+}
+
+size_t Tokenizer::BytesCovered(int32_t token, std::string_view rest, bool starts_word) const {
+  std::string_view spelling = spec_.tokens(token);
+  if (!starts_word) absl::ConsumePrefix(&spelling, spec_.word_pieces().continuation_prefix());
+  return rest.starts_with(spelling) ? spelling.size() : FirstCharacter(rest).length;
+}
+
+void Tokenizer::AppendWord(const Piece& word, Traced& result) const {
+  size_t at = 0;
+  if (unigram_) {
+    for (const auto [token, bytes] : unigram_->Cover(word.text)) {
+      AppendToken(token, word.Narrowed(word.text.substr(at, bytes)), result);
+      at += bytes;
+    }
+    return;
+  }
+  const size_t first = result.tokens.size();
+  if (byte_pairs_) byte_pairs_->Append(word.text, result.tokens);
+  if (word_pieces_) word_pieces_->Append(word.text, result.tokens);
+  for (size_t i = first; i < result.tokens.size() && !word.origins.empty(); ++i) {
+    const size_t begin = std::min(at, word.text.size() - 1);
+    // The last token takes what is left, as an unknown one must.
+    at = i + 1 == result.tokens.size()
+             ? word.text.size()
+             : begin + std::max<size_t>(
+                           1, BytesCovered(result.tokens[i], word.text.substr(begin), i == first));
+    result.spans.push_back({word.origins[begin].begin, word.origins[at - 1].end});
+  }
+}
+
+absl::Status Tokenizer::AppendWords(Piece piece, int split, bool is_start, Traced& result) const {
+  if (piece.text.empty()) return absl::OkStatus();
   if (split == spec_.splits_size()) {
-    if (byte_pairs_) byte_pairs_->Append(text, tokens);
-    if (word_pieces_) word_pieces_->Append(text, tokens);
+    AppendWord(piece, result);
     return absl::OkStatus();
   }
   const text_model::Split& rule = spec_.splits(split);
   std::string spaced;
+  std::vector<TextSpan> spaced_origins;
   if (rule.adds_prefix_space() && (is_start || !rule.adds_only_at_start()) &&
-      !text.starts_with(' '))
-    text = spaced = absl::StrCat(" ", text);
+      !piece.text.starts_with(' ')) {
+    spaced = absl::StrCat(" ", piece.text);
+    if (!piece.origins.empty()) spaced_origins.push_back(piece.origins.front());
+    spaced_origins.insert(spaced_origins.end(), piece.origins.begin(), piece.origins.end());
+    piece = {spaced, spaced_origins};
+  }
 
+  const std::string_view text = piece.text;
   std::vector<Pattern::Match> matches;
   if (const std::optional<Pattern>& pattern = patterns_[split]) {
     BERTH_ASSIGN_OR_RETURN(matches, pattern->FindAll(text));
@@ -128,12 +196,12 @@ absl::Status Tokenizer::AppendWords(std::string_view text, int split, bool is_st
   size_t gap = 0;
   for (const auto [begin, end] : matches) {
     if (!rule.drops_gaps()) {
-      BERTH_RETURN_IF_ERROR(
-          AppendWords(text.substr(gap, begin - gap), split + 1, is_start && gap == 0, tokens));
+      BERTH_RETURN_IF_ERROR(AppendWords(piece.Narrowed(text.substr(gap, begin - gap)), split + 1,
+                                        is_start && gap == 0, result));
     }
     if (!rule.drops_matches()) {
-      BERTH_RETURN_IF_ERROR(
-          AppendWords(text.substr(begin, end - begin), split + 1, is_start && begin == 0, tokens));
+      BERTH_RETURN_IF_ERROR(AppendWords(piece.Narrowed(text.substr(begin, end - begin)), split + 1,
+                                        is_start && begin == 0, result));
     }
     gap = end;
   }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,7 +14,9 @@
 #include "proto/text_model.pb.h"
 #include "text/added_tokens.h"
 #include "text/byte_pairs.h"
+#include "text/normalizer.h"
 #include "text/pattern.h"
+#include "text/unigram.h"
 #include "text/word_pieces.h"
 
 namespace berth {
@@ -23,6 +26,12 @@ class Tokenizer {
  public:
   static constexpr size_t kMaxTextBytes = size_t{2} << 20;
 
+  struct Traced {
+    std::vector<int32_t> tokens;
+    // By token: the whole characters that it came from, without white space at either end.
+    std::vector<TextSpan> spans;
+  };
+
   // `spec` is untrusted.
   static absl::StatusOr<std::unique_ptr<const Tokenizer>> Create(text_model::Tokenizer spec);
 
@@ -31,6 +40,9 @@ class Tokenizer {
   absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text,
                                               ControlTokens control_tokens = ControlTokens::kParse,
                                               bool is_start = true) const;
+
+  // Encode(), which also says where each token came from. It is several times slower.
+  absl::StatusOr<Traced> Trace(std::string_view text) const;
 
   // Encode(), between the tokens that the model expects around a plain prompt. The
   // text's own tokens are cut short if there would be more than `most_tokens` in all.
@@ -46,14 +58,28 @@ class Tokenizer {
   const text_model::Tokenizer& spec() const { return spec_; }
 
  private:
+  // Part of a text. If spans are wanted, it has one for each of its bytes.
+  struct Piece {
+    // `part` must lie within `text`.
+    Piece Narrowed(std::string_view part) const;
+
+    std::string_view text;
+    std::span<const TextSpan> origins;
+  };
+
   explicit Tokenizer(text_model::Tokenizer spec) : spec_(std::move(spec)) {}
   absl::Status Initialize();
-  std::string Normalize(std::string_view text) const;
+  absl::StatusOr<Traced> EncodeWhole(const Piece& whole, ControlTokens control_tokens,
+                                     bool is_start) const;
   // Applies the splits from index `split` on, and encodes the words that result.
-  absl::Status AppendWords(std::string_view text, int split, bool is_start,
-                           std::vector<int32_t>& tokens) const;
+  absl::Status AppendWords(Piece piece, int split, bool is_start, Traced& result) const;
+  void AppendWord(const Piece& word, Traced& result) const;
+  // How many bytes at the start of `rest` a token of BPE or WordPiece stands for.
+  size_t BytesCovered(int32_t token, std::string_view rest, bool starts_word) const;
+  static void AppendToken(int32_t token, const Piece& piece, Traced& result);
 
   text_model::Tokenizer spec_;
+  std::optional<Normalizer> normalizer_;
   std::vector<bool> is_control_;
   AddedTokens raw_tokens_;
   AddedTokens normalized_tokens_;
@@ -61,6 +87,7 @@ class Tokenizer {
   // One of these is set.
   std::optional<BytePairEncoder> byte_pairs_;
   std::optional<WordPieceEncoder> word_pieces_;
+  std::optional<UnigramEncoder> unigram_;
 };
 
 }  // namespace berth

@@ -5,15 +5,16 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "text/post_processors.h"
 #include "text/spellings.h"
 
 namespace berth {
 namespace {
-
-constexpr int64_t kMaxTokenId = (1 << 22) - 1;
 
 // The steps of a stage, which is absent, one step, or a Sequence with a list under `key`.
 std::vector<Json> StepsOf(const Json& stage, std::string_view key) {
@@ -33,21 +34,26 @@ class Importer {
   absl::StatusOr<text_model::Tokenizer> Import(const Json& json) && {
     const Json model = json["model"];
     // The oldest files name no type.
-    const std::string type = model["type"].String(model["merges"].present() ? "BPE" : "WordPiece");
+    const std::string type = model["type"].String(model["merges"].present()   ? "BPE"
+                                                  : model["vocab"].is_array() ? "Unigram"
+                                                                              : "WordPiece");
     if (type == "BPE") {
       ReadBytePairs(json);
     } else if (type == "WordPiece") {
       ReadWordPieces(json);
+    } else if (type == "Unigram") {
+      ReadUnigram(json);
     } else {
-      model["type"].RejectAsUnsupported("BPE and WordPiece");
+      model["type"].RejectAsUnsupported("BPE, WordPiece and Unigram");
     }
     for (const Json& step : StepsOf(Stage(json, "normalizer"), "normalizers")) ReadNormalizer(step);
     if (needs_plain_spaces_) spec_.add_normalizations(text_model::NORMALIZATION_PLAIN_SPACES);
-    if (type == "BPE" && !marks_spaces_)
+    if (type != "WordPiece" && !marks_spaces_)
       json["pre_tokenizer"].RejectAsUnsupported("byte-level BPE, and SentencePiece's");
-    for (const Json& step : StepsOf(json["post_processor"], "processors")) ReadPostProcessor(step);
+    for (const Json& step : StepsOf(json["post_processor"], "processors"))
+      ReadPostProcessor(step, spec_);
     for (const Json& token : json["added_tokens"].Elements())
-      AddToken(ReadAddedToken(token, token["special"].Bool(false)), Id(token["id"]));
+      AddToken(ReadAddedToken(token, token["special"].Bool(false)), ReadTokenId(token["id"]));
     for (const TokenizerChanges::Token& token : changes_.tokens) {
       const auto known = ids_.find(token.content);
       AddToken(token, known != ids_.end() ? known->second : spec_.tokens_size());
@@ -96,9 +102,7 @@ class Importer {
         type.String("") != "BertPreTokenizer") {
       type.RejectAsUnsupported("BertPreTokenizer for WordPiece");
     }
-    text_model::Split& spaces = *spec_.add_splits();
-    spaces.set_pattern(ToPcre(R"(\s+)"));
-    spaces.set_drops_matches(true);
+    DropWhiteSpace(*spec_.add_splits());
     spec_.add_splits()->set_pattern(
         R"([!-/:-@\[-`{-~\p{P}])");  // Punctuation, with ASCII's symbols.
     text_model::WordPieces& pieces = *spec_.mutable_word_pieces();
@@ -107,6 +111,32 @@ class Importer {
     const std::optional<int32_t> unknown = ReadVocabulary(model);
     if (!unknown) model["unk_token"].Reject("which the vocabulary does not have");
     pieces.set_unknown_token(unknown.value_or(0));
+  }
+
+  void ReadUnigram(const Json& json) {
+    const Json model = json["model"];
+    if (model["byte_fallback"].Bool(false)) model["byte_fallback"].RejectAsUnsupported();
+    text_model::Unigram& unigram = *spec_.mutable_unigram();
+    unigram.set_unknown_token(ReadTokenId(model["unk_id"]));
+    for (const Json& entry : model["vocab"].Elements()) {
+      const std::vector<Json> parts = entry.Elements();
+      if (parts.size() != 2) return entry.Reject("and must be a token and its score");
+      const std::string token = parts[0].String();
+      ids_[token] = spec_.tokens_size();
+      // No word has a space that is not marked, so a token with one is never used.
+      spec_.add_tokens(
+          absl::StrContains(token, ' ') ? "" : absl::StrReplaceAll(token, {{kSpaceMark, " "}}));
+      unigram.add_scores(parts[1].Number());
+    }
+    const std::vector<Json> splitters = StepsOf(Stage(json, "pre_tokenizer"), "pretokenizers");
+    for (const Json& step : splitters) ReadPreTokenizer(step, &step == &splitters.back());
+    for (const Json& step : StepsOf(json["decoder"], "decoders"))
+      CheckDecoder(step, /*is_byte_level=*/false);
+  }
+
+  static void DropWhiteSpace(text_model::Split& split) {
+    split.set_pattern(ToPcre(R"(\s+)"));
+    split.set_drops_matches(true);
   }
 
   void ReadSettings(const Json& model) {
@@ -137,6 +167,11 @@ class Importer {
       spec_.add_normalizations(NORMALIZATION_PREPEND_SPACE);
     } else if (Replaces(step, " ", kSpaceMark)) {
       marks_spaces_ = needs_plain_spaces_ = true;
+    } else if (type == "Precompiled") {
+      const Json table = step["precompiled_charsmap"];
+      if (!absl::Base64Unescape(table.String(""), spec_.mutable_character_map()))
+        table.Reject("and must be Base64");
+      if (!spec_.character_map().empty()) spec_.add_normalizations(NORMALIZATION_CHARACTER_MAP);
     } else if (type == "Lowercase") {
       spec_.add_normalizations(NORMALIZATION_LOWERCASE);
     } else if (type.starts_with("NF") &&
@@ -144,7 +179,8 @@ class Importer {
       spec_.add_normalizations(form);
     } else {
       step["type"].RejectAsUnsupported(
-          "NFC, NFD, NFKC, NFKD, Lowercase, BertNormalizer, and Prepend and Replace for "
+          "NFC, NFD, NFKC, NFKD, Lowercase, BertNormalizer, Precompiled, and Prepend and Replace "
+          "for "
           "SentencePiece's space");
     }
   }
@@ -163,12 +199,15 @@ class Importer {
       split.set_adds_only_at_start(scheme == "first");
       if (step["split"].Bool(true)) split.set_pattern(" [^ ]*");
       marks_spaces_ = needs_plain_spaces_ = true;
+    } else if (!is_last && type == "WhitespaceSplit") {
+      DropWhiteSpace(split);
     } else if (!is_last && type == "Digits") {
       split.set_pattern(step["individual_digits"].Bool(false) ? R"(\p{N})" : R"(\p{N}+)");
     } else if (!is_last && type == "Split") {
       ReadSplit(step, split);
     } else {
-      step["type"].RejectAsUnsupported("Split and Digits, followed by one ByteLevel or Metaspace");
+      step["type"].RejectAsUnsupported(
+          "Split, WhitespaceSplit and Digits, followed by one ByteLevel or Metaspace");
     }
   }
 
@@ -187,38 +226,11 @@ class Importer {
     }
   }
 
-  void ReadPostProcessor(const Json& step) {
-    const std::string type = step["type"].String();
-    if (type == "ByteLevel") return;  // It changes offsets only.
-    if (type == "BertProcessing") {
-      // Each is a token's text and then its id.
-      for (const Json& part : step["cls"].Elements()) {
-        if (!part.is_string()) spec_.add_prefix(Id(part));
-      }
-      for (const Json& part : step["sep"].Elements()) {
-        if (!part.is_string()) spec_.add_suffix(Id(part));
-      }
-      return;
-    }
-    if (type != "TemplateProcessing") {
-      return step["type"].RejectAsUnsupported("ByteLevel, BertProcessing and TemplateProcessing");
-    }
-    auto* side = spec_.mutable_prefix();
-    for (const Json& piece : step["single"].Elements()) {
-      if (piece["Sequence"].present()) {
-        side = spec_.mutable_suffix();
-        continue;
-      }
-      const Json ids = step["special_tokens"][piece["SpecialToken"]["id"].String()]["ids"];
-      for (const Json& id : ids.Elements()) side->Add(Id(id));
-    }
-  }
-
   // Returns the unknown token, if there is one.
   std::optional<int32_t> ReadVocabulary(const Json& model) {
     for (const Json& entry : model["vocab"].Members()) {
-      ids_[entry.name()] = Id(entry);
-      SetToken(Id(entry), entry.name());
+      ids_[entry.name()] = ReadTokenId(entry);
+      SetToken(ReadTokenId(entry), entry.name());
     }
     if (ids_.empty()) model["vocab"].Reject("and must list the tokens");
     const auto unknown = ids_.find(model["unk_token"].String(""));
@@ -262,8 +274,6 @@ class Importer {
     token.set_strips_right(given.strips_right);
     SetToken(token.id(), given.content);
   }
-
-  static int32_t Id(const Json& json) { return static_cast<int32_t>(json.Integer(0, kMaxTokenId)); }
 
   void SetToken(int32_t id, std::string_view bytes) {
     while (spec_.tokens_size() <= id) spec_.add_tokens();

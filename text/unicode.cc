@@ -134,6 +134,19 @@ std::string NormalizeUnicode(std::string_view text, text_model::Normalization fo
   return {reinterpret_cast<const char*>(codes.data()), static_cast<size_t>(length)};
 }
 
+size_t GraphemeBytes(std::string_view text) {
+  Utf8Character last = FirstCharacter(text);
+  size_t bytes = last.length;
+  for (utf8proc_int32_t state = 0; bytes < text.size(); bytes += last.length) {
+    const auto before = static_cast<utf8proc_int32_t>(last.code_point);
+    last = FirstCharacter(text.substr(bytes));
+    if (utf8proc_grapheme_break_stateful(before, static_cast<utf8proc_int32_t>(last.code_point),
+                                         &state))
+      break;
+  }
+  return bytes;
+}
+
 std::string_view TrimLeft(std::string_view text) {
   while (!text.empty() && IsWhiteSpace(FirstCharacter(text).code_point)) {
     text.remove_prefix(FirstCharacter(text).length);

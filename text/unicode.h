@@ -3,6 +3,7 @@
 #ifndef BERTH_TEXT_UNICODE_H_
 #define BERTH_TEXT_UNICODE_H_
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 
@@ -10,7 +11,12 @@
 
 namespace berth {
 
+// For every form but NORMALIZATION_CHARACTER_MAP.
 std::string NormalizeUnicode(std::string_view text, text_model::Normalization form);
+
+// The length of the first grapheme, which is what a reader takes for one character. `text` must
+// not be empty.
+size_t GraphemeBytes(std::string_view text);
 
 // By Unicode's White_Space property.
 std::string_view TrimLeft(std::string_view text);

@@ -101,7 +101,7 @@ def test_refusals_say_what_to_do(hub):
 @pytest.mark.parametrize(
     ("file", "contents", "message"),
     [
-        ("tokenizer.json", {"model": {"type": "Unigram"}}, "Unigram"),
+        ("tokenizer.json", {"model": {"type": "WordLevel"}}, "WordLevel"),
         ("tokenizer_config.json", {"split_special_tokens": True}, "split_special_tokens"),
         ("adapter_config.json", {"peft_type": "IA3"}, "IA3"),
         ("config.json", {"architectures": ["LlamaForSequenceClassification"]}, "classifiers"),

@@ -12,7 +12,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import decoders, normalizers, pre_tokenizers, processors
 
 from tests.checkpoints import edit_json, write_model, write_tokenizer
-from tests.harness import GPT2, MINILM, SMOLLM, berth, compiled, ids, refusal
+from tests.harness import GPT2, MINILM, ROBERTA, SMOLLM, XLM_ROBERTA, berth, compiled, ids, refusal
 
 PIECES = [
     *["the", " ship", "It's", " I'LL", "'ve", "can't", "HTTPServer", "snake_case", "x" * 120],
@@ -128,6 +128,8 @@ TOKENIZERS = {
     "gpt2": lambda: published(GPT2),
     "smollm": lambda: published(SMOLLM),
     "wordpiece": lambda: published(MINILM),
+    "roberta": lambda: published(ROBERTA),
+    "unigram": lambda: published(XLM_ROBERTA),
     "qwen": like_qwen,
     "llama3": like_llama3,
     "options": with_every_option,
