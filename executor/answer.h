@@ -17,6 +17,7 @@
 
 #include "absl/status/status.h"
 #include "calbin/host_tensor.h"
+#include "task/classification.h"
 #include "text/chat.h"
 #include "text/sampling.h"
 
@@ -34,6 +35,8 @@ struct AnswerPart {
   std::string text;                 // Valid UTF-8. It can lag behind the tokens.
   std::vector<float> logits;        // If they were asked for.
   std::vector<HostTensor> outputs;  // Of a request for tensors.
+  // Of a request to classify. The reader calls it with the one output, on its own thread.
+  LogitsReader read_logits;
 
   bool is_last = false;
   absl::Status status;  // Of the last part.

@@ -55,6 +55,8 @@ struct TensorWork {
   std::vector<std::pair<int, std::vector<uint32_t>>> outputs;
   // If not, it runs alone, and an output that is not finite is no sign of a faulty chip.
   bool has_finite_input = true;
+  // Is passed on with the answer. If it is set, the output must be finite whatever its port allows.
+  LogitsReader read_logits;
 };
 
 struct Request {

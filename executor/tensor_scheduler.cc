@@ -100,7 +100,8 @@ bool TensorScheduler::IsLaneFinite(const Flight& flight, size_t lane, Bytes outp
   const std::vector<HostTensor> results = Outputs(flight, lane, output);
   for (size_t i = 0; i < results.size(); ++i) {
     const manifest::Port& port = manifest_.programs(work.program).outputs(work.outputs[i].first);
-    if (!port.allows_non_finite() && !results[i].IsFinite()) return false;
+    const bool must_be_finite = work.read_logits || !port.allows_non_finite();
+    if (must_be_finite && !results[i].IsFinite()) return false;
   }
   return true;
 }
@@ -115,8 +116,11 @@ bool TensorScheduler::IsFinite(size_t slot, Bytes output) const {
 void TensorScheduler::Commit(size_t slot, Bytes output, Time /*now*/) {
   Flight& flight = flights_[slot];
   for (size_t lane = 0; lane < flight.members.size(); ++lane) {
-    flight.members[lane].mapped().ticket.answer->Add(
-        {.outputs = Outputs(flight, lane, output), .is_last = true});
+    Request& request = flight.members[lane].mapped();
+    request.ticket.answer->Add(
+        {.outputs = Outputs(flight, lane, output),
+         .read_logits = std::move(std::get<TensorWork>(request.work).read_logits),
+         .is_last = true});
   }
   flight.members.clear();
 }

@@ -13,6 +13,7 @@
 #include "executor/tensor_ports.h"
 #include "executor/tensor_scheduler.h"
 #include "kernels/tensor.h"
+#include "task/classifier.h"
 #include "text/chat/reply_grammar.h"
 #include "text/text_interface.h"
 
@@ -64,6 +65,23 @@ void AllowShapesOf(const Ports& others, std::vector<ModelSignature::Port>& ports
   }
 }
 
+ModelSignature::Classifies SubjectOf(const task::Task& task) {
+  using enum ModelSignature::Classifies;
+  if (task.kind() == task::Task::KIND_IMAGE) return kImages;
+  return task.kind() == task::Task::KIND_TOKENS ? kTokens : kTexts;
+}
+
+// Drops the work's other outputs, and returns the shape of this one. Null unless it is f32.
+std::vector<uint32_t>* KeepOnly(std::string_view port, const manifest::Manifest& manifest,
+                                TensorWork& work) {
+  const Ports& ports = manifest.programs(work.program).outputs();
+  std::erase_if(work.outputs, [&](const auto& output) {
+    return ports[output.first].name() != port ||
+           ports[output.first].tensor().type() != BERTH_TYPE_F32;
+  });
+  return work.outputs.size() == 1 ? &work.outputs[0].second : nullptr;
+}
+
 }  // namespace
 
 absl::StatusOr<ModelInterface> ModelInterface::Create(std::shared_ptr<const Calbin> calbin,
@@ -83,6 +101,10 @@ absl::StatusOr<ModelInterface> ModelInterface::Create(std::shared_ptr<const Calb
     model.text_ = std::make_shared<const TextInterface>(
         model.tokenizer_, text, calbin->manifest().decoder().vocabulary_size());
   }
+  if (calbin->manifest().has_task_section()) {
+    BERTH_ASSIGN_OR_RETURN(Classifier classifier, Classifier::Create(*calbin, model.tokenizer_));
+    model.classifier_ = std::make_shared<const Classifier>(std::move(classifier));
+  }
   model.stop_tokens_.assign(text.stop_tokens().begin(), text.stop_tokens().end());
   model.embedding_prompt_ = text.embedding_prompt();
   model.embedding_dimensions_ = text.embedding_dimensions();
@@ -98,6 +120,10 @@ ModelSignature ModelInterface::Signature() const {
     signature.outputs.push_back({std::string(kEmbeddingPort), "f32", {1, DimensionsOf(width)}});
     signature.takes_rows = true;
     return signature;
+  }
+  if (classifier_ != nullptr) {
+    signature.classifies = SubjectOf(classifier_->task());
+    signature.label_count = classifier_->task().labels_size();
   }
   const auto& programs = calbin_->manifest().programs();
   const manifest::Program& first =
@@ -176,7 +202,10 @@ absl::Status ModelInterface::SetAnswerForm(const GenerateRequest& request,
 
 absl::StatusOr<Request> ModelInterface::Prepare(const GenerateRequest& request) const {
   if (!Generates(calbin_->manifest())) {
-    return Unsuited("this model does not generate tokens. Use `berth embed` or `berth infer`.");
+    return Unsuited(
+        classifier_ != nullptr
+            ? "this model does not generate tokens. Use `berth classify`."
+            : "this model does not generate tokens. Use `berth embed` or `berth infer`.");
   }
   SequenceWork work = {
       .sampling = {request.temperature, request.top_k, request.top_p,
@@ -252,6 +281,8 @@ absl::StatusOr<Request> ModelInterface::PrepareForDecoder(const EmbedRequest& re
 }
 
 absl::StatusOr<Request> ModelInterface::Prepare(const EmbedRequest& request) const {
+  if (classifier_ != nullptr)
+    return Unsuited("this model does not embed text. Use `berth classify` or `berth rerank`.");
   if (tokenizer_ != nullptr && calbin_->manifest().decoder().embedding_width() > 0)
     return PrepareForDecoder(request);
   // The last program that is no batch is the longest.
@@ -267,15 +298,28 @@ absl::StatusOr<Request> ModelInterface::Prepare(const EmbedRequest& request) con
   const std::array inputs = {Row("input_ids", tokens),
                              Row("attention_mask", std::vector<int32_t>(tokens.size(), 1))};
   BERTH_ASSIGN_OR_RETURN(TensorWork work, FitTensors(calbin_->manifest(), inputs));
-  const Ports& outputs = calbin_->manifest().programs(work.program).outputs();
-  std::erase_if(work.outputs,
-                [&](const auto& output) { return outputs[output.first].name() != kEmbeddingPort; });
-  if (work.outputs.empty() || work.outputs[0].second.empty() ||
-      outputs[work.outputs[0].first].tensor().type() != BERTH_TYPE_F32)
-    return Unsuited("the model's embedding is not f32");
-  uint32_t& width = work.outputs[0].second.back();
-  width = DimensionsOf(width);
+  std::vector<uint32_t>* shape = KeepOnly(kEmbeddingPort, calbin_->manifest(), work);
+  if (shape == nullptr || shape->empty()) return Unsuited("the model's embedding is not f32");
+  shape->back() = DimensionsOf(shape->back());
   return Request{std::move(work), {std::make_shared<Answer>(tokens.size()), request.urgency}};
+}
+
+absl::StatusOr<Request> ModelInterface::Prepare(const ClassifyRequest& request) const {
+  if (classifier_ == nullptr) {
+    return Unsuited(
+        "this model is no classifier or reranker: it was compiled without labels. Use `berth "
+        "generate`, `berth embed` or `berth infer`.");
+  }
+  BERTH_ASSIGN_OR_RETURN(Classifier::Prepared prepared, classifier_->Prepare(request.input));
+  BERTH_ASSIGN_OR_RETURN(TensorWork work, FitTensors(calbin_->manifest(), prepared.inputs));
+  const auto* shape = KeepOnly(classifier_->logits_port(), calbin_->manifest(), work);
+  if (shape == nullptr ||
+      ShapeBytes(BERTH_TYPE_F32, *shape) != prepared.logit_count * sizeof(float)) {
+    return Unsuited(absl::StrCat("the model's output is not the f32 logits of its ",
+                                 classifier_->task().labels_size(), " labels"));
+  }
+  work.read_logits = std::move(prepared.read_logits);
+  return Request{std::move(work), {std::make_shared<Answer>(prepared.tokens), request.urgency}};
 }
 
 absl::StatusOr<Request> ModelInterface::Prepare(std::span<const HostTensor> inputs,

@@ -16,6 +16,8 @@
 
 namespace berth {
 
+class Classifier;
+
 // Checks users' requests against one calbin, and turns them into work for its
 // scheduler. It needs no chip. Thread-safe.
 class ModelInterface {
@@ -35,6 +37,7 @@ class ModelInterface {
 
   absl::StatusOr<Request> Prepare(const GenerateRequest& request) const;
   absl::StatusOr<Request> Prepare(const EmbedRequest& request) const;
+  absl::StatusOr<Request> Prepare(const ClassifyRequest& request) const;
   absl::StatusOr<Request> Prepare(std::span<const HostTensor> inputs, Urgency urgency) const;
 
  private:
@@ -51,7 +54,8 @@ class ModelInterface {
   uint32_t kv_pages_ = 0;
   std::shared_ptr<const Tokenizer> tokenizer_;  // May be null.
   std::vector<int32_t> stop_tokens_;
-  std::shared_ptr<const TextInterface> text_;  // With the tokenizer.
+  std::shared_ptr<const TextInterface> text_;     // With the tokenizer.
+  std::shared_ptr<const Classifier> classifier_;  // With a task section.
   std::string embedding_prompt_;
   uint32_t embedding_dimensions_ = 0;
 };

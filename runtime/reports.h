@@ -97,8 +97,12 @@ struct ModelSignature {
     bool optional = false;
   };
 
+  enum class Classifies { kNothing, kTexts, kTokens, kImages };
+
   bool generates = false;
   bool knows_text = false;
+  Classifies classifies = Classifies::kNothing;
+  uint32_t label_count = 0;
   // Whether each port is one row along axis 0, so that a call with more rows is several requests.
   bool takes_rows = false;
   // Of its first program, unless it generates.

@@ -15,6 +15,7 @@
 #include "executor/urgency.h"
 #include "runtime/control/names.h"
 #include "runtime/control/wanted.h"
+#include "task/classification.h"
 #include "text/chat.h"
 #include "text/sampling.h"
 
@@ -79,6 +80,11 @@ struct GenerateRequest {
 struct EmbedRequest {
   std::string text;
   bool truncate = false;  // Else a text that is too long is refused.
+  Urgency urgency;
+};
+
+struct ClassifyRequest {
+  ClassifierInput input;
   Urgency urgency;
 };
 

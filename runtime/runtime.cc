@@ -170,6 +170,12 @@ absl::StatusOr<std::shared_ptr<Answer>> Runtime::Embed(const std::string& model,
   return parts_->Submit(model, request, scope);
 }
 
+absl::StatusOr<std::shared_ptr<Answer>> Runtime::Classify(const std::string& model,
+                                                          const ClassifyRequest& request,
+                                                          const Scope& scope) {
+  return parts_->Submit(model, request, scope);
+}
+
 absl::Status Runtime::CreateVirtualDevice(const VirtualDevice& device) {
   return parts_->calls.CreateVirtualDevice(device);
 }

@@ -62,6 +62,11 @@ class Runtime {
   absl::StatusOr<std::shared_ptr<Answer>> Embed(const std::string& model,
                                                 const EmbedRequest& request,
                                                 const Scope& scope = {});
+  // The answer has one output, of f32, and the function that reads it. An image is decoded on the
+  // calling thread.
+  absl::StatusOr<std::shared_ptr<Answer>> Classify(const std::string& model,
+                                                   const ClassifyRequest& request,
+                                                   const Scope& scope = {});
 
   // An exclusive one is refused while any of its chips has a model, memory that a model has yet
   // to give back, or another virtual device.

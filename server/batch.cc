@@ -35,6 +35,10 @@ class Wakeup {
   bool is_woken_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
+absl::Status Replaced() {
+  return absl::UnavailableError("the model was replaced by one of another shape");
+}
+
 // 1 unless the inputs are whole, and are several runs of the model.
 size_t RowsOf(std::span<const HostTensor> inputs, const ModelSignature& signature) {
   const auto is_whole = [&](const HostTensor& input) {
@@ -87,6 +91,16 @@ absl::StatusOr<Batch> Batch::Embed(const Session& session, const std::string& mo
   return Create(count, std::move(start), std::move(wake));
 }
 
+absl::StatusOr<Batch> Batch::Classify(const Session& session, const std::string& model,
+                                      size_t count,
+                                      std::function<ClassifyRequest(size_t item)> request_for,
+                                      std::function<void()> wake) {
+  auto start = [session, model, request_for = std::move(request_for)](size_t item) {
+    return session.Classify(model, request_for(item));
+  };
+  return Create(count, std::move(start), std::move(wake));
+}
+
 absl::StatusOr<Batch> Batch::Create(size_t count, Start start, std::function<void()> wake) {
   if (count == 0 || count > kMaxBatch)
     return Invalid("a batch has 1 to ", kMaxBatch, " inputs, not ", count);
@@ -100,7 +114,10 @@ absl::StatusOr<std::optional<Batch::Result>> Batch::Poll() {
     if (!part.ok()) return Naming(done_, part.status());
     if (!part->has_value()) return std::nullopt;
     result_.tokens += running_.front().answer().prompt_tokens();
-    BERTH_RETURN_IF_ERROR(Join(std::move((*part)->outputs)));
+    AnswerPart& last = **part;
+    BERTH_RETURN_IF_ERROR(last.read_logits
+                              ? Add(last.read_logits(ViewAs<float>(AsBytes(last.outputs[0].bytes))))
+                              : Join(std::move(last.outputs)));
     running_.pop_front();
   }
   return std::move(result_);
@@ -118,21 +135,31 @@ absl::Status Batch::StartMore() {
   return absl::OkStatus();
 }
 
+absl::Status Batch::CheckRoom(uint64_t item_bytes) const {
+  if (count_ == 1 || count_ * item_bytes <= kMaxMessageBytes) return absl::OkStatus();
+  return Invalid("the outputs would have ", FormatBytes(count_ * item_bytes), ", and the limit is ",
+                 FormatBytes(kMaxMessageBytes), ". Send smaller batches.");
+}
+
+absl::Status Batch::Add(Classification classification) {
+  std::vector<Classification>& all = result_.classifications;
+  if (!all.empty() && all[0].logits.size() != classification.logits.size()) return Replaced();
+  all.push_back(std::move(classification));
+  return CheckRoom(AsBytes(all[0].logits).size() + AsBytes(all[0].scores).size());
+}
+
 absl::Status Batch::Join(std::vector<HostTensor> outputs) {
   if (done_ == 0) {
     result_.outputs = std::move(outputs);
     uint64_t bytes = 0;
-    for (const HostTensor& output : result_.outputs) bytes += count_ * output.bytes.size();
-    if (count_ == 1 || bytes <= kMaxMessageBytes) return absl::OkStatus();
-    return Invalid("the outputs would have ", FormatBytes(bytes), ", and the limit is ",
-                   FormatBytes(kMaxMessageBytes), ". Send smaller batches.");
+    for (const HostTensor& output : result_.outputs) bytes += output.bytes.size();
+    return CheckRoom(bytes);
   }
   const auto matches = [](const HostTensor& all, const HostTensor& one) {
     return all.name == one.name && !all.shape.empty() &&
            all.bytes.size() == one.bytes.size() * all.shape[0];
   };
-  if (!std::ranges::equal(result_.outputs, outputs, matches))
-    return absl::UnavailableError("the model was replaced by one of another shape");
+  if (!std::ranges::equal(result_.outputs, outputs, matches)) return Replaced();
   for (size_t i = 0; i < outputs.size(); ++i) {
     result_.outputs[i].bytes += outputs[i].bytes;
     ++result_.outputs[i].shape[0];

@@ -22,6 +22,7 @@ class Batch {
  public:
   struct Result {
     std::vector<HostTensor> outputs;
+    std::vector<Classification> classifications;  // By item, instead of outputs.
     size_t tokens = 0;
   };
 
@@ -40,6 +41,11 @@ class Batch {
   static absl::StatusOr<Batch> Embed(const Session& session, const std::string& model,
                                      std::vector<std::string> texts, EmbedRequest settings,
                                      std::function<void()> wake);
+  // `request_for` is asked for each of `count` items when that is due.
+  static absl::StatusOr<Batch> Classify(const Session& session, const std::string& model,
+                                        size_t count,
+                                        std::function<ClassifyRequest(size_t item)> request_for,
+                                        std::function<void()> wake);
 
   // Starts the requests that are due. Null until all are done. Not to be called after a result or
   // an error.
@@ -53,6 +59,8 @@ class Batch {
       : count_(count), start_(std::move(start)), wake_(std::move(wake)) {}
   absl::Status StartMore();
   absl::Status Join(std::vector<HostTensor> outputs);
+  absl::Status Add(Classification classification);
+  absl::Status CheckRoom(uint64_t item_bytes) const;
   absl::Status Naming(size_t item, const absl::Status& status) const;
 
   size_t count_;

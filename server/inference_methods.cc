@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "server/batch.h"
+#include "server/rerank.h"
 #include "server/service.h"
 #include "server/translation.h"
 
@@ -65,12 +66,51 @@ absl::StatusOr<Poller> Embed(const Context& context, const v1::EmbedRequest& req
   };
 }
 
+absl::StatusOr<Poller> Classify(const Context& context, const v1::ClassifyRequest& request) {
+  BERTH_ASSIGN_OR_RETURN(ClassifyRequest translated, FromApi(request));
+  translated.urgency = context.WithDeadline(translated.urgency);
+  BERTH_ASSIGN_OR_RETURN(auto answer, context.session->Classify(request.model(), translated));
+  return
+      [relay = PolledRelay(std::move(answer), context.wake)]() mutable -> absl::StatusOr<Output> {
+        BERTH_ASSIGN_OR_RETURN(const std::optional<AnswerPart> part, relay.Poll());
+        if (!part) return Output();
+        v1::ClassifyResponse response =
+            ToApi(part->read_logits(ViewAs<float>(AsBytes(part->outputs[0].bytes))));
+        response.set_prompt_tokens(relay.answer().prompt_tokens());
+        return Output::Last(response);
+      };
+}
+
+absl::StatusOr<Poller> Rerank(const Context& context, const v1::RerankRequest& request) {
+  BERTH_ASSIGN_OR_RETURN(const Urgency urgency, FromApi(request.urgency()));
+  BERTH_ASSIGN_OR_RETURN(Batch batch, StartRerank(*context.session, request.model(),
+                                                  {request.query(),
+                                                   {request.texts().begin(), request.texts().end()},
+                                                   request.truncate(),
+                                                   context.WithDeadline(urgency)},
+                                                  context.wake));
+  return [batch = std::move(batch), most = request.top()]() mutable -> absl::StatusOr<Output> {
+    BERTH_ASSIGN_OR_RETURN(const std::optional<Batch::Result> result, batch.Poll());
+    if (!result) return Output();
+    v1::RerankResponse response;
+    for (const RankedText& text : BestTexts(*result, most)) {
+      v1::RerankResponse::Result& added = *response.add_results();
+      added.set_index(text.index);
+      added.set_score(text.score);
+    }
+    response.set_prompt_tokens(result->tokens);
+    return Output::Last(response);
+  };
+}
+
 }  // namespace
 
 std::vector<rpc::Method> InferenceMethods() {
   return {rpc::Polled("Generate", Role::kInference, CallKind::kRequest, Generate),
           rpc::Polled("Infer", Role::kInference, CallKind::kRequest, Infer),
-          rpc::Polled("Embed", Role::kInference, CallKind::kRequest, Embed)};
+          rpc::Polled("Embed", Role::kInference, CallKind::kRequest, Embed),
+          rpc::Polled("Classify", Role::kInference, CallKind::kRequest, Classify),
+          rpc::Polled("Rerank", Role::kInference, CallKind::kRequest, Rerank)};
 }
 
 }  // namespace berth

@@ -98,6 +98,15 @@ absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request) {
   return result;
 }
 
+absl::StatusOr<ClassifyRequest> FromApi(const v1::ClassifyRequest& request) {
+  ClassifyRequest result = {{.truncate = request.truncate(), .most_labels = request.top()}};
+  if (request.has_text()) result.input.text = request.text();
+  if (request.has_text_pair()) result.input.second_text = request.text_pair();
+  if (request.has_image()) result.input.image = request.image();
+  BERTH_ASSIGN_OR_RETURN(result.urgency, FromApi(request.urgency()));
+  return result;
+}
+
 absl::StatusOr<HostTensor> FromApi(const v1::Tensor& tensor) {
   return HostTensor::Named(tensor.name(), tensor.type(), tensor.shape(), tensor.data());
 }
@@ -113,6 +122,26 @@ v1::GenerateResponse ToApi(const AnswerPart& part, const Answer& answer) {
     response.set_finish_reason(part.finish_reason == FinishReason::kStop ? "stop" : "length");
     response.set_prompt_tokens(answer.prompt_tokens());
     response.set_reused_prompt_tokens(part.reused_prompt_tokens);
+  }
+  return response;
+}
+
+v1::ClassifyResponse ToApi(const Classification& classification) {
+  v1::ClassifyResponse response;
+  for (const Classification::Label& label : classification.labels) {
+    v1::ClassifyResponse::Label& added = *response.add_labels();
+    added.set_label(label.name);
+    added.set_score(label.score);
+    added.set_logit(classification.logits[label.index]);
+    added.set_index(label.index);
+  }
+  for (const Classification::Entity& entity : classification.entities) {
+    v1::ClassifyResponse::Entity& added = *response.add_entities();
+    added.set_label(entity.label);
+    added.set_score(entity.score);
+    added.set_start(entity.start);
+    added.set_end(entity.end);
+    added.set_text(entity.text);
   }
   return response;
 }

@@ -13,9 +13,11 @@ namespace berth {
 
 absl::StatusOr<Urgency> FromApi(const v1::Urgency& urgency);
 absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request);
+absl::StatusOr<ClassifyRequest> FromApi(const v1::ClassifyRequest& request);
 absl::StatusOr<HostTensor> FromApi(const v1::Tensor& tensor);
 
 v1::GenerateResponse ToApi(const AnswerPart& part, const Answer& answer);
+v1::ClassifyResponse ToApi(const Classification& classification);
 v1::Tensor ToApi(const HostTensor& tensor);
 v1::Model ToApi(const ModelReport& model);
 v1::Device ToApi(const DeviceReport& device);

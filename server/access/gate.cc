@@ -141,6 +141,11 @@ Session::Started Session::Embed(const std::string& model, const EmbedRequest& re
   return runtime_.Embed(model, request, caller_.owner);
 }
 
+Session::Started Session::Classify(const std::string& model, const ClassifyRequest& request) const {
+  BERTH_RETURN_IF_ERROR(Need(Role::kInference));
+  return runtime_.Classify(model, request, caller_.owner);
+}
+
 void Session::Note(std::string_view kind, std::string_view subject, std::string_view what) const {
   constexpr size_t kLongest = 500;
   runtime_.Note(kind, subject.substr(0, kLongest),

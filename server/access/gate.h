@@ -113,6 +113,7 @@ class Session {
   Started Infer(const std::string& model, std::span<const HostTensor> inputs,
                 Urgency urgency) const;
   Started Embed(const std::string& model, const EmbedRequest& request) const;
+  Started Classify(const std::string& model, const ClassifyRequest& request) const;
 
   // Admin. The path is among the caller's uploads or under a model root. An empty one is that of
   // the model that is replaced, or else NAME.calbin.

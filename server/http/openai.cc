@@ -10,6 +10,7 @@
 #include "server/http/openai_choice.h"
 #include "server/http/openai_requests.h"
 #include "server/http/openai_tokens.h"
+#include "server/http/rerank.h"
 #include "text/text_interface.h"
 
 namespace berth::http {
@@ -187,6 +188,7 @@ absl::StatusOr<Response> GetModel(const Request& call) {
 
 std::vector<Route> OpenAiRoutes() {
   std::vector<Route> routes = TokenRoutes();
+  for (Route& route : RerankRoutes()) routes.push_back(std::move(route));
   routes.insert(
       routes.end(),
       {{Route::kPost, "/v1/chat/completions", std::bind_front(Complete, /*is_chat=*/true)},

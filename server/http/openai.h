@@ -8,7 +8,7 @@
 namespace berth::http {
 
 // Chat completions, completions, embeddings and models, under /v1, and the routes of
-// openai_tokens.h.
+// openai_tokens.h and rerank.h.
 std::vector<Route> OpenAiRoutes();
 
 }  // namespace berth::http

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "base/utf8.h"
 #include "server/batch.h"
+#include "server/oip/classification.h"
 #include "server/oip/parameters.h"
 #include "server/oip/tensors.h"
 #include "server/sampling_json.h"
@@ -16,7 +17,6 @@ namespace {
 
 using Request = inference::ModelInferRequest;
 
-constexpr const char* kTextInput = "text_input";
 constexpr const char* kSamplingInput = "sampling_parameters";
 // Every response says whether it is the last, so the third changes nothing.
 constexpr std::array<std::string_view, 3> kProtocolKeys = {"priority", "timeout",
@@ -60,7 +60,9 @@ Responses ResponsesOf(Batch batch, Envelope envelope) {
   return [batch = std::move(batch), envelope = std::move(envelope)]() mutable -> Polled {
     BERTH_ASSIGN_OR_RETURN(std::optional<Batch::Result> result, batch.Poll());
     if (!result) return std::nullopt;
-    return envelope.Wrap(std::move(result->outputs));
+    return envelope.Wrap(result->classifications.empty()
+                             ? std::move(result->outputs)
+                             : ClassifierOutputs(result->classifications));
   };
 }
 
@@ -112,7 +114,7 @@ class Exchange {
 
   absl::StatusOr<Responses> Start(const ModelSignature& ports) {
     BERTH_RETURN_IF_ERROR(CheckNames(ports));
-    const bool has_text = inputs_.texts.contains(kTextInput);
+    const bool has_text = !inputs_.texts.empty();
     std::vector<std::string_view> keys(kProtocolKeys.begin(), kProtocolKeys.end());
     if (ports.generates) {
       keys.insert(keys.end(), kSamplingKeys.begin(), kSamplingKeys.end());
@@ -130,7 +132,14 @@ class Exchange {
                                           std::move(inputs_.tensors), urgency_, call_.wake));
       return ResponsesOf(std::move(batch), envelope_);
     }
-    if (!inputs_.tensors.empty()) return Invalid("give ", kTextInput, " or tensors, not both");
+    if (!inputs_.tensors.empty())
+      return Invalid("give ", inputs_.texts.begin()->first, " or tensors, not both");
+    if (ports.classifies != ModelSignature::Classifies::kNothing) {
+      BERTH_ASSIGN_OR_RETURN(
+          Batch batch, StartClassifying(call_.session, request_.model_name(), std::move(inputs_),
+                                        {{.truncate = truncate}, urgency_}, call_.wake));
+      return ResponsesOf(std::move(batch), envelope_);
+    }
     BERTH_ASSIGN_OR_RETURN(
         Batch batch,
         Batch::Embed(call_.session, request_.model_name(), std::move(inputs_.texts[kTextInput]),
@@ -233,7 +242,9 @@ absl::StatusOr<ModelSignature> PortsOf(const Session& session, const std::string
                     {kSamplingInput, "text", {1}, true}};
     ports.outputs = {{"text_output", "text", {1}}, {"output_ids", "i32", {-1}}};
   }
-  if (ports.knows_text) {
+  if (ports.classifies != ModelSignature::Classifies::kNothing) {
+    AddClassifierPorts(ports);
+  } else if (ports.knows_text) {
     for (ModelSignature::Port& port : ports.inputs) port.optional = true;
     ports.inputs.push_back({kTextInput, "text", {ports.generates ? 1 : -1}, true});
   }

@@ -84,7 +84,8 @@ absl::StatusOr<std::vector<std::string>> ReadTexts(const Input& input, const std
   }
   if (texts.size() != count)
     return Invalid("it does not have the ", count, " strings of its shape");
-  if (!std::ranges::all_of(texts, IsValidUtf8)) return Invalid("a string is not valid UTF-8");
+  if (input.name() != kImageInput && !std::ranges::all_of(texts, IsValidUtf8))
+    return Invalid("a string is not valid UTF-8");
   return texts;
 }
 

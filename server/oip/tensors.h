@@ -15,6 +15,10 @@
 
 namespace berth::oip {
 
+inline constexpr const char* kTextInput = "text_input";
+// The only input of type BYTES that need not be UTF-8.
+inline constexpr const char* kImageInput = "image_input";
+
 struct Inputs {
   std::vector<HostTensor> tensors;
   std::map<std::string, std::vector<std::string>> texts;  // Those of type BYTES, by name.

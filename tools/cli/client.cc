@@ -184,6 +184,14 @@ absl::StatusOr<v1::EmbedResponse> Client::Embed(const v1::EmbedRequest& request)
   return connection_->Call(&Stub::Embed, request);
 }
 
+absl::StatusOr<v1::ClassifyResponse> Client::Classify(const v1::ClassifyRequest& request) {
+  return connection_->Call(&Stub::Classify, request);
+}
+
+absl::StatusOr<v1::RerankResponse> Client::Rerank(const v1::RerankRequest& request) {
+  return connection_->Call(&Stub::Rerank, request);
+}
+
 absl::StatusOr<v1::ListDevicesResponse> Client::ListDevices() {
   return connection_->Read(&Stub::ListDevices);
 }

@@ -38,6 +38,8 @@ class Client {
                         const std::function<bool(const v1::GenerateResponse&)>& consume);
   absl::StatusOr<v1::InferResponse> Infer(const v1::InferRequest& request);
   absl::StatusOr<v1::EmbedResponse> Embed(const v1::EmbedRequest& request);
+  absl::StatusOr<v1::ClassifyResponse> Classify(const v1::ClassifyRequest& request);
+  absl::StatusOr<v1::RerankResponse> Rerank(const v1::RerankRequest& request);
 
   absl::StatusOr<v1::ListDevicesResponse> ListDevices();
   absl::StatusOr<v1::Health> GetHealth();

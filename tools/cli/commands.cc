@@ -57,6 +57,7 @@ Commands::Commands()
   AddServeCommand(*this);
   AddProxyCommand(*this);
   AddModelCommands(*this);
+  AddClassifierCommands(*this);
   AddUploadCommands(*this);
   AddNodeCommands(*this);
   AddTopCommand(*this);

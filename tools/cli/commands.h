@@ -77,6 +77,7 @@ void AddBenchCommand(Commands& commands);
 void AddServeCommand(Commands& commands);
 void AddProxyCommand(Commands& commands);
 void AddModelCommands(Commands& commands);
+void AddClassifierCommands(Commands& commands);
 void AddUploadCommands(Commands& commands);
 void AddNodeCommands(Commands& commands);
 void AddTopCommand(Commands& commands);

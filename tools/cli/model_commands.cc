@@ -14,20 +14,12 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/generation.h"
 #include "tools/cli/load_flags.h"
+#include "tools/cli/request_flags.h"
 #include "tools/cli/tables.h"
 #include "tools/cli/tensor_files.h"
 
 namespace berth::cli {
 namespace {
-
-struct UrgencyArguments {
-  std::string priority = "normal";
-  std::chrono::milliseconds timeout{};
-};
-
-struct ModelArguments : CommonArguments {
-  std::string name;
-};
 
 struct LoadArguments : ModelArguments {
   std::string source;
@@ -56,28 +48,6 @@ struct InferArguments : ModelArguments {
   PortFiles outputs;
   UrgencyArguments urgency;
 };
-
-void AddName(Command command, ModelArguments& arguments) {
-  command.Add("NAME", arguments.name, "The model's name").Required().Utf8();
-}
-
-void AddUrgencyFlags(Command command, UrgencyArguments& urgency) {
-  command.Add("--priority", urgency.priority, "Among the model's requests")
-      .OneOf({"high", "normal", "low"})
-      .ShowDefault();
-  command
-      .AddSeconds("--timeout", urgency.timeout, 0.001,
-                  "Fail if the request is unfinished after this long")
-      .ShowDefault("none");
-}
-
-v1::Urgency ToUrgency(const UrgencyArguments& arguments) {
-  v1::Urgency urgency;
-  if (arguments.priority == "high") urgency.set_priority(v1::Urgency::HIGH);
-  if (arguments.priority == "low") urgency.set_priority(v1::Urgency::LOW);
-  urgency.set_timeout_seconds(std::chrono::duration<double>(arguments.timeout).count());
-  return urgency;
-}
 
 absl::Status LoadCommand(const LoadArguments& arguments) {
   v1::LoadModelRequest request;
@@ -176,8 +146,7 @@ void AddEmbed(Commands& commands) {
   auto [command, arguments] = commands.Add("embed", "Embed a text", EmbedCommand);
   AddName(command, arguments);
   command.Add("--text", arguments.text, "The text").Required().Utf8();
-  command.AddSwitch("--truncate", arguments.truncate,
-                    "Cut a text that is too long, and do not refuse it");
+  AddTruncateFlag(command, arguments.truncate);
   AddUrgencyFlags(command, arguments.urgency);
 }
 
