@@ -33,7 +33,7 @@ void RefuseOtherHeads(const Json& config) {
     const auto is_named = [&](const char* head) { return architecture.String().ends_with(head); };
     if (std::ranges::none_of(kOtherHeads, is_named)) continue;
     architecture.RejectAsUnsupported(
-        "models that generate or embed text, and no classifiers or cross-encoders");
+        "models that generate or embed text, and classifiers and cross-encoders that are encoders");
   }
 }
 
@@ -186,6 +186,8 @@ absl::StatusOr<std::optional<Embedder>> ImportEmbedder(ModelSource& source, cons
   const bool is_encoder = model.is_encoder;
   BERTH_ASSIGN_OR_RETURN(const auto modules_path,
                          source.Find("modules.json", ModelSource::Place::kTop));
+  // With that file, sentence-transformers embeds with a classifier's body.
+  if (model.is_classifier() && !modules_path) return std::nullopt;
   if (!modules_path) {
     RefuseOtherHeads(config);
     BERTH_RETURN_IF_ERROR(config.status());

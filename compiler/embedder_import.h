@@ -24,9 +24,9 @@ struct Embedder {
   uint32_t dimensions = 0;  // 0 keeps all.
 };
 
-// Null for a model that generates text, which is a decoder without modules.json. An encoder without
-// that file gives the mean of its states. A module or a setting that is not implemented is refused
-// by name, and so is a classifier or a cross-encoder.
+// Null for a classifier, and for a model that generates text, which is a decoder without
+// modules.json. Any other encoder without that file gives the mean of its states. A module, a
+// setting or a head that is not implemented is refused by name.
 absl::StatusOr<std::optional<Embedder>> ImportEmbedder(ModelSource& source, const Json& config,
                                                        const Model& model);
 

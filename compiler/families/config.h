@@ -14,13 +14,16 @@
 namespace berth {
 
 Model DescribeBert(const Json& config);
+Model DescribeDistilBert(const Json& config);
 Model DescribeGpt2(const Json& config);
 Model DescribeGranite(const Json& config);
 Model DescribeGraniteMoeHybrid(const Json& config);
 Model DescribeLlama(const Json& config);
+Model DescribeMpnet(const Json& config);
 Model DescribeQwen2(const Json& config);
 Model DescribeQwen3(const Json& config);
 Model DescribeQwen3Moe(const Json& config);
+Model DescribeRoberta(const Json& config);
 
 // Limits that keep every product of these within a tensor's dimension.
 inline constexpr uint32_t kMaxLayers = 512;

@@ -19,11 +19,32 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
-    Family{"bert", DescribeBert},       Family{"gpt2", DescribeGpt2},
-    Family{"granite", DescribeGranite}, Family{"granitemoehybrid", DescribeGraniteMoeHybrid},
-    Family{"llama", DescribeLlama},     Family{"qwen2", DescribeQwen2},
-    Family{"qwen3", DescribeQwen3},     Family{"qwen3_moe", DescribeQwen3Moe},
+    Family{"bert", DescribeBert},
+    Family{"distilbert", DescribeDistilBert},
+    Family{"gpt2", DescribeGpt2},
+    Family{"granite", DescribeGranite},
+    Family{"granitemoehybrid", DescribeGraniteMoeHybrid},
+    Family{"llama", DescribeLlama},
+    Family{"mpnet", DescribeMpnet},
+    Family{"qwen2", DescribeQwen2},
+    Family{"qwen3", DescribeQwen3},
+    Family{"qwen3_moe", DescribeQwen3Moe},
+    Family{"roberta", DescribeRoberta},
+    Family{"xlm-roberta", DescribeRoberta},
 };
+
+// An encoder's head follows from the class that saved it.
+void ReadHead(const Json& config, Model& model) {
+  for (const Json& architecture : config["architectures"].Elements()) {
+    if (architecture.String().ends_with("ForSequenceClassification"))
+      model.task = Model::Task::kSequenceLabels;
+    if (architecture.String().ends_with("ForTokenClassification"))
+      model.task = Model::Task::kTokenLabels;
+  }
+  if (model.task == Model::Task::kEmbedding) return;
+  const size_t named = config["id2label"].Members().size();
+  model.labels = named > 0 ? named : ReadCount(config["num_labels"], kMaxWidth, 2);
+}
 
 }  // namespace
 
@@ -79,6 +100,7 @@ absl::StatusOr<Model> DescribeModel(const Json& config) {
   if (!config["configuration_files"].Elements().empty())
     config["configuration_files"].RejectAsUnsupported();
   Model model = family->describe(config);
+  if (model.is_encoder) ReadHead(config, model);
   if (config["is_causal"].Bool(!model.is_encoder) == model.is_encoder)
     config["is_causal"].RejectAsUnsupported();
   BERTH_RETURN_IF_ERROR(config.status());

@@ -49,6 +49,8 @@ struct Model {
   // Of an encoder: from each text's first state to its logits.
   std::function<Value(Layers&, Value first_states)> classify;
 
+  bool is_classifier() const { return task == Task::kSequenceLabels || task == Task::kTokenLabels; }
+
   Task task = Task::kNextToken;
   Pooling pooling;      // For kEmbedding.
   uint32_t labels = 0;  // For the last two tasks.
