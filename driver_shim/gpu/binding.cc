@@ -22,13 +22,20 @@ uint64_t AddressOf(const berth_span& span) {
   return span.memory != nullptr ? span.memory->buffer->address + span.offset : 0;
 }
 
+bool IsParameter(const berth_operand& operand) {
+  return operand.space == BERTH_SPACE_PARAMETER || operand.space == BERTH_SPACE_CONSTANT;
+}
+
 absl::Status CheckIds(const PlanPart& part, const Command& command) {
   for (const berth_operand& operand : command.operands) {
     const bool is_kv = operand.space == BERTH_SPACE_KV;
-    if (!is_kv && operand.space != BERTH_SPACE_PARAMETER) continue;
+    if (!is_kv && !IsParameter(operand)) continue;
     const std::vector<berth_span>& spans = is_kv ? part.kv : part.parameters;
     if (operand.location >= spans.size()) return Invalid("id ", operand.location, " is not bound");
-    BERTH_ASSIGN_OR_RETURN(const uint64_t bytes, MeasureTensor(operand.space, operand.tensor));
+    uint64_t bytes = TensorBytes(operand.tensor);
+    if (operand.space != BERTH_SPACE_CONSTANT) {
+      BERTH_ASSIGN_OR_RETURN(bytes, MeasureTensor(operand.space, operand.tensor));
+    }
     BERTH_RETURN_IF_ERROR(CheckSpan(spans[operand.location], part.program->chip,
                                     SaturatingMultiply(bytes, is_kv ? part.kv_page_count : 1)));
   }
@@ -76,8 +83,8 @@ absl::StatusOr<uint64_t> MeasureWorkspace(const ProgramImage& image, const Tunin
   uint64_t scratch = 0;
   for (const Command& command : image.commands) {
     BERTH_RETURN_IF_ERROR(CheckCommand(command, image.regions));
-    BERTH_RETURN_IF_ERROR(CheckLimits(command));
-    scratch = std::max(scratch, ScratchBytes(command, tuning));
+    BERTH_ASSIGN_OR_RETURN(const uint64_t own, MeasureScratch(command, tuning));
+    scratch = std::max(scratch, own);
   }
   return SaturatingAdd(ScratchOffset(image), scratch);
 }
@@ -106,7 +113,7 @@ absl::StatusOr<Work> Bind(const PlanPart& part, const Tuning& tuning, berth_plan
     BERTH_RETURN_IF_ERROR(BindTransfer(download, false, plan, work));
 
   const auto address_of = [&](const berth_operand& operand) {
-    if (operand.space == BERTH_SPACE_PARAMETER) return AddressOf(part.parameters[operand.location]);
+    if (IsParameter(operand)) return AddressOf(part.parameters[operand.location]);
     if (operand.space == BERTH_SPACE_KV) return AddressOf(part.kv[operand.location]);
     return operand.location + AddressOf(operand.space == BERTH_SPACE_WORKSPACE ? part.workspace
                                         : operand.space == BERTH_SPACE_INPUT   ? part.input
@@ -117,7 +124,8 @@ absl::StatusOr<Work> Bind(const PlanPart& part, const Tuning& tuning, berth_plan
                                : 0;
   for (const Command& command : image.commands) {
     BERTH_RETURN_IF_ERROR(CheckIds(part, command));
-    AppendDispatches(command, {address_of, scratch, part.kv_page_count}, tuning, work.dispatches);
+    BERTH_RETURN_IF_ERROR(AppendDispatches(command, {address_of, scratch, part.kv_page_count},
+                                           tuning, work.dispatches));
   }
   plan.dispatch_count = work.dispatches.size();
   return work;

@@ -101,8 +101,11 @@ absl::Status Chip::Write(const berth_span& to, uint64_t offset, Bytes bytes) {
   const std::lock_guard lock(mutex_);
   BERTH_RETURN_IF_ERROR(Usable());
   BERTH_RETURN_IF_ERROR(CheckSpan(to, this, offset + bytes.size()));
-  const Buffer* buffer = to.memory->buffer.get();
-  for (offset += to.offset; !bytes.empty(); offset += kStagingBytes) {
+  return Upload(to.memory->buffer.get(), to.offset + offset, bytes);
+}
+
+absl::Status Chip::Upload(const Buffer* buffer, uint64_t offset, Bytes bytes) {
+  for (; !bytes.empty(); offset += kStagingBytes) {
     const Bytes piece = bytes.first(std::min<uint64_t>(bytes.size(), kStagingBytes));
     bytes = bytes.subspan(piece.size());
     std::ranges::copy(piece, staging_ != nullptr ? staging_->mapped : buffer->mapped + offset);
@@ -173,6 +176,14 @@ absl::StatusOr<berth_plan*> Chip::CreatePlan(const PlanPart& part) {
     BERTH_RETURN_IF_ERROR(Noted(compiled));
   }
   BERTH_RETURN_IF_ERROR(Usable());
+  if (const std::vector<TableRow> tables = JoinTables(work.dispatches); !tables.empty()) {
+    const Bytes bytes = std::as_bytes(std::span(tables));
+    auto buffer = device_->Allocate(RoundUp(bytes.size(), kAlignment));
+    BERTH_RETURN_IF_ERROR(Noted(buffer.status()));
+    plan->buffer = *std::move(buffer);
+    BERTH_RETURN_IF_ERROR(Upload(plan->buffer.get(), 0, bytes));
+    PointToTables(plan->buffer->address, work.dispatches);
+  }
   CountOnDevice(counter_->address, work.dispatches);
   auto recording = device_->Record(work);
   BERTH_RETURN_IF_ERROR(Noted(recording.status()));

@@ -57,6 +57,7 @@ class Chip {
   void Close();
   // Passes `status` on, and takes note if it is a loss.
   absl::Status Noted(const absl::Status& status);
+  absl::Status Upload(const Buffer* buffer, uint64_t offset, Bytes bytes);
   template <typename T>
   T* Keep(std::unique_ptr<T> object);
   berth_memory_statistics Used() const;

@@ -42,6 +42,7 @@ struct berth_program : berth::gpu::Object {
   uint64_t workspace_bytes = 0;  // With the kernels' scratch.
 };
 
+// Its buffer, if it has one, holds the dispatches' tables.
 struct berth_plan : berth::gpu::Object {
   std::vector<berth::gpu::HostCopy> uploads;
   std::vector<berth::gpu::HostCopy> downloads;

@@ -67,6 +67,13 @@ class Plugin {
     return absl::OkStatus();
   }
 
+  absl::Status SupportsCommand(uint32_t index, const berth_command* sent) const {
+    BERTH_ASSIGN_OR_RETURN(const Chip* chip, Find(index));
+    const Command command = FromAbi(*sent);
+    BERTH_RETURN_IF_ERROR(CheckKnown(command));
+    return MeasureScratch(command, chip->adapter().tuning).status();
+  }
+
   absl::Status Allocate(uint32_t index, uint64_t size, berth_memory** memory) const {
     BERTH_ASSIGN_OR_RETURN(Chip * chip, Find(index));
     BERTH_ASSIGN_OR_RETURN(*memory, chip->Allocate(size));
@@ -233,6 +240,7 @@ const berth_driver_api* PluginApi() {
       .query_health = kThunk<&Plugin::QueryHealth>,
       .reset = kThunk<&Plugin::Reset>,
       .get_extension = FaultsExtension<&Plugin::Inject>,
+      .supports_command = kThunk<&Plugin::SupportsCommand>,
   };
   return &kApi;
 }

@@ -56,6 +56,8 @@ class Adapter final : public gpu::Adapter {
     memory_bytes = LargestHeap() / 8 * (is_discrete ? 7 : 4);
     max_allocation_bytes = more.maxMemoryAllocationSize;
     tuning = {more.subgroupSize, is_software ? 16U : 512U};
+    // Lavapipe silently ends a thread's loops once they have gone round 65,535 times.
+    if (hardware_.is_lavapipe) tuning.iteration_limit = 65000;
     return "";
   }
 

@@ -4,15 +4,19 @@
 #ifndef BERTH_KERNELS_GPU_DISPATCH_H_
 #define BERTH_KERNELS_GPU_DISPATCH_H_
 
+#include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "kernels/command.h"
 #include "kernels/gpu/shared.h"
 
 namespace berth::gpu {
+
+using TableRow = std::array<uint32_t, 4>;
 
 // It must see all that the one before it wrote.
 struct Dispatch {
@@ -20,12 +24,16 @@ struct Dispatch {
 
   size_t entry;  // Of kEntries.
   Arguments arguments;
+  // Numbers for which the arguments have no room. See JoinTables().
+  std::vector<TableRow> table;
 };
 
-// What suits a device. Results are right whatever it says.
+// What suits a device.
 struct Tuning {
   uint32_t subgroup_size = 32;
   uint32_t busy_groups = 512;  // How many workgroups it takes to fill the device.
+  // A general op that would loop more often in one thread is refused.
+  uint64_t iteration_limit = UINT64_MAX;
 };
 
 struct Bindings {
@@ -34,14 +42,20 @@ struct Bindings {
   uint32_t kv_page_count = 0;
 };
 
-// All but the collectives.
+// Whether the table of kernels has the op.
 bool HasKernel(uint32_t op);
 
-// The rest need a command that passes CheckCommand(), and the last two one that passes this.
-absl::Status CheckLimits(const Command& command);
-uint64_t ScratchBytes(const Command& command, const Tuning& tuning);
-void AppendDispatches(const Command& command, const Bindings& bindings, const Tuning& tuning,
-                      std::vector<Dispatch>& dispatches);
+// These two need a command that passes CheckCommand(), but for its locations. They give
+// kUnimplemented, with the reason, if there is no kernel for it or it is beyond a kernel's limits.
+// The first returns the bytes that the command needs at Bindings::scratch.
+absl::StatusOr<uint64_t> MeasureScratch(const Command& command, const Tuning& tuning);
+absl::Status AppendDispatches(const Command& command, const Bindings& bindings,
+                              const Tuning& tuning, std::vector<Dispatch>& dispatches);
+
+// Before dispatches run, the caller copies these rows to the device, and gives PointToTables()
+// their address, which is aligned to 16 bytes.
+std::vector<TableRow> JoinTables(std::span<const Dispatch> dispatches);
+void PointToTables(uint64_t address, std::span<Dispatch> dispatches);
 
 // Has the device add the number of dispatches to the word at `counter`: after each long one, so
 // that a long job shows progress, and at the end.

@@ -18,6 +18,9 @@ bool IsPacked(const berth_tensor& tensor) {
 }
 
 uint64_t PitchOf(const berth_tensor& tensor) {
+  // A convolution's weights come in units of 16 too.
+  if (tensor.rank == 2 && tensor.type == BERTH_TYPE_I8)
+    return RoundUp(RowBytes(tensor), uint64_t{16});
   return IsPacked(tensor) ? PackedRowBytes(tensor.type, Blocks(tensor.type, RowLength(tensor)))
                           : RowBytes(tensor);
 }

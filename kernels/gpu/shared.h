@@ -13,6 +13,9 @@ namespace berth::gpu {
 
 using uint = uint32_t;
 #define CONSTANT(name, value) inline constexpr uint name = value;
+#define FUNCTION_ID(name, value, abi_name) \
+  CONSTANT(name, value)                    \
+  static_assert((name) == BERTH_FUNCTION_##abi_name);
 #define FUNCTION constexpr
 #include "kernels/gpu/source/constants.inc"
 #include "kernels/gpu/source/layout.inc"
@@ -22,7 +25,9 @@ using uint = uint32_t;
 static_assert(kF32 == BERTH_TYPE_F32 && kF16 == BERTH_TYPE_F16 && kBF16 == BERTH_TYPE_BF16 &&
               kQ8 == BERTH_TYPE_Q8_0 && kQ4 == BERTH_TYPE_Q4_0 && kQ41 == BERTH_TYPE_Q4_1 &&
               kQ5 == BERTH_TYPE_Q5_0 && kQ51 == BERTH_TYPE_Q5_1 && kQ4K == BERTH_TYPE_Q4_K &&
-              kQ5K == BERTH_TYPE_Q5_K && kQ6K == BERTH_TYPE_Q6_K);
+              kQ5K == BERTH_TYPE_Q5_K && kQ6K == BERTH_TYPE_Q6_K && kI32 == BERTH_TYPE_I32 &&
+              kU8 == BERTH_TYPE_U8 && kI8 == BERTH_TYPE_I8 && kBool == BERTH_TYPE_BOOL &&
+              kI64 == BERTH_TYPE_I64);
 
 struct Arguments {
   std::array<uint64_t, 10> addresses;

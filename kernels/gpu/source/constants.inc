@@ -7,6 +7,8 @@ CONSTANT(kThreads, 128u)
 CONSTANT(kF32, 1u)
 CONSTANT(kF16, 2u)
 CONSTANT(kBF16, 3u)
+CONSTANT(kI32, 4u)
+CONSTANT(kU8, 5u)
 CONSTANT(kQ8, 6u)
 CONSTANT(kQ4, 7u)
 CONSTANT(kQ41, 8u)
@@ -15,11 +17,20 @@ CONSTANT(kQ51, 10u)
 CONSTANT(kQ4K, 11u)
 CONSTANT(kQ5K, 12u)
 CONSTANT(kQ6K, 13u)
-// The type of attention without pages.
+CONSTANT(kI8, 14u)
+CONSTANT(kBool, 15u)
+CONSTANT(kI64, 16u)
+// Forms of a kernel that no type stands for: attention without pages, elementwise with a function
+// that takes a series, and the softmax of dense_attention.
 CONSTANT(kUnpaged, 0u)
+CONSTANT(kSeries, 0u)
+CONSTANT(kScores, 0u)
+
+#include "kernels/gpu/source/function_ids.inc"
 
 // A kernel's addresses. Unless it is a matmul, the first are its op's operands, and 0 if absent.
 CONSTANT(kRowCount, 0u)
+CONSTANT(kTable, 0u)  // A general op has no row count. See Dispatch::table.
 CONSTANT(kScratch, 8u)
 CONSTANT(kCounter, 9u)
 // Those of a matmul.
@@ -54,6 +65,23 @@ CONSTANT(kPageCount, 8u)
 CONSTANT(kKeyHeads, 9u)
 CONSTANT(kMembers, 10u)
 CONSTANT(kSplits, 11u)
+// The general ops, which have up to four attributes.
+CONSTANT(kCount, 2u)  // Of the elements, lines or pixels that the workgroups share out.
+CONSTANT(kFunction, 4u)
+CONSTANT(kAlpha, 5u)
+CONSTANT(kBeta, 6u)
+CONSTANT(kChannelGroups, 7u)
+CONSTANT(kLength, 8u)  // Of a line of the input, of a sum of products, or of a list of axes.
+CONSTANT(kElementType, 9u)
+// Those that work along the middle axis of [o, n, i]. Their kWidth is i.
+CONSTANT(kResultLength, 10u)
+CONSTANT(kTaps, 11u)
+CONSTANT(kLineThreads, 11u)  // A power of two, up to kLength.
+// Those that slide a window.
+CONSTANT(kChannels, 10u)
+// Batches of matrices.
+CONSTANT(kHeads, 6u)
+CONSTANT(kFirstBatch, 7u)
 
 // Of a row that one workgroup takes, in the ops that only move or add.
 CONSTANT(kStretch, 2048u)

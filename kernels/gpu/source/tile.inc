@@ -1,6 +1,38 @@
 // A matmul of many rows, which arithmetic bounds. A workgroup brings 32 elements of 64 rows of
 // weights and 32 of activations into shared memory, and each thread keeps four by four sums.
 
+// A thread's sums: four rows from OwnTileRow() on, by four columns from OwnTileColumn() on that are
+// 16 apart.
+struct TileSums {
+  Quad rows[4];
+};
+
+FUNCTION uint OwnTileRow() { return THREAD / 16u * 4u; }
+FUNCTION uint OwnTileColumn() { return THREAD % 16u; }
+
+FUNCTION TileSums NoSums() {
+  TileSums sums;
+  UNROLL for (uint i = 0u; i < 4u; ++i) sums.rows[i] = Splat(0.0f);
+  return sums;
+}
+
+// Where shared memory has one of the eight quads of a column's weights, or of a row's activations.
+FUNCTION uint ColumnQuad(uint column, uint quad) { return column * kTilePitch + quad; }
+FUNCTION uint RowQuad(uint row, uint quad) { return ColumnQuad(2u * kTileRows + row, quad); }
+
+FUNCTION TileSums AddProducts(TileSums sums) {
+  UNROLL for (uint quad = 0u; quad < 8u; ++quad) {
+    Quad columns[4];
+    UNROLL for (uint j = 0u; j < 4u; ++j) columns[j] =
+        SHARED[ColumnQuad(OwnTileColumn() + 16u * j, quad)];
+    UNROLL for (uint i = 0u; i < 4u; ++i) {
+      Quad inputs = SHARED[RowQuad(OwnTileRow() + i, quad)];
+      UNROLL for (uint j = 0u; j < 4u; ++j) sums.rows[i][j] += Dot(columns[j], inputs);
+    }
+  }
+  return sums;
+}
+
 // For each slot, and last for no expert: a count, and then the rows of the result that are its.
 FUNCTION Address ListOf(Address lists, uint slot) {
   return RowAt(lists, slot, 1u + NUMBER(kRows) * NUMBER(kChoiceCount));
@@ -33,13 +65,12 @@ FUNCTION void FillTile(Address weights, Address x, uint first) {
   uint index = first / 16u + THREAD % 2u;
   Unit unit = LoadUnit(kType, weights, Blocks(kType, depth), Min(index, Whole(depth, 16u) - 1u));
   UNROLL for (uint i = 0u; i < 4u; ++i) {
-    SHARED[THREAD / 2u * kTilePitch + THREAD % 2u * 4u + i] =
+    SHARED[ColumnQuad(THREAD / 2u, THREAD % 2u * 4u + i)] =
         unit.levels[i] * unit.scale + Splat(unit.minimum);
   }
   UNROLL for (uint i = 0u; i < 2u; ++i) {
     uint quad = THREAD % 4u + 4u * i;
-    SHARED[(2u * kTileRows + THREAD / 4u) * kTilePitch + quad] =
-        LoadQuadOf(x, first + 4u * quad, depth);
+    SHARED[RowQuad(THREAD / 4u, quad)] = LoadQuadOf(x, first + 4u * quad, depth);
   }
 }
 
@@ -48,10 +79,9 @@ FUNCTION void MultiplyTile(uint slot, Address list, uint first_entry, uint entri
   Address weights = WeightRow(slot, first_column + THREAD / 2u % 16u, 16u, THREAD / 32u);
   uint loaded_row = RowOfEntry(list, Min(first_entry + THREAD / 4u, entries - 1u));
   Address x = RowAt(ADDRESS(kInput), loaded_row / NUMBER(kChoicesPerInput), NUMBER(kDepth));
-  uint own_column = THREAD % 16u;
-  uint own_row = THREAD / 16u * 4u;
-  Quad sums[4];
-  UNROLL for (uint i = 0u; i < 4u; ++i) sums[i] = Splat(0.0f);
+  uint own_column = OwnTileColumn();
+  uint own_row = OwnTileRow();
+  TileSums sums = NoSums();
 #ifdef HAS_MATRIX_UNIT
   MatrixSums matrix;
 #endif
@@ -66,24 +96,16 @@ FUNCTION void MultiplyTile(uint slot, Address list, uint first_entry, uint entri
       continue;
     }
 #endif
-    UNROLL for (uint quad = 0u; quad < 8u; ++quad) {
-      Quad columns[4];
-      UNROLL for (uint j = 0u; j < 4u; ++j) columns[j] =
-          SHARED[(own_column + 16u * j) * kTilePitch + quad];
-      UNROLL for (uint i = 0u; i < 4u; ++i) {
-        Quad inputs = SHARED[(2u * kTileRows + own_row + i) * kTilePitch + quad];
-        UNROLL for (uint j = 0u; j < 4u; ++j) sums[i][j] += Dot(columns[j], inputs);
-      }
-    }
+    sums = AddProducts(sums);
   }
 #ifdef HAS_MATRIX_UNIT
-  if (kType != kF32) matrix.Collect(SHARED, SUBGROUP, own_row, own_column, sums);
+  if (kType != kF32) matrix.Collect(SHARED, SUBGROUP, own_row, own_column, sums.rows);
 #endif
   UNROLL for (uint i = 0u; i < 4u; ++i) {
     if (first_entry + own_row + i >= entries) break;
     uint row = RowOfEntry(list, first_entry + own_row + i);
     for (uint j = 0u; j < ColumnsOfFour(); ++j)
-      Finish(row, first_column + own_column + 16u * j, sums[i], j);
+      Finish(row, first_column + own_column + 16u * j, sums.rows[i], j);
   }
 }
 

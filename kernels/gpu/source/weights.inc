@@ -90,16 +90,19 @@ FUNCTION uint SlotOf(uint pair) {
 
 FUNCTION float TimesSigmoid(float x, float z) { return x / (1.0f + Exp(Min(-z, 60.0f))); }
 
+// Of a `z` that is not negative, by formula 7.1.26 of Abramowitz and Stegun.
+FUNCTION float HalfErfc(float z) {
+  float t = 1.0f / (1.0f + 0.3275911f * z);
+  return 0.5f * Exp(-z * z) * t *
+         (0.254829592f +
+          t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+}
+
 FUNCTION float Activate(uint activation, float x) {
   if (activation == 1u) return TimesSigmoid(x, x);
   if (activation == 2u) return TimesSigmoid(x, x * (0.0713548163f * x * x + 1.59576912f));
   if (activation == 3u) {
-    // Formula 7.1.26 of Abramowitz and Stegun.
-    float z = Min(Max(x, -x) * 0.70710678f, 7.0f);
-    float t = 1.0f / (1.0f + 0.3275911f * z);
-    float tail = 0.5f * Exp(-z * z) * t *
-                 (0.254829592f + t * (-0.284496736f +
-                                      t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+    float tail = HalfErfc(Min(Max(x, -x) * 0.70710678f, 7.0f));
     return x * (x < 0.0f ? tail : 1.0f - tail);
   }
   return activation == 4u && x < 0.0f && IsFinite(x) ? 0.0f : x;
