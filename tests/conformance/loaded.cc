@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/byte_size.h"
+#include "kernels/general_case.h"
 #include "kernels/tensor.h"
 #include "tests/conformance/slot.h"
 
@@ -90,6 +91,40 @@ berth_program_size Measure(Rig& rig, uint32_t chip, ProgramImage image) {
     return CALL(rig, measure_program, chip, desc, &size.value);
   }).Must();
   return size.value;
+}
+
+Reply AskAbout(Rig& rig, uint32_t chip, const Command& command) {
+  ProgramImage image = {.commands = {command}};
+  return WithDesc(rig, image, [&](const berth_program_desc* desc) {
+    return CALL(rig, supports_command, chip, desc->commands[0]);
+  });
+}
+
+bool Accepts(Rig& rig, const Command& command) {
+  if (!rig.inventory().judges_commands)
+    return IsOriginal(command) &&
+           rig.inventory().Supports(rig.chip(), command.op, KernelType(command));
+  const Reply reply = AskAbout(rig, rig.chip(), command);
+  reply.MustBe({BERTH_OK, BERTH_UNSUPPORTED}, "for " + Disassemble(command));
+  return reply.status == BERTH_OK;
+}
+
+bool KeepAccepted(Rig& rig, OpCase& op_case) {
+  std::vector<Command>& commands = op_case.commands();
+  const bool are_independent = IsGeneralOp(commands[0].op);
+  const size_t refused = std::erase_if(commands, [&](const Command& command) {
+    if (Accepts(rig, command)) return false;
+    rig.CountRefusedCommand();
+    // A driver of the first release never meets a later command, not even here.
+    if (!rig.inventory().judges_commands && !IsOriginal(command)) return true;
+    const ProgramImage image = {.commands = {command}, .regions = op_case.region_sizes()};
+    berth_program* program = nullptr;
+    if (TryLoad(rig, rig.chip(), image, &program).status == BERTH_UNSUPPORTED) return true;
+    Violate("A8",
+            "the driver denies a command, and load_program() did not give BERTH_UNSUPPORTED: " +
+                Disassemble(command));
+  });
+  return !commands.empty() && (refused == 0 || are_independent);
 }
 
 Loaded::Loaded(Rig& rig, Workload workload, std::vector<uint32_t> chips, uint64_t piece_rows)

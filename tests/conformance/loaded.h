@@ -34,6 +34,14 @@ class GuardedSpan {
 Reply TryLoad(Rig& rig, uint32_t chip, ProgramImage image, berth_program** program);
 berth_program_size Measure(Rig& rig, uint32_t chip, ProgramImage image);
 
+// Calls supports_command(), which the driver must have.
+Reply AskAbout(Rig& rig, uint32_t chip, const Command& command);
+// Whether Berth would send the command to the rig's chip, by supports_command() or else supports().
+bool Accepts(Rig& rig, const Command& command);
+// Takes out the commands that the chip lacks, which it must also refuse to load. Returns whether
+// the rest can run: there are some, and they needed none of those.
+bool KeepAccepted(Rig& rig, OpCase& op_case);
+
 // Parameters, KV pages, workspace and programs.
 class Loaded {
  public:

@@ -10,6 +10,8 @@
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "calbin/verifier.h"
+#include "kernels/case_results.h"
+#include "kernels/general_case.h"
 #include "kernels/random_case.h"
 #include "kernels/reference/interpreter.h"
 #include "kernels/tensor.h"
@@ -40,10 +42,19 @@ std::vector<Command> Placed(std::vector<Command> commands) {
   return commands;
 }
 
-// What the reference kernels leave unwritten in a result is unspecified.
+// A result may be written in whole words.
+uint64_t WordBytes(const berth_operand& result) {
+  return RoundUp(TensorBytes(result.tensor), uint64_t{4});
+}
+
+float ToleranceOf(const Command& command) {
+  return KernelType(command) == BERTH_TYPE_F32 ? kF32Tolerance : kNarrowTolerance;
+}
+
+// Of an original op. What the reference kernels leave unwritten in a result is unspecified.
 absl::Status CompareResult(const Command& command, size_t operand, std::span<const float> actual,
                            std::span<const float> expected) {
-  const float tolerance = KernelType(command) == BERTH_TYPE_F32 ? kF32Tolerance : kNarrowTolerance;
+  const float tolerance = ToleranceOf(command);
   const size_t length = actual.size() / command.dimension(operand, 0);
   for (size_t i = 0; i < expected.size(); ++i) {
     if (std::isnan(expected[i]) ||
@@ -62,13 +73,20 @@ absl::Status CompareResult(const Command& command, size_t operand, std::span<con
 absl::Status CompareRegion(const std::vector<Command>& commands, Bytes output,
                            std::span<const float> expected) {
   std::vector<std::byte> rest(output.begin(), output.end());
+  if (IsGeneralOp(commands[0].op)) {
+    BERTH_RETURN_IF_ERROR(CompareResults(commands, WithResults(commands, output, expected),
+                                         expected, ToleranceOf(commands[0])));
+  }
   for (const Command& command : commands) {
     for (size_t i = 0; i < command.operands.size(); ++i) {
       if (!IsResult(command, i)) continue;
       const uint64_t offset = command.operands[i].location;
-      const uint64_t bytes = TensorBytes(command.tensor(i));
-      BERTH_RETURN_IF_ERROR(CompareResult(command, i, ViewAs<float>(output.subspan(offset, bytes)),
-                                          expected.subspan(offset / 4, bytes / 4)));
+      const uint64_t bytes = WordBytes(command.operands[i]);
+      if (!IsGeneralOp(command.op)) {
+        BERTH_RETURN_IF_ERROR(CompareResult(command, i,
+                                            ViewAs<float>(output.subspan(offset, bytes)),
+                                            expected.subspan(offset / 4, bytes / 4)));
+      }
       std::fill_n(&rest[offset], bytes, static_cast<std::byte>(kPoison));
     }
   }
@@ -82,15 +100,34 @@ absl::Status CompareRegion(const std::vector<Command>& commands, Bytes output,
 
 }  // namespace
 
+std::vector<float> WithResults(std::span<const Command> commands, Bytes output,
+                               std::span<const float> workspace) {
+  std::vector<float> merged(workspace.begin(), workspace.end());
+  for (const Command& command : commands) {
+    for (size_t i = 0; const berth_operand& operand : command.operands) {
+      if (!IsResult(command, i++)) continue;
+      std::ranges::copy(output.subspan(operand.location, WordBytes(operand)),
+                        &AsMutableBytes(merged)[operand.location]);
+    }
+  }
+  return merged;
+}
+
 Workload FromOpCase(OpCase op_case, int steps, const std::function<void(OpCase&, int step)>& draw,
                     size_t chips) {
   const std::vector<Command>& commands = op_case.commands();
   const uint64_t bytes = op_case.region_sizes().workspace;
   const uint64_t stride = RoundUp(bytes, kPortAlignment);
-  Workload::Chip chip;
-  for (const berth_tensor& tensor : op_case.parameter_tensors()) {
-    const std::span stored = ViewAs<char>(op_case.parameter(chip.parameters.size()));
-    chip.parameters.push_back({tensor, {stored.begin(), stored.end()}});
+  // A parameter that no command uses may have a type that the driver lacks, so it becomes a zero.
+  const Workload::Parameter zero = {MakeTensor(BERTH_TYPE_F32, {1}), std::string(sizeof(float), 0)};
+  Workload::Chip chip = {std::vector(op_case.parameter_tensors().size(), zero)};
+  for (const Command& command : commands) {
+    for (const berth_operand& operand : command.operands) {
+      if (operand.space != BERTH_SPACE_PARAMETER && operand.space != BERTH_SPACE_CONSTANT) continue;
+      const std::span stored = ViewAs<char>(op_case.parameter(operand.location));
+      chip.parameters[operand.location] = {op_case.parameter_tensors()[operand.location],
+                                           {stored.begin(), stored.end()}};
+    }
   }
   if (UsesKv(commands[0].op)) chip.kv = {commands[0].tensor(BERTH_STORE_KV)};
 
@@ -119,6 +156,9 @@ Workload FromOpCase(OpCase op_case, int steps, const std::function<void(OpCase&,
       parts.push_back(op_case.View<float>(commands[i].operands[1]).data());
     }
     for (const Command& command : commands) {
+      // What `copy` does not write stays as the driver found it.
+      if (command.op == BERTH_OP_COPY)
+        std::ranges::fill(op_case.View<char>(command.operands[BERTH_UNARY_OUT]), kPoison);
       Regions regions = op_case.RegionsFor(command);
       regions.parts = parts;
       CHECK_OK(interpreter.Run(command, regions));

@@ -84,6 +84,10 @@ void Conclude(Report& report, bool is_partial) {
 }
 
 std::string FormatResult(const Result& result) {
+  if (result.outcome() == Result::PASSED && result.refused_commands() > 0) {
+    return absl::StrFormat("passed       %s, without %d commands that the chip lacks\n",
+                           result.name(), result.refused_commands());
+  }
   if (result.outcome() == Result::PASSED)
     return absl::StrFormat("passed       %s\n", result.name());
   if (result.outcome() == Result::UNSUPPORTED) {

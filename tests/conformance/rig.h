@@ -29,7 +29,8 @@ namespace berth::conformance {
 struct Progress {
   std::atomic<const char*> call = nullptr;  // The one that the driver has not returned from.
   std::atomic<uint64_t> jobs = 0;           // That gave the right output.
-  std::array<char, 256> description{};      // Empty until the driver has opened.
+  std::atomic<uint64_t> refused_commands = 0;
+  std::array<char, 256> description{};  // Empty until the driver has opened.
 };
 
 // What came of a call, or of a job.
@@ -126,6 +127,7 @@ class Rig {
   bool HasEnded(uint64_t id);
   Ending Await(uint64_t id);
   void CountCorrectJob() { ++progress_.jobs; }
+  void CountRefusedCommand() { ++progress_.refused_commands; }
 
  private:
   struct Job {

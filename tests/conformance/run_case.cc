@@ -139,6 +139,7 @@ Result RunCase(const Case& one, const Subject& subject, std::string& description
   result.set_profile(one.profile());
   result.set_seconds(std::chrono::duration<double>(Clock::now() - start).count());
   result.set_jobs(shared.progress.jobs);
+  result.set_refused_commands(shared.progress.refused_commands);
   if (shared.progress.description[0] != '\0') description = GetText(shared.progress.description);
   if (shared.has_outcome) {
     result.set_outcome(shared.outcome);

@@ -12,12 +12,14 @@
 #include "executor/footprint.h"
 #include "kernels/random_case.h"
 #include "kernels/tensor.h"
+#include "tests/conformance/loaded.h"
 
 namespace berth::conformance {
 namespace {
 
 // So that a job lasts long enough to be caught in flight.
 constexpr int kRepeats = 16;
+constexpr uint32_t kMostDraws = 16;
 
 template <typename T>
 T Checked(absl::StatusOr<T> result) {
@@ -40,20 +42,25 @@ Workload::Program ProgramOf(const Calbin& calbin, const manifest::Program& sourc
   return program;
 }
 
-Workload FromAnyOp(Rig& rig) {
-  std::vector<std::array<uint32_t, 3>> kernels = rig.inventory().kernels;
-  std::ranges::stable_partition(kernels, [](const auto& one) { return one[1] == BERTH_OP_MATMUL; });
-  for (const auto& [chip, op, type] : kernels) {
-    if (chip != rig.chip() || berth_find_op(op)->collective || UsesKv(op)) continue;
-    const Letters letters = {{'r', 32}, {'n', 160}, {'k', 256}, {'d', 64},
-                             {'l', 2},  {'t', 16},  {'g', 2},   {'m', 2}};
-    Workload workload = FromOpCase(CaseOf(op, type, letters, /*seed=*/1), /*steps=*/3,
-                                   [](OpCase& op_case, int) { Redraw(op_case); });
-    std::vector<Command>& commands = workload.programs[0].segments[0][0].commands;
-    commands.resize(kRepeats, Command(commands[0]));
-    return workload;
+Workload FromAnyOp(Rig& rig, const std::string& otherwise =
+                                 "the driver has no op to make a job of, and there is no --model") {
+  auto kernels = AllKernels();
+  std::ranges::stable_partition(kernels,
+                                [](const auto& one) { return one.first == BERTH_OP_MATMUL; });
+  for (const auto& [op, type] : kernels) {
+    if (berth_find_op(op)->collective || UsesKv(op)) continue;
+    // A chip may have only some of an op's activations or functions.
+    for (uint32_t seed = 1; seed <= (rig.inventory().judges_commands ? kMostDraws : 1); ++seed) {
+      OpCase op_case = CaseOf(op, type, JobLetters(), seed);
+      if (!Accepts(rig, op_case.commands()[0])) continue;
+      Workload workload =
+          FromOpCase(std::move(op_case), /*steps=*/3, [](OpCase& drawn, int) { Redraw(drawn); });
+      std::vector<Command>& commands = workload.programs[0].segments[0][0].commands;
+      commands.resize(kRepeats, Command(commands[0]));
+      return workload;
+    }
   }
-  Unsupported("the driver has no op to make a job of, and there is no --model");
+  Unsupported(otherwise);
 }
 
 }  // namespace
@@ -101,6 +108,19 @@ Workload FromCalbin(const std::filesystem::path& path) {
   return workload;
 }
 
+std::vector<std::pair<uint32_t, uint32_t>> AllKernels() {
+  std::vector<std::pair<uint32_t, uint32_t>> kernels;
+  for (uint32_t op = 1; berth_find_op(op) != nullptr; ++op) {
+    for (const uint32_t type : KernelTypesOf(op)) kernels.emplace_back(op, type);
+  }
+  return kernels;
+}
+
+Letters JobLetters() {
+  return {{'r', 32}, {'n', 160}, {'k', 256}, {'d', 64}, {'l', 2}, {'t', 16}, {'g', 2},
+          {'m', 2},  {'s', 16},  {'p', 2},   {'c', 2},  {'e', 3}, {'w', 3}};
+}
+
 Workload AnyWorkload(Rig& rig) {
   if (rig.subject().model.empty()) return FromAnyOp(rig);
   Workload workload = FromCalbin(rig.subject().model);
@@ -116,8 +136,7 @@ Workload VariedWorkload(Rig& rig) {
   Workload workload = AnyWorkload(rig);
   if (workload.steps.size() > 1 && workload.steps[0].input != workload.steps[1].input)
     return workload;
-  if (!rig.inventory().kernels.empty()) return FromAnyOp(rig);
-  Unsupported("the model needs two different goldens for its first program");
+  return FromAnyOp(rig, "the model needs two different goldens for its first program");
 }
 
 Workload Replicated(Workload workload, size_t chips) {

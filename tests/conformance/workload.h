@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -59,6 +61,15 @@ Workload FromCalbin(const std::filesystem::path& path);
 // kernels give the answers. With several `chips`, each has one command of a collective.
 Workload FromOpCase(OpCase op_case, int steps, const std::function<void(OpCase&, int step)>& draw,
                     size_t chips = 1);
+
+// `workspace`, with the commands' results taken from the output of such a program.
+std::vector<float> WithResults(std::span<const Command> commands, Bytes output,
+                               std::span<const float> workspace);
+
+// Each op, with each type that its weights or KV may have.
+std::vector<std::pair<uint32_t, uint32_t>> AllKernels();
+// A shape for any op, which makes a job of moderate size.
+Letters JobLetters();
 
 // For the cases that need jobs and do not mind which: one program of one segment on one
 // chip, whose steps may run in any order. It comes from the subject's model, or else from

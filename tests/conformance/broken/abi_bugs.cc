@@ -15,6 +15,7 @@ namespace {
 BUG(NoOptionalCalls) { api.struct_size = offsetof(berth_driver_api, get_extension); }
 
 BUG(NoOps) {
+  api.supports_command = nullptr;
   api.supports = [](auto...) { return 0; };
   RewriteCommands(api, [](Command& command) { command.op = 0; });
 }

@@ -17,10 +17,59 @@ BUG(DeclaresAnOpThatItLacks) {
       api, [](Command& command) { command.op = command.op == BERTH_OP_POOL ? 0 : command.op; });
 }
 
+// As a driver of the first release, which is asked only about ops and types.
 BUG(RunsAnOpThatItDenies) {
+  api.supports_command = nullptr;
   api.supports = [](auto driver, auto chip, uint32_t op, auto type) {
     return op == BERTH_OP_POOL ? 0 : Sim().supports(driver, chip, op, type);
   };
+}
+
+BUG(RunsACommandThatItDenies) {
+  api.supports_command = [](auto driver, auto chip, const berth_command* command, auto error) {
+    if (command->list_count <= BERTH_INPUT_DILATIONS)
+      return Sim().supports_command(driver, chip, command, error);
+    return ToAbi(absl::UnimplementedError("it has no transposed convolution"), error);
+  };
+}
+
+BUG(AcceptsWhatItCannotLoad) {
+  RewriteCommands(api, [](Command& command) {
+    if (command.op == BERTH_OP_SOFTMAX && command.attributes[0] != 0) command.op = 0;
+  });
+}
+
+// It reads the lists that it knows, and never counts them.
+BUG(IgnoresLaterLists) {
+  api.supports_command = [](auto driver, auto chip, const berth_command* command, auto error) {
+    berth_command own = CopyIn(*command);
+    own.struct_size = sizeof(own);
+    if (const berth_op_signature* op = berth_find_op(own.op))
+      own.list_count = std::min<uint32_t>(own.list_count, ListsOf(*op).size());
+    return Sim().supports_command(driver, chip, &own, error);
+  };
+}
+
+BUG(IgnoresDilations) {
+  RewriteCommands(api, [](Command& command) {
+    if (command.op != BERTH_OP_CONVOLUTION || command.lists[BERTH_DILATIONS].empty()) return;
+    // The result keeps its shape, since the windows lose as much room as they would have taken.
+    command.lists[BERTH_PADS].resize(4);
+    for (size_t axis = 0; axis < command.lists[BERTH_WINDOW].size(); ++axis) {
+      command.lists[BERTH_PADS][2 + axis] -=
+          (command.lists[BERTH_WINDOW][axis] - 1) * (command.lists[BERTH_DILATIONS][axis] - 1);
+    }
+    command.lists[BERTH_DILATIONS].clear();
+  });
+}
+
+BUG(ClampsIds) {
+  DistortInputs(api, [](const Sight& sight) {
+    if (sight.command.op != BERTH_OP_TAKE) return;
+    const auto length = static_cast<int32_t>(sight.command.dimension(BERTH_TAKE_X, 1));
+    for (int32_t& id : sight.Operand<int32_t>(BERTH_TAKE_IDS))
+      id = std::clamp(id, -length, length - 1);
+  });
 }
 
 // It reads the row count when it first records a plan.

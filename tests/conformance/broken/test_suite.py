@@ -24,10 +24,13 @@ IgnoresExtensionName     Abi.HasOnlyTheExtensionsThatItKnows        A5  unknown 
 IgnoresOptions           Abi.RefusesAnUnknownOption                 A6  unknown option
 ErrorsHaveNoText         Memory.RefusesMoreThanTheChipHas           A7  with the text ""
 RunsAnOpThatItDenies     Ops.pool_f32                               A8  denies
+RunsACommandThatItDenies Ops.convolution_f32                        A8  denies
 CrashesOnAnUnknownChip   Abi.RefusesChipsThatDoNotExist             A9  fault, in query_health()
 ExitsWhenOutOfMemory     Memory.RunsOutAndComesBack                 A9  status 0, in allocate()
 DeadlocksInReset         Reset.ReachesTheChipsThatItNames           A9  s, in reset()
 SubmitWaitsForTheJob     Faults.AHangShowsAndIsCured                A9  s, in submit()
+AcceptsWhatItCannotLoad  Abi.LoadsTheCommandsThatItAccepts          A10 accepted softmax
+IgnoresLaterLists        Abi.RefusesTheCommandsOfALaterBerth        A10 one more list
 DirtyMemory              Memory.HoldsNothingOfItsLastOwner          M1  is not zero
 CountsWholeKibibytes     Memory.IsCounted                           M2  should have
 SizeOverflows            Memory.RefusesMoreThanTheChipHas           M3  gave BERTH_OK
@@ -70,6 +73,8 @@ HasOneGelu               Ops.matmul_f32                             O1  should b
 HasAFixedScale           Ops.paged_attention_f16                    O1  `out`
 IgnoresTheMask           Ops.attention_f32                          O1  should be
 SwapsNibbles             Ops.embed_q4                               O1  should be
+IgnoresDilations         Ops.convolution_f32                        O1  dilations=
+ClampsIds                Ops.take_f32                               O1  in: take
 StartsEveryLaneAtZero    Ops.KvLastsFromJobToJob_f16                O2  step 1
 ClampsPages              Ops.WildIndicesAreMasked_f32               O3  should be 0
 ReducesWithoutAPeer      Ops.CollectivesJoinEveryChip               O4  `sum`
@@ -96,6 +101,7 @@ def conformance(bug, *options):
 def test_the_simulator_passes_everything(spec):
     report = berth("conformance", "--driver", spec)
     assert [case for case in report["cases"] if case["outcome"] != "PASSED"] == []
+    assert [case for case in report["cases"] if case["refused_commands"]] == []
     assert report["passed"] == len(berth("conformance", "--driver", spec, "--list")["cases"])
     assert (report["profiles"], report["recovery"]) == (["core", "ops"], "proven")
 
@@ -127,7 +133,22 @@ def test_without_fault_injection_recovery_is_unproven():
     status, report = conformance("NoOptionalCalls", "--profile", "core")
     assert (status, report["profiles"], report["recovery"]) == (0, ["core"], "unproven")
     lacking = {case["name"] for case in report["cases"] if case["outcome"] != "PASSED"}
-    assert lacking == {case["name"] for case in report["cases"] if case["rule"][0] == "F"}
+    optional = [case for case in report["cases"] if case["rule"][0] == "F" or case["rule"] == "A10"]
+    assert lacking == {case["name"] for case in optional}
+
+
+def test_a_driver_of_the_first_release_runs_old_models_and_lacks_later_ops():
+    cases = "Ops.pool_f32:Ops.convolution_f32:Models.qwen3_q8"
+    status, report = conformance("NoOptionalCalls", "--filter", cases)
+    assert (status, report["passed"], report["unsupported"]) == (0, 2, 1)
+    assert "the chip lacks convolution_f32" in {case["message"] for case in report["cases"]}
+
+
+def test_an_op_that_a_chip_lacks_is_unsupported_and_not_failed():
+    options = ("--driver", "sim:lacks=softmax", "--filter", "Ops.softmax_f32:Ops.reduce_f32:A10")
+    outcomes = {case["name"]: case["outcome"] for case in berth("conformance", *options)["cases"]}
+    assert outcomes.pop("Ops.softmax_f32") == "UNSUPPORTED"
+    assert list(outcomes.values()) == ["PASSED"] * 3
 
 
 def test_a_driver_that_ran_no_program_does_not_conform():

@@ -18,7 +18,7 @@ void PassesItsGolden(Rig& rig, const std::filesystem::path& path) {
   for (const Workload::Program& program : workload.programs) {
     for (const std::vector<ProgramImage>& images : program.segments) {
       for (const Command& command : images[0].commands) {
-        if (rig.inventory().Supports(rig.chip(), command.op, KernelType(command))) continue;
+        if (Accepts(rig, command)) continue;
         Unsupported(absl::StrCat("the chip lacks ", berth_find_op(command.op)->name, "_",
                                  FindElementType(KernelType(command))->name));
       }

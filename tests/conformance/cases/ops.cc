@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/general_case.h"
 #include "kernels/non_finite_case.h"
 #include "kernels/random_case.h"
 #include "kernels/tensor.h"
@@ -14,45 +15,42 @@ namespace {
 constexpr uint32_t kShapes = 30;
 constexpr size_t kMostChips = 8;
 
-bool Has(const Rig& rig, uint32_t op, uint32_t type) {
-  return rig.inventory().Supports(rig.chip(), op, type);
-}
-
 std::string KernelName(uint32_t op, uint32_t type) {
   return absl::StrCat(berth_find_op(op)->name, "_", FindElementType(type)->name);
 }
 
 void Draw(OpCase& op_case, int /*step*/) { Redraw(op_case); }
 
-// The case is unsupported unless the chip has the kernel, and it must then refuse it.
-void NeedKernel(Rig& rig, uint32_t op, uint32_t type) {
-  if (Has(rig, op, type)) {
-    if (!UsesKv(op) ||
-        Has(rig, BERTH_OP_STORE_KV, type) == Has(rig, BERTH_OP_PAGED_ATTENTION, type))
-      return;
-    Violate("O1", "it has just one of store_kv and paged_attention");
-  }
-  const Workload workload = FromOpCase(RandomCase(op, type, /*seed=*/1), /*steps=*/0, Draw);
-  berth_program* program = nullptr;
-  if (TryLoad(rig, rig.chip(), workload.programs[0].segments[0][0], &program).status !=
-      BERTH_UNSUPPORTED) {
-    Violate("A8", "supports() denies the op, and load_program() did not give BERTH_UNSUPPORTED");
-  }
-  Unsupported("the chip lacks " + KernelName(op, type));
+// The test is unsupported unless the chip has the commands.
+OpCase Needed(Rig& rig, OpCase op_case) {
+  const Command last = op_case.commands().back();
+  if (!KeepAccepted(rig, op_case))
+    Unsupported("the chip lacks " + KernelName(last.op, KernelType(last)));
+  return op_case;
 }
 
 void MatchesTheReference(Rig& rig, uint32_t op, uint32_t type) {
-  NeedKernel(rig, op, type);
-  for (uint32_t seed = op * 100; seed < op * 100 + kShapes; ++seed) {
-    // A later step has other values, indices and row counts in the same plan.
-    const Workload workload = FromOpCase(RandomCase(op, type, seed), /*steps=*/3, Draw);
-    Loaded(rig, workload, {rig.chip()}, /*piece_rows=*/1 + seed % 40).RunAllSteps();
+  if (UsesKv(op)) {
+    const OpCase both = RandomCase(op, type, /*seed=*/1);
+    Require(Accepts(rig, both.commands()[0]) == Accepts(rig, both.commands()[1]),
+            "it has just one of store_kv and paged_attention");
   }
+  bool has_run = false;
+  for (uint32_t seed = op * 100; seed < op * 100 + kShapes; ++seed) {
+    OpCase op_case = RandomCase(op, type, seed);
+    if (!KeepAccepted(rig, op_case)) continue;
+    // A later step has other values, indices and row counts in the same plan. A general op has no
+    // row count, and its cases have several commands.
+    const Workload workload =
+        FromOpCase(std::move(op_case), /*steps=*/IsGeneralOp(op) ? 2 : 3, Draw);
+    Loaded(rig, workload, {rig.chip()}, /*piece_rows=*/1 + seed % 40).RunAllSteps();
+    has_run = true;
+  }
+  if (!has_run) Unsupported("the chip lacks " + KernelName(op, type));
 }
 
 // Three sequences begin at different times and grow across pages, a few rows in each job.
 void ContinuesAcrossJobs(Rig& rig, uint32_t type) {
-  NeedKernel(rig, BERTH_OP_PAGED_ATTENTION, type);
   for (const auto& [rows, page_length] :
        {std::pair(1U, 4U), std::pair(5U, 16U), std::pair(16U, 64U)}) {
     const Letters letters = {{'l', 3},  {'t', rows},        {'g', 2}, {'m', 3},
@@ -69,13 +67,12 @@ void ContinuesAcrossJobs(Rig& rig, uint32_t type) {
         positions[i] = turn < 0 ? -1 : static_cast<int32_t>(turn * rows + i % rows);
       }
     };
-    OpCase op_case = CaseOf(BERTH_OP_PAGED_ATTENTION, type, letters, /*seed=*/rows);
+    OpCase op_case = Needed(rig, CaseOf(BERTH_OP_PAGED_ATTENTION, type, letters, /*seed=*/rows));
     Loaded(rig, FromOpCase(std::move(op_case), /*steps=*/12, draw)).RunAllSteps();
   }
 }
 
 void MasksWildIndices(Rig& rig, uint32_t type) {
-  NeedKernel(rig, BERTH_OP_PAGED_ATTENTION, type);
   const Letters letters = {{'l', 7}, {'t', 1}, {'g', 2}, {'m', 2}, {'d', 64}, {'s', 64}, {'p', 2}};
   const auto draw = [](OpCase& op_case, int /*step*/) {
     Redraw(op_case);
@@ -87,35 +84,40 @@ void MasksWildIndices(Rig& rig, uint32_t type) {
     pages[10] = -1;
     pages[12] = INT32_MAX;
   };
-  OpCase op_case = CaseOf(BERTH_OP_PAGED_ATTENTION, type, letters, /*seed=*/1);
+  OpCase op_case = Needed(rig, CaseOf(BERTH_OP_PAGED_ATTENTION, type, letters, /*seed=*/1));
   Loaded(rig, FromOpCase(std::move(op_case), /*steps=*/1, draw)).RunAllSteps();
 }
 
 void KeepsNonFiniteValues(Rig& rig, uint32_t op) {
   bool has_run = false;
   // Each way in which activations may be converted. The other types are like q8 in that.
-  for (const uint32_t type : {BERTH_TYPE_F32, BERTH_TYPE_F16, BERTH_TYPE_BF16, BERTH_TYPE_Q8_0}) {
-    if (!Has(rig, op, type)) continue;
+  for (const uint32_t type :
+       {BERTH_TYPE_F32, BERTH_TYPE_F16, BERTH_TYPE_BF16, BERTH_TYPE_Q8_0, BERTH_TYPE_I8}) {
+    if (std::ranges::count(KernelTypesOf(op), type) == 0) continue;
     for (const NonFiniteCase& spoiled : NonFiniteCase::AllFor(op, type)) {
+      OpCase accepted = spoiled.op_case();
+      if (!KeepAccepted(rig, accepted)) continue;
       const std::span<const float> values = spoiled.values();
       Workload workload =
-          FromOpCase(spoiled.op_case(), static_cast<int>(values.size()),
+          FromOpCase(std::move(accepted), static_cast<int>(values.size()),
                      [&](OpCase& op_case, int step) { spoiled.Spoil(op_case, values[step]); });
       for (size_t step = 0; step < values.size(); ++step) {
-        workload.steps[step].judge = [&spoiled, value = values[step]](Bytes output) {
-          return spoiled.Judge(ViewAs<float>(output), value);
+        workload.steps[step].judge = [&, step](Bytes output) {
+          const Bytes input = AsBytes(workload.steps[step].input);
+          return spoiled.Judge(
+              WithResults(spoiled.op_case().commands(), output, ViewAs<float>(input)),
+              values[step]);
         };
       }
       Loaded(rig, workload).RunAllSteps();
+      has_run = true;
     }
-    has_run = true;
   }
   if (!has_run) Unsupported(absl::StrCat("the chip lacks ", berth_find_op(op)->name));
 }
 
 CONFORMANCE_CASE(Ops, CollectivesJoinEveryChip, O4) {
   const uint32_t op = BERTH_OP_ALL_REDUCE_NORM;
-  NeedKernel(rig, op, BERTH_TYPE_F32);
   const std::vector<uint32_t> linked = rig.LinkedChips(rig.chip());
   if (linked.size() < 2) Unsupported("the chip has no links");
   for (uint32_t seed = 0; seed < kShapes; ++seed) {
@@ -123,7 +125,7 @@ CONFORMANCE_CASE(Ops, CollectivesJoinEveryChip, O4) {
     std::vector chips(linked.begin(), linked.begin() + static_cast<ptrdiff_t>(count));
     if (seed % 2 == 1) std::ranges::reverse(chips);
     // Each chip has the same command, but for a part of its own.
-    OpCase op_case = RandomCase(op, BERTH_TYPE_F32, seed);
+    OpCase op_case = Needed(rig, RandomCase(op, BERTH_TYPE_F32, seed));
     for (size_t i = 1; i < count; ++i) {
       Command command = op_case.commands()[0];
       berth_operand& part = command.operands[BERTH_REDUCE_PART];
@@ -149,9 +151,11 @@ CONFORMANCE_CASE(Ops, CollectivesJoinEveryChip, O4) {
 CONFORMANCE_CASE(Ops, RowsAloneEqualRowsTogether, O5) {
   if (rig.inventory().info.deterministic == 0) Unsupported("the driver is not deterministic");
   bool has_run = false;
-  for (const auto& [chip, op, type] : rig.inventory().kernels) {
-    if (chip != rig.chip() || !HasIndependentRows(op)) continue;
-    Workload together = FromOpCase(RowsCase(op, type), /*steps=*/1, [](OpCase&, int) {});
+  for (const auto& [op, type] : AllKernels()) {
+    if (!HasIndependentRows(op)) continue;
+    OpCase op_case = RowsCase(op, type);
+    if (!KeepAccepted(rig, op_case)) continue;
+    Workload together = FromOpCase(std::move(op_case), /*steps=*/1, [](OpCase&, int) {});
     // Off the grid, rounding may exceed the tolerances, which other cases check.
     together.steps[0].judge = [](Bytes) { return absl::OkStatus(); };
     Workload alone = together;
