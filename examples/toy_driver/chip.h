@@ -1,5 +1,5 @@
-/* The toy chip itself: its binaries, and the compute unit that runs them. This stands in
- * for hardware, and knows nothing of Berth. */
+/* The toy chip itself: its binaries, its instructions, and the compute unit that runs them. This
+ * stands in for hardware, and knows nothing of Berth. */
 
 #ifndef TOY_CHIP_H_
 #define TOY_CHIP_H_
@@ -37,5 +37,22 @@ bool toy_decode(const void* binary, uint64_t size, toy_code* code);
 uint64_t toy_workspace_bytes(const toy_code* code);
 
 void toy_compute(const toy_code* code, const toy_operands* operands);
+
+/* The chip also takes single instructions. Each walks four axes, along which a and b have strides.
+ * TOY_DOT sums their products along the last axis. The others give a result at every index. */
+typedef enum toy_opcode { TOY_ADD, TOY_MULTIPLY, TOY_DOT } toy_opcode;
+enum { TOY_AXES = 4 };
+enum { TOY_A, TOY_B, TOY_BIAS, TOY_RESIDUAL, TOY_ROW_COUNT, TOY_OUT, TOY_PLACES };
+
+typedef struct toy_instruction {
+  toy_opcode opcode;
+  bool rectifies; /* After the bias, which runs along the third axis, and before the residual. */
+  uint32_t extents[TOY_AXES];
+  uint32_t strides[2][TOY_AXES];
+  /* Floats, but for the row count, which shortens the second axis. Null reads as zeros. */
+  void* places[TOY_PLACES];
+} toy_instruction;
+
+void toy_execute(const toy_instruction* instruction);
 
 #endif /* TOY_CHIP_H_ */

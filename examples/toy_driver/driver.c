@@ -81,7 +81,7 @@ static berth_status get_chip_info(berth_driver* driver, uint32_t index, berth_ch
   return fill_struct(info, &value, sizeof(value));
 }
 
-/* It has none of Berth's ops. */
+/* It has no op in all of its forms, which is what a yes here would promise. */
 static int supports(berth_driver* driver, uint32_t index, uint32_t op, uint32_t type) {
   (void)driver, (void)index, (void)op, (void)type;
   return 0;

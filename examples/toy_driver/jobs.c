@@ -50,6 +50,7 @@ static void run_first_job(chip* on) {
   const copy* next = plan->copies;
   for (; next < plan->copies + plan->upload_count; ++next) memcpy(next->to, next->from, next->size);
   toy_compute(&plan->code, plan->operands);
+  for (uint32_t i = 0; i < plan->instruction_count; ++i) toy_execute(&plan->instructions[i]);
   for (; next < plan->copies + plan->copy_count; ++next) memcpy(next->to, next->from, next->size);
   pthread_mutex_lock(&on->driver->lock);
   on->computing = false;

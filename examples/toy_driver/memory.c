@@ -83,8 +83,7 @@ static berth_status measure_tensor(berth_driver* driver, uint32_t index, uint32_
   if (space != BERTH_SPACE_PARAMETER || tensor->type != BERTH_TYPE_F32) {
     return fail(error, BERTH_UNSUPPORTED, "the toy chip has f32 parameters, and no KV pages");
   }
-  *bytes = sizeof(float);
-  for (uint32_t i = 0; i < tensor->rank; ++i) *bytes *= tensor->dimensions[i];
+  *bytes = element_count(tensor) * sizeof(float);
   return BERTH_OK;
 }
 

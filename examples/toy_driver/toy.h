@@ -1,6 +1,6 @@
-/* A Berth driver for a board with two toy chips, which run native programs. Each chip is
- * its own reset domain. driver.c is the entry point; the numbers in comments are the rules
- * of the driver guide. */
+/* A Berth driver for a board with two toy chips, which run native programs and a few of
+ * Berth's ops. Each chip is its own reset domain. driver.c is the entry point; the numbers in
+ * comments are the rules of the driver guide. */
 
 #ifndef TOY_H_
 #define TOY_H_
@@ -70,10 +70,18 @@ typedef struct copy {
   uint64_t size;
 } copy;
 
+/* A command as an instruction, whose places are still operands. */
+typedef struct step {
+  toy_instruction instruction;
+  berth_operand operands[TOY_PLACES];
+} step;
+
 struct berth_plan {
   object base;
   toy_code code;
   toy_operands operands[TOY_MAX_LAYERS];
+  uint32_t instruction_count;
+  toy_instruction* instructions; /* They follow the copies. */
   uint64_t job_id; /* A plan has one job at most, so it is its own place in the queue. */
   berth_plan* next_job;
   uint32_t upload_count;
@@ -94,6 +102,10 @@ void release_object(berth_driver* driver, object* released); /* Takes the lock i
 /* memory.c */
 berth_status find_span(const berth_span* span, unsigned char** bytes, berth_error* error);
 void add_memory_calls(berth_driver_api* api);
+
+/* ops.c */
+uint64_t element_count(const berth_tensor* tensor);
+berth_status translate(const berth_command* command, step* out, berth_error* error);
 
 /* programs.c */
 void add_program_calls(berth_driver_api* api);

@@ -67,10 +67,14 @@ def test_the_guide_leads_to_a_proven_driver_whose_model_survives_a_lost_chip(gui
 
 
 @pytest.mark.parametrize("isolate", ["false", "true"])
-def test_the_toy_lacks_only_links_and_crashes(toy, isolate):
+def test_the_toy_lacks_only_links_crashes_and_most_ops(toy, isolate):
     spec = f"{toy}/libberth_toy.so:isolate={isolate}"
     report = berth("conformance", "--driver", spec, "--model", toy / "toy.calbin")
-    assert report["profiles"] == ["core"]
+    assert report["profiles"] == ["core", "ops"]
+    passed = {case["name"] for case in report["cases"] if case["outcome"] == "PASSED"}
+    assert {name for name in passed if name.endswith("_f32")} == {
+        f"Ops.{op}_f32" for op in ("matmul", "batch_matmul", "elementwise")
+    }
     core = [case for case in report["cases"] if case["profile"] == "core"]
     reasons = {case["message"] for case in core if case["outcome"] != "PASSED"}
     assert reasons <= {"the chip has no links", "it cannot inject driver-crash"}
