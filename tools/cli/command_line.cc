@@ -251,6 +251,19 @@ Flag Command::AddSize(const std::string& name, uint64_t& bytes, const std::strin
       .Label("SIZE");
 }
 
+Flag Command::AddPairs(const std::string& name,
+                       std::function<bool(const std::string&, std::string_view)> store,
+                       const std::string& problem, const std::string& help) {
+  const auto check = [store = std::move(store), problem](const std::string& pair) {
+    const size_t equals = pair.rfind('=');
+    const bool is_stored = equals > 0 && equals != std::string::npos &&
+                           store(pair.substr(0, equals), std::string_view(pair).substr(equals + 1));
+    return is_stored ? "" : problem;
+  };
+  return Flag(
+      AddVerbatim(*app_, name, help, [](const Values&) { return true; })->take_all()->check(check));
+}
+
 Flag Command::AddFunction(const std::string& name, std::function<void(const std::string&)> store,
                           const std::string& help) {
   return Flag(AddVerbatim(*app_, name, help, [store = std::move(store)](const Values& values) {

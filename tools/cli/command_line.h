@@ -91,6 +91,11 @@ class Command {
   // Takes a text, and passes it to `store` once it has passed the flag's checks.
   Flag AddFunction(const std::string& name, std::function<void(const std::string&)> store,
                    const std::string& help);
+  // Is given once for each NAME=VALUE. `store` takes the two sides, and returns false to refuse
+  // them with `problem`.
+  Flag AddPairs(const std::string& name,
+                std::function<bool(const std::string&, std::string_view)> store,
+                const std::string& problem, const std::string& help);
 
  private:
   CLI::App* app_;

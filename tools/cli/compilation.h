@@ -14,13 +14,13 @@ namespace berth::cli {
 
 // The help of a SOURCE argument, and of one that may also be a calbin.
 inline constexpr const char* kSourceHelp =
-    "A Hugging Face folder, a GGUF file, or a hub id with or without :Q4_K_M";
+    "A Hugging Face folder, a GGUF or ONNX file, or a hub id with or without :Q4_K_M";
 inline constexpr const char* kSourceOrCalbinHelp =
-    "A calbin, a Hugging Face folder, a GGUF file or a hub id";
+    "A calbin, a Hugging Face folder, a GGUF or ONNX file, or a hub id";
 
 // --revision.
 void AddRevisionFlag(Command command, std::string& revision);
-// --weights, --context and --revision.
+// --weights, --context, --revision, --shape and --range.
 void AddCompileFlags(Command command, CompileOptions& options);
 // --batch.
 void AddBatchFlag(Command command, CompileOptions& options);
