@@ -1,10 +1,13 @@
 #include "compiler/backend.h"
 
 #include <algorithm>
+#include <map>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "base/file.h"
 #include "base/status.h"
+#include "base/utf8.h"
 #include "base/version.h"
 #include "calbin/writer.h"
 #include "compiler/parameter_writer.h"
@@ -34,11 +37,40 @@ absl::StatusOr<std::vector<std::vector<Recipe>>> EmitChecked(const ImportedModel
   return recipes;
 }
 
+// "toy runs 12 commands (batch_matmul 4, matmul 8), and sim runs 3 (softmax 3), in 7 segments"
+absl::StatusOr<std::string> DescribeSplit(const manifest::Manifest& manifest,
+                                          const CompileOptions& options) {
+  const manifest::Program& program = manifest.programs(0);
+  std::vector<std::string> sides;
+  for (int chip = 0; chip < manifest.chips_size(); ++chip) {
+    std::map<std::string_view, int> counts;
+    int total = 0;
+    for (const manifest::Segment& segment : program.segments()) {
+      for (const manifest::Command& command : segment.streams(chip).commands())
+        ++counts[OpName(command.op())];
+      total += segment.streams(chip).commands_size();
+    }
+    const std::string& driver = (chip == 0 ? options.target : options.fallback)->name;
+    if (chip == 0 && total == 0)
+      return Unimplemented("the driver ", driver,
+                           " can run no part of the model. Try --weights f32.");
+    sides.push_back(absl::StrCat(driver, " runs ", total, " commands (",
+                                 absl::StrJoin(counts, ", ", absl::PairFormatter(" ")), ")"));
+  }
+  return absl::StrCat("in ", Printable(program.name()), ", ", absl::StrJoin(sides, ", and "),
+                      sides.size() > 1 ? absl::StrCat(", in ", program.segments_size(), " segments")
+                                       : ", and nothing falls back");
+}
+
 // Starts a calbin with the programs and parameters of the model.
 absl::StatusOr<CalbinWriter> WriteModel(const ImportedModel& model, const CompileOptions& options,
                                         const fs::path& path) {
   BERTH_ASSIGN_OR_RETURN(CalbinWriter writer, CalbinWriter::Create(path));
   BERTH_ASSIGN_OR_RETURN(const auto recipes, EmitChecked(model, options, writer.manifest()));
+  if (options.fallback) {
+    BERTH_ASSIGN_OR_RETURN(const std::string split, DescribeSplit(writer.manifest(), options));
+    options.report(split);
+  }
   BERTH_RETURN_IF_ERROR(WriteParameters(recipes, model.weights, options.progress, writer));
   return writer;
 }
@@ -49,7 +81,20 @@ absl::StatusOr<Graph> RunPasses(Graph graph, std::span<const Pass> passes, uint3
                                 const CompileOptions& options) {
   std::vector<Pass> all(passes.begin(), passes.end());
   all.push_back({"quantize", [&](Graph next) { return Quantize(std::move(next), weight_type); }});
+  const DriverTarget* fallback = options.fallback ? &*options.fallback : nullptr;
+  if (fallback != nullptr && (!options.target || options.chips > 1 || options.assist))
+    return Invalid("--fallback needs --target, and a model on one chip without --assist");
+  if (options.target) {
+    all.push_back({"decompose", [&](Graph next) {
+                     return Decompose(std::move(next), *options.target, fallback != nullptr);
+                   }});
+  }
   all.push_back({"lower", Lower});
+  if (options.target) {
+    all.push_back({"fall-back", [&](Graph next) {
+                     return FallBack(std::move(next), *options.target, fallback);
+                   }});
+  }
   BERTH_RETURN_IF_ERROR(Dump(graph, 0, "imported", options.dump));
   for (size_t step = 0; const Pass& pass : all) {
     BERTH_ASSIGN_OR_RETURN(graph, pass.run(std::move(graph)));
@@ -97,6 +142,8 @@ absl::Status WriteCalbin(const ImportedModel& model, const CompileOptions& optio
     property.set_value(value);
   };
   for (const auto& [key, value] : model.properties) describe(key, value);
+  if (options.target) describe("target", options.target->name);
+  if (options.fallback && manifest.chips_size() > 1) describe("fallback", options.fallback->name);
   describe("compiler", kVersion);
   BERTH_RETURN_IF_ERROR(Annotate(writer.Verify(), "the model does not fit the calbin format"));
   return std::move(writer).Commit();

@@ -13,7 +13,7 @@
 
 namespace berth {
 
-// Whether the model can be split as the options say. It reads no weights.
+// Whether the model can be split as the options say, and run on any target. It reads no weights.
 absl::Status CheckSplits(const Plan& plan, const CompileOptions& options);
 
 // `golden_tokens` are for the assists' trials, and may be empty if the programs will not be run.

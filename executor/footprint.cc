@@ -10,12 +10,28 @@
 #include "kernels/tensor.h"
 
 namespace berth {
+namespace {
+
+// Empty unless the calbin was compiled with a fallback. That driver could often run all of it, and
+// would then take the target's place unnoticed.
+std::string_view TargetOfSplit(const manifest::Manifest& manifest) {
+  const auto value_of = [&](std::string_view key) -> std::string_view {
+    const auto found = std::ranges::find(manifest.properties(), key, &manifest::Property::key);
+    return found != manifest.properties().end() ? found->value() : std::string_view();
+  };
+  return value_of("fallback").empty() ? "" : value_of("target");
+}
+
+}  // namespace
 
 absl::StatusOr<Footprint> Footprint::Measure(const Calbin& calbin, int logical_chip,
                                              const Chip& chip, uint32_t kv_pages,
                                              uint32_t most_slots) {
   const manifest::Manifest& manifest = calbin.manifest();
   Driver& driver = *chip.driver;
+  if (const std::string_view target = TargetOfSplit(manifest);
+      logical_chip == 0 && !target.empty() && target != driver.name())
+    return Unimplemented("its first chip must be one of the driver ", Quoted(target));
   const uint64_t alignment = chip.info().alignment;
   const auto aligned = [&](uint64_t bytes) {
     return RoundUp(std::min(bytes, kSaturated / 2), alignment);

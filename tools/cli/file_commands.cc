@@ -1,5 +1,7 @@
 // compile, pack, verify, tokenize and version.
 
+#include <iostream>
+
 #include "abi/berth_driver.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -11,6 +13,7 @@
 #include "calbin/header.h"
 #include "compiler/pack.h"
 #include "compiler/text_import.h"
+#include "driver_shim/open_driver.h"
 #include "text/tokenizer.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/compilation.h"
@@ -24,6 +27,8 @@ struct CompileArguments : CommonArguments {
   std::string source;
   std::string output;
   CompileOptions compile;
+  std::string target;
+  std::string fallback;
 };
 
 struct PackArguments : CommonArguments {
@@ -65,10 +70,24 @@ absl::StatusOr<text_model::TextModel> TextModelOf(const std::string& source,
   return text;
 }
 
+// The driver stays open for as long as the result. Null if there is no spec.
+absl::StatusOr<std::optional<DriverTarget>> OpenTarget(const std::string& spec) {
+  if (spec.empty()) return std::nullopt;
+  BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Driver> driver, OpenDriver(spec));
+  if (driver->inventory().chips.empty())
+    return Invalid(Quoted(spec), " has no chip to compile for");
+  return DriverTarget{driver->name(), [driver](const berth::Command& command) {
+                        return driver->CheckSupport(0, command);
+                      }};
+}
+
 absl::Status CompileCommand(const CompileArguments& arguments) {
   CompileOptions options = arguments.compile;
   options.progress = NewProgressBar();
   options.warn = PrintWarning;
+  options.report = [](std::string_view line) { std::cerr << absl::StrCat("berth: ", line, "\n"); };
+  BERTH_ASSIGN_OR_RETURN(options.target, OpenTarget(arguments.target));
+  BERTH_ASSIGN_OR_RETURN(options.fallback, OpenTarget(arguments.fallback));
   BERTH_RETURN_IF_ERROR(Compile(arguments.source, options, arguments.output));
   BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(arguments.output));
   return ReportFile(arguments.json, *calbin, "is written");
@@ -84,6 +103,17 @@ void AddCompile(Commands& commands) {
   AddPartitionFlags(command, arguments.compile);
   command.AddSwitch("--assist", arguments.compile.assist,
                     "Add programs that share long prompts with a second chip");
+  const Flag target = command
+                          .Add("--target", arguments.target,
+                               "A driver: the ops that it lacks are replaced with simpler ones")
+                          .Label("SPEC");
+  command
+      .Add("--fallback", arguments.fallback,
+           "A second driver, for the ops that the target still lacks")
+      .Label("SPEC")
+      .Needs(target);
+  command.Add("--dump", arguments.compile.dump, "Write each program's graph here, after each pass")
+      .Label("DIR");
 }
 
 absl::Status PackCommand(const PackArguments& arguments) {
