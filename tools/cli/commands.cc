@@ -49,6 +49,7 @@ Commands::Commands()
   AddPlanCommand(*this);
   AddRunCommand(*this);
   AddBenchCommand(*this);
+  AddCompareCommand(*this);
   // main() hands this one over to its own program before the flags are parsed.
   AddBare("conformance", "Check a driver against the rules of the driver guide");
   AddCompletion();

@@ -71,6 +71,7 @@ void AddFileCommands(Commands& commands);
 void AddInspectCommand(Commands& commands);
 void AddPlanCommand(Commands& commands);
 void AddRunCommand(Commands& commands);
+void AddCompareCommand(Commands& commands);
 void AddBenchCommand(Commands& commands);
 
 // With a server.
