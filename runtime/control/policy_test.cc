@@ -2,6 +2,7 @@
 
 #include "base/testing.h"
 #include "runtime/control/placement.h"
+#include "runtime/control/replica.h"
 #include "runtime/control/reset_policy.h"
 
 namespace berth::control {
@@ -63,6 +64,17 @@ TEST(TopologyTest, ThePublishedDomainIsTheReachOfTheWidestReset) {
   EXPECT_THAT(topology.Reach(1, BERTH_RESET_DOMAIN), ElementsAre(1));
   EXPECT_THAT(topology.Domain(1), ElementsAre(0, 1));
   EXPECT_EQ(topology.DomainName(1), "a");
+}
+
+// Or a chip without a witness would be reset a second time for one fault.
+TEST(ReplicaTest, AResetSettlesADisputeOverWrongNumbersButNotOverWhatCausedIt) {
+  using enum Replica::Dispute;
+  for (const auto& [before, after] : {std::pair{kWrongNumbers, kNone}, {kChipFault, kChipFault}}) {
+    Replica replica(ReplicaId{}, /*is_helper=*/false, /*memory=*/nullptr);
+    replica.SetDispute(before);
+    replica.NoteReset({0});
+    EXPECT_EQ(replica.dispute(), after);
+  }
 }
 
 TEST(ResetLadderTest, ClimbsPastLevelsThatTheChipLacksAndThenGivesUp) {

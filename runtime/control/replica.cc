@@ -88,6 +88,8 @@ void Replica::LoseWeights() {
 void Replica::NoteReset(const Chips& reach) {
   Move({kReserved, kLoaded, kWarm, kQuarantined}, has_weights_ ? kLoaded : kReserved);
   is_restoring_ = true;
+  // A witness could no longer tell whose fault those numbers were. The next golden decides afresh.
+  if (dispute_ == Dispute::kWrongNumbers) dispute_ = Dispute::kNone;
   for (const ChipIndex chip : reach) {
     if (std::ranges::count(reset_chips_, chip) == 0) reset_chips_.push_back(chip);
   }
