@@ -1,5 +1,5 @@
 // The passes that importers share, in the order that they run. Each takes a graph and gives one
-// with the same ports and the same results. docs/compiler.md shows what each does to a small model.
+// with the same ports and the same results.
 
 #ifndef BERTH_COMPILER_PASSES_PASSES_H_
 #define BERTH_COMPILER_PASSES_PASSES_H_
