@@ -12,6 +12,7 @@
 #include "calbin/writer.h"
 #include "compiler/parameter_writer.h"
 #include "compiler/passes/passes.h"
+#include "compiler/tensor_golden.h"
 
 namespace berth {
 namespace {
@@ -126,8 +127,10 @@ absl::Status WriteCalbin(const ImportedModel& model, const CompileOptions& optio
     whole.emplace(std::move(unsplit));
   }
   manifest::Manifest& manifest = writer.manifest();
-  BERTH_RETURN_IF_ERROR(
-      AddGolden(model.golden_inputs(manifest), model.weight_type, whole ? *whole : writer, writer));
+  const CalbinWriter& plain = whole ? *whole : writer;
+  BERTH_RETURN_IF_ERROR(model.golden_inputs ? AddGolden(model.golden_inputs(manifest),
+                                                        model.weight_type, plain, writer)
+                                            : AddTensorGolden(model.weight_type, plain, writer));
   if (model.text) {
     manifest.set_text_section(writer.BeginSection("text"));
     BERTH_RETURN_IF_ERROR(writer.Append(AsBytes(*model.text)));

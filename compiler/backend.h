@@ -39,7 +39,7 @@ struct ImportedModel {
   // Gives every program, through RunPasses(). The golden comes from a model that is neither split
   // nor decomposed, so this may be called again with other options.
   std::function<absl::StatusOr<std::vector<ProgramGraphs>>(const CompileOptions&)> build_programs;
-  // Is shown the manifest with its programs.
+  // Is shown the manifest with its programs. Without it, AddTensorGolden() chooses the input.
   std::function<std::vector<GoldenInput>(const manifest::Manifest&)> golden_inputs;
   uint32_t weight_type = BERTH_TYPE_F32;  // It decides the golden's tolerance.
   const Weights* weights = nullptr;       // For constants that are slices of a checkpoint.

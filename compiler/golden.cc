@@ -31,15 +31,7 @@ class Runner {
   Runner(const CalbinWriter& calbin, Activations activations)
       : manifest_(calbin.manifest()),
         activations_(activations),
-        interpreter_(
-            [&calbin](uint64_t id, uint64_t offset, MutableBytes out) {
-              const std::vector<uint32_t> sections =
-                  SectionsOf(calbin.manifest().chips(0).parameters(static_cast<int>(id)));
-              const uint64_t size =
-                  calbin.manifest().sections(static_cast<int>(sections[0])).size();
-              return calbin.ReadBack(sections[offset / size], offset % size, out);
-            },
-            /*kv_page_count=*/1) {}
+        interpreter_(ParametersOf(calbin), /*kv_page_count=*/1) {}
 
   // Returns the output region.
   absl::StatusOr<std::vector<std::byte>> Run(GoldenInput step) {
@@ -93,6 +85,15 @@ std::span<const float> FirstRow(const manifest::Port& port, Bytes output) {
 }
 
 }  // namespace
+
+reference::ParameterReader ParametersOf(const CalbinWriter& calbin) {
+  return [&calbin](uint64_t id, uint64_t offset, MutableBytes out) {
+    const std::vector<uint32_t> sections =
+        SectionsOf(calbin.manifest().chips(0).parameters(static_cast<int>(id)));
+    const uint64_t size = calbin.manifest().sections(static_cast<int>(sections[0])).size();
+    return calbin.ReadBack(sections[offset / size], offset % size, out);
+  };
+}
 
 absl::Status AddGolden(std::span<const GoldenInput> steps, uint32_t weight_type,
                        const CalbinWriter& whole, CalbinWriter& output) {

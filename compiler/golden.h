@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "calbin/writer.h"
+#include "kernels/reference/interpreter.h"
 
 namespace berth {
 
@@ -14,6 +15,9 @@ struct GoldenInput {
   int program = 0;
   std::vector<std::byte> input;  // The whole input region.
 };
+
+// Those of a one-chip calbin. The result refers to it.
+reference::ParameterReader ParametersOf(const CalbinWriter& calbin);
 
 // Runs the steps in order through the reference interpreter, and adds the results to `output` as
 // its golden.
