@@ -11,6 +11,7 @@
 #include "calbin/writer.h"
 #include "compiler/backend.h"
 #include "compiler/families/layers.h"
+#include "compiler/onnx/import.h"
 #include "compiler/plan.h"
 #include "compiler/source/safetensors.h"
 #include "compiler/text_import.h"
@@ -102,16 +103,59 @@ absl::Status CompileFrom(ModelSource& source, const CompileOptions& options,
   return WriteCalbin(model, options, output);
 }
 
+// The cache's calbin of this key. It calls `compile` with its path if it is not there.
+absl::StatusOr<fs::path> Cached(std::string_view name, std::string_view key,
+                                absl::FunctionRef<absl::Status(const fs::path&)> compile) {
+  const std::string digest =
+      HexDigest(AsBytes(absl::StrCat(kVersion, " ", kCacheGeneration, " ", key)));
+  fs::path path = UserCacheFolder() / "berth/calbins" / absl::StrCat(name, "-", digest, ".calbin");
+  if (Calbin::Open(path).ok()) return path;
+  BERTH_RETURN_IF_ERROR(CreateFolders(path.parent_path()));
+  BERTH_RETURN_IF_ERROR(compile(path));
+  return path;
+}
+
+// A hub id may end in ".onnx" too, so the file must be here.
+bool IsOnnx(const std::string& source) {
+  return source.ends_with(".onnx") && Exists(source) && !IsFolder(source);
+}
+
+absl::Status CompileOnnx(const fs::path& source, const CompileOptions& options,
+                         const fs::path& output) {
+  BERTH_ASSIGN_OR_RETURN(ImportedModel model, ImportOnnx(source, options));
+  return WriteCalbin(model, options, output);
+}
+
+absl::StatusOr<fs::path> CompileOnnxCached(const fs::path& source, const CompileOptions& options) {
+  std::string key = absl::StrCat(options.weights, " ", options.context_length, " ", options.chips,
+                                 options.assist, " ", absl::StrJoin(options.batches, ","), "\n");
+  for (const auto& [input, shape] : options.shapes)
+    absl::StrAppend(&key, input, "=", absl::StrJoin(shape, "x"), "\n");
+  for (const auto& [dimension, range] : options.ranges)
+    absl::StrAppend(&key, dimension, "=", range.least, "..", range.most, "\n");
+  BERTH_ASSIGN_OR_RETURN(std::vector<fs::path> files, FilesOfOnnx(source));
+  for (const char* settings : {"config.json", "preprocessor_config.json"})
+    files.push_back(source.parent_path() / settings);
+  for (const fs::path& file : files) key += FingerprintOf(file);
+  return Cached("onnx", key,
+                [&](const fs::path& path) { return CompileOnnx(source, options, path); });
+}
+
 }  // namespace
 
 absl::Status Compile(const std::string& source, const CompileOptions& options,
                      const fs::path& output) {
+  if (IsOnnx(source)) return CompileOnnx(source, options, output);
   BERTH_ASSIGN_OR_RETURN(ModelSource files, OpenSource(source, options));
   return CompileFrom(files, options, output);
 }
 
 absl::StatusOr<manifest::Manifest> Outline(const std::string& source,
                                            const CompileOptions& options) {
+  if (IsOnnx(source)) {
+    BERTH_ASSIGN_OR_RETURN(const ImportedModel model, ImportOnnx(source, options));
+    return OutlineCalbin(model, options);
+  }
   BERTH_ASSIGN_OR_RETURN(ModelSource files, OpenSource(source, options));
   BERTH_ASSIGN_OR_RETURN(Plan plan, MakePlan(files, options));
   if (plan.model.ties_head) plan.model.head = plan.model.embedding;
@@ -119,24 +163,19 @@ absl::StatusOr<manifest::Manifest> Outline(const std::string& source,
 }
 
 absl::StatusOr<fs::path> CompileCached(const std::string& source, const CompileOptions& options) {
+  if (IsOnnx(source)) return CompileOnnxCached(source, options);
   BERTH_ASSIGN_OR_RETURN(ModelSource files, OpenSource(source, options));
   BERTH_ASSIGN_OR_RETURN(const Plan plan, MakePlan(files, options));
   BERTH_RETURN_IF_ERROR(FindFiles(files, plan));
 
-  const std::string key =
-      absl::StrCat(kVersion, " ", kCacheGeneration, " ", WeightsName(plan), " ",
-                   plan.context_length, " ", options.chips, options.parallel, options.assist, " ",
-                   absl::StrJoin(options.batches, ","), "\n", files.Fingerprint());
-  const fs::path folder = UserCacheFolder() / "berth/calbins";
-  fs::path path = folder / absl::StrCat(plan.model.family, "-", WeightsName(plan), "-",
-                                        HexDigest(AsBytes(key)), ".calbin");
-  if (Calbin::Open(path).ok()) {
-    files.WarnOfUnconfirmed();
-    return path;
-  }
-  BERTH_RETURN_IF_ERROR(CreateFolders(folder));
-  BERTH_RETURN_IF_ERROR(CompileFrom(files, options, path));
-  return path;
+  const std::string key = absl::StrCat(
+      WeightsName(plan), " ", plan.context_length, " ", options.chips, options.parallel,
+      options.assist, " ", absl::StrJoin(options.batches, ","), "\n", files.Fingerprint());
+  absl::StatusOr<fs::path> calbin =
+      Cached(absl::StrCat(plan.model.family, "-", WeightsName(plan)), key,
+             [&](const fs::path& path) { return CompileFrom(files, options, path); });
+  if (calbin.ok()) files.WarnOfUnconfirmed();
+  return calbin;
 }
 
 }  // namespace berth

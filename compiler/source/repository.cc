@@ -56,14 +56,16 @@ absl::StatusOr<std::optional<uint64_t>> Repository::SizeOfDownload(const std::st
 
 std::string Repository::Fingerprint() const {
   std::string fingerprint = hub_ ? (hub_->snapshot() / prefix_).native() : "";
-  std::error_code ignored;
-  for (const auto& [file, path] : found_) {
-    absl::StrAppend(
-        &fingerprint, file, "\n", fs::canonical(path, ignored).native(), "\n",
-        fs::file_size(path, ignored), "\n",
-        static_cast<int64_t>(fs::last_write_time(path, ignored).time_since_epoch().count()), "\n");
-  }
+  for (const auto& [file, path] : found_)
+    absl::StrAppend(&fingerprint, file, "\n", FingerprintOf(path));
   return fingerprint;
+}
+
+std::string FingerprintOf(const fs::path& path) {
+  std::error_code ignored;
+  return absl::StrCat(
+      fs::canonical(path, ignored).native(), "\n", fs::file_size(path, ignored), "\n",
+      static_cast<int64_t>(fs::last_write_time(path, ignored).time_since_epoch().count()), "\n");
 }
 
 }  // namespace berth

@@ -52,6 +52,9 @@ class Repository {
   std::set<std::string> unconfirmed_;
 };
 
+// Changes when the file does.
+std::string FingerprintOf(const std::filesystem::path& path);
+
 }  // namespace berth
 
 #endif  // BERTH_COMPILER_SOURCE_REPOSITORY_H_

@@ -81,7 +81,8 @@ void AddPartitionFlags(Command command, CompileOptions& options) {
 }
 
 bool IsCompiled(const std::string& source) {
-  return Exists(source) && !IsFolder(source) && !Gguf::HasMagic(source);
+  return Exists(source) && !IsFolder(source) && !Gguf::HasMagic(source) &&
+         !source.ends_with(".onnx");
 }
 
 absl::StatusOr<std::filesystem::path> CalbinFor(const std::string& source, CompileOptions options) {
