@@ -18,8 +18,6 @@
 namespace berth::cpu {
 namespace {
 
-// Weights up to this size, or else a block's windows, stay in the L2 cache while the other passes.
-constexpr size_t kResidentBytes = 416 << 10;
 constexpr size_t kMostPointers = 1 << 14;
 
 class Convolver {
@@ -34,8 +32,8 @@ class Convolver {
         group_bytes_(pixel_bytes_ / groups_),
         patch_bytes_(RoundUp<size_t>(RowBytes(weight_), kWordBytes)),
         copies_(group_bytes_ % kWordBytes != 0 || (group_bytes_ < 32 && windows_.taps() > 1)),
-        segments_(copies_ ? 1 : windows_.taps()),
-        block_rows_(BlockRows()),
+        segments_(Segments()),
+        block_rows_(BlockPixels()),
         prepared_(cutter),
         sources_(cutter.ForEachThread<const std::byte*>(segments_ * block_rows_)),
         patches_(cutter.ForEachThread<std::byte>(copies_ ? patch_bytes_ * block_rows_ : 0)),
@@ -51,7 +49,7 @@ class Convolver {
                            .segments = segments_,
                            .words = patch_bytes_ / segments_ / kWordBytes,
                            .stride = outputs_};
-    const bool is_finished = TakeFunction(function.scalar(), common);
+    const bool is_finished = function.IsClamp(common.least, common.most);
     const bool has_lost_nan = RoundInput(call, common);
     std::memset(pad_, common.zero_point, pixel_bytes_);
     const std::byte* x =
@@ -81,6 +79,8 @@ class Convolver {
       product.first_column = std::max(column, group * group_outputs) - column;
       product.end_column = std::min(width, (group + 1) * group_outputs - column);
       Locate(call, first, column, width, product);
+      if (HasResidentWeights() && groups_ == 1)
+        FetchNextBlock(call, x, first, task % panels, panels, product);
       Multiply(product);
       for (size_t row = 0; !is_finished && row < product.rows; ++row) {
         float* out = product.out + row * outputs_ + product.first_column;
@@ -91,28 +91,20 @@ class Convolver {
   }
 
  private:
-  size_t BlockRows() const {
-    constexpr size_t kLeast = 8 * kProductRows;
-    const size_t row_bytes = copies_ ? patch_bytes_ : std::min(patch_bytes_, 2 * group_bytes_);
-    size_t most = outputs_ * patch_bytes_ <= kResidentBytes
-                      ? kLeast
-                      : std::clamp(kResidentBytes / row_bytes, kLeast, 8 * kLeast);
-    most = std::clamp<size_t>(kMostPointers / segments_, 1, most);
-    const size_t blocks = DivideRoundingUp(windows_.pixels(), most);
-    return RoundUp(DivideRoundingUp(windows_.pixels(), blocks), kProductRows);
+  // Windows that are copied are still read in place, row by row, where a row is whole words.
+  size_t Segments() const {
+    if (!copies_) return windows_.taps();
+    return group_bytes_ * windows_.columns().window % kWordBytes == 0 ? windows_.rows().window : 1;
   }
 
-  // Whether the product can apply the function itself.
-  static bool TakeFunction(const reference::Function& function, PanelProduct& product) {
-    if (function.id == BERTH_FUNCTION_RELU) {
-      product.least = 0;
-    } else if (function.id == BERTH_FUNCTION_CLIP) {
-      product.least = function.alpha;
-      product.most = function.beta;
-    } else {
-      return function.id == BERTH_FUNCTION_IDENTITY;
-    }
-    return true;
+  bool HasResidentWeights() const { return outputs_ * patch_bytes_ <= kResidentBytes; }
+
+  size_t BlockPixels() const {
+    const size_t row_bytes = copies_ ? patch_bytes_ : std::min(patch_bytes_, 2 * group_bytes_);
+    // With weights that stay in the cache, small blocks write their results while they are there
+    // too.
+    const size_t rows = BlockRows(windows_.pixels(), HasResidentWeights() ? SIZE_MAX : row_bytes);
+    return std::clamp<size_t>(kMostPointers / segments_, 1, rows);
   }
 
   // Gives the input the weights' width. Returns whether a NaN became a byte.
@@ -156,15 +148,20 @@ class Convolver {
     Windows::Place place = windows_.PlaceOf(first);
     for (size_t row = 0; row < rows; ++row, windows_.Advance(place)) {
       std::byte* patch = patches_[thread] + row * patch_bytes_;
-      sources_[thread][row] = patch;
-      std::memset(patch + patch_bytes_ - kWordBytes, 0, kWordBytes);
+      if (segments_ == 1) std::memset(patch + patch_bytes_ - kWordBytes, 0, kWordBytes);
       const int64_t left = columns.Position(place.column, 0);
       const bool is_one_run = has_no_gaps && left >= 0 && left + columns.window <= columns.inputs;
       for (int64_t i = 0; i < windows_.rows().window; ++i) {
         const int64_t start = windows_.RowStart(place, i);
+        const std::byte*& segment = sources_[thread][(segments_ > 1 ? i : 0) * rows + row];
+        if (i == 0 || segments_ > 1) segment = patch;
         if (is_one_run && start != Windows::kOutside) {
-          patch =
-              std::copy_n(x + (start + left) * pixel_bytes_, columns.window * pixel_bytes_, patch);
+          const std::byte* run = x + (start + left) * pixel_bytes_;
+          if (segments_ > 1) {
+            segment = run;
+          } else {
+            patch = std::copy_n(run, columns.window * pixel_bytes_, patch);
+          }
           continue;
         }
         windows_.ForEachTapOfRow(place, start, [&](int64_t pixel) {
@@ -184,7 +181,10 @@ class Convolver {
     const size_t row_bytes = PackedRowBytes(weight_);
     const std::byte* weights = call.Find<const std::byte>(BERTH_CONVOLUTION_WEIGHT);
     product.panel = weights + column * row_bytes;
-    product.next_panel = column + width < outputs_ ? product.panel + width * row_bytes : weights;
+    if (column + width < outputs_ || pixel + product.rows < windows_.pixels()) {
+      product.ahead[0] = {column + width < outputs_ ? product.panel + width * row_bytes : weights,
+                          width * row_bytes};
+    }
     if (weight_.type == BERTH_TYPE_I8) {
       product.totals = reinterpret_cast<const int32_t*>(product.panel);
       product.panel += width * kWordBytes;
@@ -193,6 +193,22 @@ class Convolver {
     product.residual = from(BERTH_CONVOLUTION_RESIDUAL, pixel * outputs_ + column);
     product.bias = from(BERTH_CONVOLUTION_BIAS, column);
     product.scales = from(BERTH_CONVOLUTION_SCALES, column);
+  }
+
+  // Each of a block's panels fetches a share of the next block's input, residual and result.
+  void FetchNextBlock(const Call& call, const std::byte* x, size_t first, size_t panel,
+                      size_t panels, PanelProduct& product) const {
+    const size_t next = first + product.rows;
+    const size_t rows = std::min(block_rows_, windows_.pixels() - next);
+    const auto share = [&](const void* tensor, size_t row_bytes) -> std::span<const std::byte> {
+      if (tensor == nullptr) return {};
+      const size_t bytes = rows * row_bytes / panels;
+      return {static_cast<const std::byte*>(tensor) + next * row_bytes + panel * bytes, bytes};
+    };
+    // In the first block, the weights are still on their way.
+    if (first > 0 && windows_.is_pointwise()) product.ahead[0] = share(x, pixel_bytes_);
+    product.ahead[1] = share(call.Find(BERTH_CONVOLUTION_OUT), outputs_ * sizeof(float));
+    product.ahead[2] = share(call.Find(BERTH_CONVOLUTION_RESIDUAL), outputs_ * sizeof(float));
   }
 
   // Makes a NaN of each result whose window has one.
@@ -236,11 +252,13 @@ class Convolver {
 }  // namespace
 
 uint64_t ConvolutionScratchBytes(const Command& command, size_t threads) {
+  if (SuitsWinograd(command)) return WinogradScratchBytes(command, threads);
   return IsDepthwise(command) ? DepthwiseScratchBytes(command, threads)
                               : BytesOf<Convolver>(command, threads);
 }
 
 void Convolution(const Call& call) {
+  if (SuitsWinograd(call.command)) return WinogradConvolution(call);
   if (IsDepthwise(call.command)) return DepthwiseConvolution(call);
   ScratchCutter cutter(call);
   Convolver(call.command, cutter).Run(call);

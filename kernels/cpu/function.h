@@ -21,6 +21,19 @@ class RealFunction {
 
   const reference::Function& scalar() const { return scalar_; }
 
+  // Whether it only keeps its operand within bounds, which begin as infinities and are set.
+  bool IsClamp(float& least, float& most) const {
+    if (scalar_.id == BERTH_FUNCTION_RELU) {
+      least = 0;
+    } else if (scalar_.id == BERTH_FUNCTION_CLIP) {
+      least = scalar_.alpha;
+      most = scalar_.beta;
+    } else {
+      return scalar_.id == BERTH_FUNCTION_IDENTITY;
+    }
+    return true;
+  }
+
   // `b` is null for a function of one operand. `out` may be `a`.
   void Apply(const float* a, const float* b, size_t count, float* out) const {
     if (loop_ != nullptr) return loop_(a, b, scalar_.alpha, scalar_.beta, count, out);

@@ -12,6 +12,7 @@
 
 #include "abi/berth_driver.h"
 #include "hwy/highway.h"
+#include "kernels/cpu/activations-inl.h"
 #include "kernels/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -96,10 +97,9 @@ HWY_INLINE Floats Apply(Floats a, Floats b, Floats alpha, Floats beta) {
       return OverSigmoid(a, a);
     case BERTH_FUNCTION_GELU_TANH:
       return OverSigmoid(a, hn::Mul(a, hn::MulAdd(square, All(0.0713548163F), All(1.59576912F))));
-    case BERTH_FUNCTION_GELU_ERF: {
-      const Floats tail = hn::Mul(ErfTail(hn::Mul(a, All(0.70710678F))), All(0.5F));
-      return hn::Mul(a, hn::IfNegativeThenElse(a, tail, hn::Sub(one, tail)));
-    }
+    case BERTH_FUNCTION_GELU_ERF:
+      // Minus infinity times a tail of 0.
+      return hn::IfThenElse(hn::Eq(a, All(-INFINITY)), hn::NaN(kFloats), GeluErf(a));
     case BERTH_FUNCTION_QUANTIZE:
       return hn::Mul(alpha, Clip(hn::Round(hn::Div(a, alpha)), beta, hn::Add(beta, All(255))));
     case BERTH_FUNCTION_ADD:

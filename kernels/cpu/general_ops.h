@@ -10,6 +10,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/cpu/ops.h"
+#include "kernels/cpu/panel_product.h"
 
 namespace berth::cpu {
 
@@ -22,6 +23,17 @@ void ForEachRange(const Call& call, size_t count, size_t item_size, const Functi
   call.pool.Run(DivideRoundingUp(count, step), [&](size_t task, size_t thread) {
     function(task * step, std::min(count, (task + 1) * step), thread);
   });
+}
+
+// What can stay in the L2 cache while the other factor of a product passes through.
+inline constexpr size_t kResidentBytes = 416 << 10;
+inline constexpr size_t kLeastBlockRows = 8 * kProductRows;
+inline constexpr size_t kMostBlockRows = 64 * kProductRows;
+
+// How many of a product's rows go through all the panels together.
+inline size_t BlockRows(size_t rows, size_t row_bytes) {
+  const size_t most = std::clamp(kResidentBytes / row_bytes, kLeastBlockRows, kMostBlockRows);
+  return RoundUp(DivideRoundingUp(rows, DivideRoundingUp(rows, most)), kProductRows);
 }
 
 // Cuts a command's scratch into arrays. With no scratch to cut, it only adds up their sizes.
@@ -115,6 +127,15 @@ uint64_t DenseAttentionScratchBytes(const Command& command, size_t threads);
 // convolution.cc
 void Convolution(const Call& call);
 uint64_t ConvolutionScratchBytes(const Command& command, size_t threads);
+
+// float_matmul.cc: `matmul` by the general ops' inner loop.
+bool SuitsFloatMatmul(const Call& call);
+void FloatMatmul(const Call& call);
+
+// winograd.cc
+bool SuitsWinograd(const Command& convolution);
+void WinogradConvolution(const Call& call);
+uint64_t WinogradScratchBytes(const Command& command, size_t threads);
 
 // channel_windows.cc: the ops in which each channel has a window of its own.
 void WindowPool(const Call& call);

@@ -57,6 +57,8 @@ std::vector<OpCase> BatchedCases() {
   return {ConvolutionCase(20, 3, 40, 7),
           ConvolutionCase(9, 520, 210, 1),
           ConvolutionCase(7, 72, 70, 3),
+          ConvolutionCase(21, 64, 33, 3),  // This one is by Winograd's method.
+
           ConvolutionCase(29, 32, 33, 3),
           CaseWith({.op = BERTH_OP_BATCH_MATMUL},
                    {{BERTH_BATCH_A, Reals({2, 61, 33})}, {BERTH_BATCH_B, Reals({1, 33, 300})}}),

@@ -126,6 +126,8 @@ void Mix(const Call& call) {
   });
 }
 
+void PlainMatmul(const Call& call) { SuitsFloatMatmul(call) ? FloatMatmul(call) : Matmul(call); }
+
 uint64_t MatmulScratch(const Command& command, size_t /*threads*/) {
   return MatmulScratchBytes(command);
 }
@@ -145,7 +147,7 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {BERTH_OP_GATHER, Gather},
     {BERTH_OP_RMS_NORM, Norm},
     {BERTH_OP_LAYER_NORM, Norm},
-    {BERTH_OP_MATMUL, Matmul, MatmulScratch},
+    {BERTH_OP_MATMUL, PlainMatmul, MatmulScratch},
     {BERTH_OP_GATED_MATMUL, Matmul, MatmulScratch},
     {BERTH_OP_STORE_KV, StoreKv, StoreKvScratch},
     {BERTH_OP_PAGED_ATTENTION, PagedAttention, PagedAttentionScratchBytes},

@@ -16,7 +16,17 @@ namespace {
 
 // With more rows, those that are a multiple of 4 KiB apart would not fit a set of the L1 cache.
 constexpr size_t kTileRows = kHas32Registers ? kProductRows : 6;
-constexpr size_t kPanelWordBytes = kPanelRows * sizeof(float);
+
+// Goes through a range of memory in steps, of which there is one for each word of a tile.
+struct Fetcher {
+  HWY_INLINE void Step() {
+    __builtin_prefetch(next, /*rw=*/0, /*locality=*/2);
+    next += step;
+  }
+
+  const std::byte* next;
+  size_t step;
+};
 
 // Adds the products of a word's elements to each lane. Sums of i8 are held as their bits.
 template <uint32_t kType>
@@ -41,48 +51,114 @@ HWY_INLINE Floats AddProducts(Floats x, Floats weights, Floats sums) {
   }
 }
 
-// Stores the results of some rows, whose sums are one after another.
+// Turns the sums of one vector of columns into results.
 template <uint32_t kType>
-HWY_INLINE void Finish(const PanelProduct& product, const float* sums, size_t first_row,
-                       size_t rows) {
-  const Floats least = hn::Set(kFloats, product.least);
-  const Floats most = hn::Set(kFloats, product.most);
-  const size_t stride = product.stride;
-  for (size_t column = product.first_column; column < product.end_column; column += kLanes) {
-    const size_t left = product.end_column - column;
-    const Floats bias =
-        product.bias != nullptr ? LoadUpTo(product.bias + column, left) : hn::Zero(kFloats);
-    Floats scales = hn::Zero(kFloats);
-    Ints offsets = hn::Zero(kInts);
+class Finisher {
+ public:
+  HWY_INLINE Finisher(const PanelProduct& product, size_t column, size_t count)
+      : bias_(product.bias != nullptr ? LoadUpTo(product.bias + column, count) : hn::Zero(kFloats)),
+        least_(All(product.least)),
+        most_(All(product.most)) {
     if constexpr (kType == BERTH_TYPE_I8) {
-      scales = hn::Mul(LoadUpTo(product.scales + column, left), hn::Set(kFloats, product.step));
+      scales_ = hn::Mul(LoadUpTo(product.scales + column, count), All(product.step));
       // Past the last total come the weights, so a whole vector can be read.
-      offsets =
+      offsets_ =
           hn::Mul(hn::LoadU(kInts, product.totals + column), hn::Set(kInts, product.zero_point));
     }
-    const size_t at = first_row * stride + column;
-    float* out = product.out + at;
-    const float* residual = product.residual != nullptr ? product.residual + at : nullptr;
+  }
+
+  HWY_INLINE Floats WithBias(Floats sums) const {
+    if constexpr (kType == BERTH_TYPE_I8)
+      sums = hn::Mul(hn::ConvertTo(kFloats, hn::Sub(hn::BitCast(kInts, sums), offsets_)), scales_);
+    return hn::Add(sums, bias_);
+  }
+  HWY_INLINE Floats Clipped(Floats x) const { return Clip(x, least_, most_); }
+
+ private:
+  Floats bias_;
+  Floats least_;
+  Floats most_;
+  Floats scales_ = hn::Zero(kFloats);
+  Ints offsets_ = hn::Zero(kInts);
+};
+
+// For a product with an activation, or of which only some columns are stored.
+template <uint32_t kType>
+HWY_NOINLINE void StorePart(const PanelProduct& product, const float* sums, size_t first_row,
+                            size_t rows) {
+  for (size_t column = product.first_column; column < product.end_column; column += kLanes) {
+    const size_t left = product.end_column - column;
+    const Finisher<kType> finisher(product, column, left);
     for (size_t row = 0; row < rows; ++row) {
-      Floats result = hn::LoadU(kFloats, sums + row * kPanelRows + column);
-      if constexpr (kType == BERTH_TYPE_I8) {
-        result =
-            hn::Mul(hn::ConvertTo(kFloats, hn::Sub(hn::BitCast(kInts, result), offsets)), scales);
-      }
-      result = hn::Add(result, bias);
-      if (residual != nullptr) result = hn::Add(result, LoadUpTo(residual + row * stride, left));
-      StoreUpTo(Clip(result, least, most), out + row * stride, left);
+      const size_t at = (first_row + row) * product.stride + column;
+      Floats result = finisher.WithBias(LoadUpTo(sums + row * kPanelRows + column, left));
+      if constexpr (kType == BERTH_TYPE_F32) result = Activate(product.activation, result);
+      if (product.residual != nullptr)
+        result = hn::Add(result, LoadUpTo(product.residual + at, left));
+      StoreUpTo(finisher.Clipped(result), product.out + at, left);
     }
   }
 }
 
-// Fetches from `ahead` on, `ahead_step` bytes for each word.
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the vectors' attributes.
+
 template <uint32_t kType, size_t kRows>
-HWY_NOINLINE void SumTile(const PanelProduct& product, size_t first_row, const std::byte* ahead,
-                          size_t ahead_step, float* out) {
-  Floats sums[kRows][2];  // NOLINT(modernize-avoid-c-arrays): std::array would drop attributes.
+HWY_INLINE void StoreTile(const PanelProduct& product, size_t first_row, Floats (&sums)[kRows][2]) {
+  if (product.end_column - product.first_column < kPanelRows ||
+      product.activation != BERTH_ACTIVATION_NONE) {
+    HWY_ALIGN std::array<float, kRows * kPanelRows> spilled;
+    HWY_UNROLL(16)
+    for (size_t i = 0; i < kRows * 2; ++i)
+      hn::Store(sums[i / 2][i % 2], kFloats, &spilled[i * kLanes]);
+    return StorePart<kType>(product, spilled.data(), first_row, kRows);
+  }
+  const Finisher<kType> finishers[2] = {{product, 0, kLanes}, {product, kLanes, kLanes}};
+  const size_t stride = product.stride;
+  const auto at = [&](size_t i) { return (first_row + i / 2) * stride + i % 2 * kLanes; };
   HWY_UNROLL(16)
-  for (size_t i = 0; i < kRows * 2; ++i) sums[i / 2][i % 2] = hn::Zero(kFloats);
+  for (size_t i = 0; i < kRows * 2; ++i)
+    sums[i / 2][i % 2] = finishers[i % 2].WithBias(sums[i / 2][i % 2]);
+  if (const float* residual = product.residual) {
+    HWY_UNROLL(16)
+    for (size_t i = 0; i < kRows * 2; ++i)
+      sums[i / 2][i % 2] = hn::Add(sums[i / 2][i % 2], hn::LoadU(kFloats, residual + at(i)));
+  }
+  if (product.least > -INFINITY || product.most < INFINITY) {
+    HWY_UNROLL(16)
+    for (size_t i = 0; i < kRows * 2; ++i)
+      sums[i / 2][i % 2] = finishers[0].Clipped(sums[i / 2][i % 2]);
+  }
+  float* out = product.out;
+  HWY_UNROLL(16)
+  for (size_t i = 0; i < kRows * 2; ++i) hn::StoreU(sums[i / 2][i % 2], kFloats, out + at(i));
+}
+
+// Adds the products of the rows' words from byte `at` to byte `end`, and moves `panel` past them.
+template <uint32_t kType, size_t kRows>
+HWY_INLINE void AddWords(const std::array<const std::byte*, kRows>& rows, size_t at, size_t end,
+                         const float*& panel, Fetcher& ahead, Floats (&sums)[kRows][2]) {
+  HWY_UNROLL(1)
+  for (; at < end; at += sizeof(float), panel += kPanelRows) {
+    const Floats low = hn::Load(kFloats, panel);
+    const Floats high = hn::Load(kFloats, panel + kLanes);
+    ahead.Step();
+    HWY_UNROLL(8)
+    for (size_t row = 0; row < kRows; ++row) {
+      float word = 0;
+      std::memcpy(&word, rows[row] + at, sizeof(word));
+      sums[row][0] = AddProducts<kType>(All(word), low, sums[row][0]);
+      sums[row][1] = AddProducts<kType>(All(word), high, sums[row][1]);
+    }
+  }
+}
+
+template <uint32_t kType, size_t kRows>
+HWY_NOINLINE void MultiplyTile(const PanelProduct& product, size_t first_row, Fetcher ahead) {
+  // In one long f32 sum, rounding would grow with its length. So runs are summed on their own.
+  constexpr size_t kRunBytes = 64 * sizeof(float);
+  Floats totals[kRows][2];
+  HWY_UNROLL(16)
+  for (size_t i = 0; i < kRows * 2; ++i) totals[i / 2][i % 2] = hn::Zero(kFloats);
   const auto* panel = reinterpret_cast<const float*>(product.panel);
   const size_t end = product.source_offset + product.words * sizeof(float);
   for (size_t segment = 0; segment < product.segments; ++segment) {
@@ -90,41 +166,41 @@ HWY_NOINLINE void SumTile(const PanelProduct& product, size_t first_row, const s
     HWY_UNROLL(8)
     for (size_t row = 0; row < kRows; ++row)
       rows[row] = product.sources[segment * product.rows + first_row + row];
-    HWY_UNROLL(1)
-    for (size_t at = product.source_offset; at < end; at += sizeof(float)) {
-      const Floats low = hn::Load(kFloats, panel);
-      const Floats high = hn::Load(kFloats, panel + kLanes);
-      __builtin_prefetch(ahead, /*rw=*/0, /*locality=*/2);
-      panel += kPanelRows;
-      ahead += ahead_step;
-      HWY_UNROLL(8)
-      for (size_t row = 0; row < kRows; ++row) {
-        float word = 0;
-        std::memcpy(&word, rows[row] + at, sizeof(word));
-        const Floats x = hn::Set(kFloats, word);
-        sums[row][0] = AddProducts<kType>(x, low, sums[row][0]);
-        sums[row][1] = AddProducts<kType>(x, high, sums[row][1]);
-      }
+    if constexpr (kType != BERTH_TYPE_F32) {
+      AddWords<kType>(rows, product.source_offset, end, panel, ahead, totals);
+      continue;
+    }
+    for (size_t at = product.source_offset; at < end; at += kRunBytes) {
+      Floats sums[kRows][2];
+      HWY_UNROLL(16)
+      for (size_t i = 0; i < kRows * 2; ++i) sums[i / 2][i % 2] = hn::Zero(kFloats);
+      AddWords<kType>(rows, at, std::min(at + kRunBytes, end), panel, ahead, sums);
+      HWY_UNROLL(16)
+      for (size_t i = 0; i < kRows * 2; ++i)
+        totals[i / 2][i % 2] = hn::Add(totals[i / 2][i % 2], sums[i / 2][i % 2]);
     }
   }
-  HWY_UNROLL(16)
-  for (size_t i = 0; i < kRows * 2; ++i) hn::Store(sums[i / 2][i % 2], kFloats, out + i * kLanes);
+  StoreTile<kType>(product, first_row, totals);
 }
+
+// NOLINTEND(modernize-avoid-c-arrays)
 
 template <uint32_t kType>
 void MultiplyTiles(const PanelProduct& product) {
   const size_t tiles = (product.rows + kTileRows - 1) / kTileRows;
-  // Each tile fetches a share of the next panel.
-  const std::byte* ahead = product.next_panel != nullptr ? product.next_panel : product.panel;
-  const size_t ahead_step =
-      product.next_panel != nullptr ? (kPanelWordBytes + tiles - 1) / tiles : 0;
-  // Finish() may read a vector's length past the last row.
-  HWY_ALIGN std::array<float, kTileRows * kPanelRows + kLanes> sums;
-  hn::Store(hn::Zero(kFloats), kFloats, &sums[kTileRows * kPanelRows]);
+  // The tiles take turns at the ranges that are to be fetched.
+  size_t ranges = 0;
+  while (ranges < std::min(product.ahead.size(), tiles) && !product.ahead[ranges].empty()) ++ranges;
+  const size_t words = product.segments * product.words;
+  std::array<Fetcher, 3> fetchers = {{{product.panel, 0}}};
+  for (size_t i = 0; i < ranges; ++i) {
+    const size_t steps = (tiles - i + ranges - 1) / ranges * words;
+    fetchers[i] = {product.ahead[i].data(), (product.ahead[i].size() + steps - 1) / steps};
+  }
   // The tiles are about equal, since one of few rows would wait for its own sums.
   const size_t least_rows = product.rows / tiles;
   const size_t longer_tiles = product.rows % tiles;
-  for (size_t tile = 0, first_row = 0; tile < tiles; ++tile) {
+  for (size_t tile = 0, first_row = 0, turn = 0; tile < tiles; ++tile) {
     const size_t rows = least_rows + (tile < longer_tiles ? 1 : 0);
     for (size_t row = first_row; row < first_row + rows; ++row) {
       for (size_t column = 0; column < kPanelRows; column += 64 / sizeof(float)) {
@@ -134,11 +210,11 @@ void MultiplyTiles(const PanelProduct& product) {
       }
     }
     WithConstant<kTileRows>(rows, [&](auto count) HWY_ATTR {
-      SumTile<kType, count()>(product, first_row, ahead, ahead_step, sums.data());
+      MultiplyTile<kType, count()>(product, first_row, fetchers[turn]);
     });
-    Finish<kType>(product, sums.data(), first_row, rows);
     first_row += rows;
-    ahead += ahead_step * product.segments * product.words;
+    fetchers[turn].next += fetchers[turn].step * words;
+    if (++turn >= ranges) turn = 0;
   }
 }
 

@@ -1,12 +1,14 @@
-// The inner loop of convolution, batch_matmul and dense_attention: some rows times one panel of
+// The inner loop of convolution, attention and the f32 matmuls: some rows times one panel of
 // weights. It reads the rows where they lie, so a convolution need not copy its windows.
 
 #ifndef BERTH_KERNELS_CPU_PANEL_PRODUCT_H_
 #define BERTH_KERNELS_CPU_PANEL_PRODUCT_H_
 
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "abi/berth_driver.h"
 
@@ -15,7 +17,8 @@ namespace berth::cpu {
 // The most rows that any instruction set multiplies at once. Multiples of it waste nothing.
 inline constexpr size_t kProductRows = 7;
 
-// out = clamp(rows * panel + bias + residual). Each result is summed in the order of its words.
+// out = clamp(activation(rows * panel + bias) + residual). A result's sum has one order, which for
+// f32 is that of matmul.cc.
 struct PanelProduct {
   // Of the weights: f32, bf16 or i8. The rows have f32, bf16 or u8 elements to match.
   uint32_t type = BERTH_TYPE_F32;
@@ -30,8 +33,10 @@ struct PanelProduct {
 
   // Word after word, each for all of the panel's columns, as in layout.h.
   const std::byte* panel = nullptr;
-  // The panel that comes next, to be fetched meanwhile. May be null.
-  const std::byte* next_panel = nullptr;
+  // What later products will need, such as the next panel. It is fetched into the L2 cache bit by
+  // bit, since many requests at once would hold up this product's own reads. Empty ranges come
+  // last.
+  std::array<std::span<const std::byte>, 3> ahead{};
 
   // Only these columns of the panel are stored.
   size_t first_column = 0;
@@ -41,6 +46,7 @@ struct PanelProduct {
   const float* residual = nullptr;  // May be null.
   const float* bias = nullptr;      // May be null.
   size_t stride = 0;
+  uint32_t activation = BERTH_ACTIVATION_NONE;  // For f32 only.
   float least = -INFINITY;
   float most = INFINITY;
 

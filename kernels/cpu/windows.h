@@ -32,6 +32,10 @@ class Windows {
   const WindowAxis& columns() const { return axes_[1]; }
   size_t pixels() const { return pixels_; }
   size_t taps() const { return rows().window * columns().window; }
+  // Whether each window is one pixel, and there are as many as the input has.
+  bool is_pointwise() const {
+    return taps() == 1 && height_ == rows().inputs && width_ == columns().inputs;
+  }
 
   Place PlaceOf(size_t pixel) const {
     const auto index = static_cast<int64_t>(pixel);
