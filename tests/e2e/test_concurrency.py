@@ -27,6 +27,18 @@ def test_bench_reports_latencies_and_batch_fill_here_and_on_a_server(root):
     assert "--model" in refusal("bench", root / "tiny.calbin", "--duration", 1, status=2)
 
 
+def test_bench_sends_every_row_of_its_inputs_in_each_round(tmp_path):
+    calbin = compiled(write_model(tmp_path / "bert", "bert"), tmp_path)
+    np.save(tmp_path / "ones", np.ones((3, 10), np.int64))
+    inputs = [f"--input={port}={tmp_path}/ones.npy" for port in ("input_ids", "attention_mask")]
+    result = berth("bench", calbin, *inputs, "--rounds", 5)
+    assert 0 < result["call_ms"]["p50"] <= result["call_ms"]["max"]
+    assert result["load_ms"] > 0 and int(result["peak_memory_bytes"]) > 0
+    assert 5 <= sum(program["jobs"] for program in result["programs"]) <= 15
+    assert "--input" in refusal("bench", calbin)
+    assert "--input" in refusal("bench", calbin, *inputs, "--sequences", 2, status=2)
+
+
 def test_a_soak_passes_through_swaps_and_faults_and_fails_on_wrong_answers(root):
     options = ("--model-root", root, "--allow-faults", "--probe-interval", 0)
     soak = ("bench", "--model", "tiny", "--sequences", 4, *SIZES, "--json", "--duration")

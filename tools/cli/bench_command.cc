@@ -12,6 +12,7 @@
 #include "calbin/verifier.h"
 #include "executor/kv_pages.h"
 #include "runtime/runtime.h"
+#include "server/batch.h"
 #include "server/translation.h"
 #include "tools/cli/client.h"
 #include "tools/cli/commands.h"
@@ -19,6 +20,7 @@
 #include "tools/cli/local_runtime.h"
 #include "tools/cli/soak_command.h"
 #include "tools/cli/stream_timing.h"
+#include "tools/cli/tensor_files.h"
 #include "tools/cli/terminal.h"
 
 namespace berth::cli {
@@ -26,6 +28,7 @@ namespace {
 
 struct BenchArguments : SoakArguments {
   std::string source;
+  PortFiles inputs;
   uint32_t rounds = 1;
   RuntimeOptions runtime;
   uint64_t expert_budget = 0;
@@ -67,15 +70,17 @@ absl::StatusOr<v1::Model> Settled(const Snapshot& snapshot) {
   return snapshot();
 }
 
-absl::Status Measure(const Generator& generate, const Snapshot& snapshot, Bench& bench) {
-  BERTH_ASSIGN_OR_RETURN(const v1::Model model, snapshot());
+// Runs the rounds that a Bench asks for, and fills in its times.
+using Timer = std::function<absl::Status(Bench& bench)>;
+
+absl::Status Measure(const Timer& time, const Snapshot& snapshot, Bench& bench) {
   // The first pass touches the memory, and is not counted.
   Bench warm_up = bench;
   warm_up.set_rounds(1);
   warm_up.set_new_tokens(1);
-  BERTH_RETURN_IF_ERROR(TimeStreams(generate, model.vocabulary_size(), warm_up));
+  BERTH_RETURN_IF_ERROR(time(warm_up));
   BERTH_ASSIGN_OR_RETURN(const v1::Model before, Settled(snapshot));
-  BERTH_RETURN_IF_ERROR(TimeStreams(generate, model.vocabulary_size(), bench));
+  BERTH_RETURN_IF_ERROR(time(bench));
   BERTH_ASSIGN_OR_RETURN(const v1::Model after, Settled(snapshot));
   if (after.generation() != before.generation()) {
     return absl::AbortedError(
@@ -86,11 +91,49 @@ absl::Status Measure(const Generator& generate, const Snapshot& snapshot, Bench&
 }
 
 absl::Status CheckFits(uint32_t context_length, const Bench& bench) {
-  if (context_length == 0) return Invalid("`berth bench` needs a model that generates tokens");
+  if (context_length == 0)
+    return Invalid(
+        "this model does not generate tokens. Measure its calbin with `berth bench FILE --input "
+        "PORT=FILE.npy`");
   if (bench.prompt_tokens() + bench.new_tokens() < context_length) return absl::OkStatus();
   return Invalid(
       "--prompt-tokens and --new-tokens must add up to less than the model's context of ",
       context_length);
+}
+
+// Gives a runtime that has the calbin as kModel.
+absl::StatusOr<std::unique_ptr<Runtime>> TimeLoad(const BenchArguments& arguments,
+                                                  uint32_t kv_tokens, Bench& bench) {
+  BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, StartRuntime(arguments.runtime));
+  bench.set_device(runtime->Devices()[0].model);
+  const auto start = std::chrono::steady_clock::now();
+  BERTH_RETURN_IF_ERROR(runtime->Load({.name = kModel,
+                                       .path = arguments.source,
+                                       .kv_tokens = kv_tokens,
+                                       .expert_budget_bytes = arguments.expert_budget,
+                                       .assist_chip = arguments.assist_chip}));
+  bench.set_load_ms(
+      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+  return runtime;
+}
+
+absl::Status MeasureHere(const Timer& time, const Runtime& runtime, Bench& bench) {
+  BERTH_RETURN_IF_ERROR(Measure(time, [&] { return ToApi(runtime.Models()[0]); }, bench));
+  bench.set_peak_memory_bytes(PeakResidentBytes());
+  return absl::OkStatus();
+}
+
+absl::Status MeasureTensors(const BenchArguments& arguments, Bench& bench) {
+  BERTH_ASSIGN_OR_RETURN(const std::vector<HostTensor> inputs, ReadInputs(arguments.inputs));
+  BERTH_ASSIGN_OR_RETURN(const auto runtime, TimeLoad(arguments, /*kv_tokens=*/0, bench));
+  bench.set_reserved_bytes(runtime->Models()[0].memory_bytes);
+  BERTH_ASSIGN_OR_RETURN(const ModelSignature signature, runtime->Describe(kModel));
+  const auto run = [&](std::span<const HostTensor> row) { return runtime->Infer(kModel, row); };
+  const auto create = [&](std::function<void()> wake) {
+    return Batch::ForRows(signature, inputs, run, std::move(wake));
+  };
+  const auto call = [&] { return AwaitBatch(create, [] { return false; }).status(); };
+  return MeasureHere([&](Bench& pass) { return TimeCalls(call, pass); }, *runtime, bench);
 }
 
 absl::Status MeasureFile(const BenchArguments& arguments, Bench& bench) {
@@ -105,18 +148,9 @@ absl::Status MeasureFile(const BenchArguments& arguments, Bench& bench) {
                              ReservedBytes(chip.reservations(), pages + kGoldenPages));
   }
 
-  BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, StartRuntime(arguments.runtime));
-  bench.set_device(runtime->Devices()[0].model);
-  const auto start = std::chrono::steady_clock::now();
   const auto kv_tokens =
       static_cast<uint32_t>(std::min<uint64_t>(pages * decoder.page_length(), UINT32_MAX));
-  BERTH_RETURN_IF_ERROR(runtime->Load({.name = kModel,
-                                       .path = arguments.source,
-                                       .kv_tokens = kv_tokens,
-                                       .expert_budget_bytes = arguments.expert_budget,
-                                       .assist_chip = arguments.assist_chip}));
-  bench.set_load_ms(
-      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+  BERTH_ASSIGN_OR_RETURN(const auto runtime, TimeLoad(arguments, kv_tokens, bench));
   const Generator generate = [&](const auto& prompt, uint32_t count,
                                  const auto& on_token) -> absl::Status {
     BERTH_ASSIGN_OR_RETURN(
@@ -129,9 +163,9 @@ absl::Status MeasureFile(const BenchArguments& arguments, Bench& bench) {
       if (part.is_last) return part.status;
     }
   };
-  BERTH_RETURN_IF_ERROR(Measure(generate, [&] { return ToApi(runtime->Models()[0]); }, bench));
-  bench.set_peak_memory_bytes(PeakResidentBytes());
-  return absl::OkStatus();
+  const uint32_t vocabulary_size = runtime->Models()[0].vocabulary_size;
+  return MeasureHere([&](Bench& pass) { return TimeStreams(generate, vocabulary_size, pass); },
+                     *runtime, bench);
 }
 
 absl::Status MeasureServer(const BenchArguments& arguments, Bench& bench) {
@@ -154,7 +188,8 @@ absl::Status MeasureServer(const BenchArguments& arguments, Bench& bench) {
       return true;
     });
   };
-  return Measure(generate, [&] { return client.FindModel(name); }, bench);
+  return Measure([&](Bench& pass) { return TimeStreams(generate, model.vocabulary_size(), pass); },
+                 [&] { return client.FindModel(name); }, bench);
 }
 
 std::string Format(const Bench::Percentiles& times) {
@@ -162,16 +197,22 @@ std::string Format(const Bench::Percentiles& times) {
                          times.p99(), times.max());
 }
 
-std::string Format(const Bench& bench) {
+Table Summary(const Bench& bench) {
+  if (bench.has_call_ms())
+    return {{"device", bench.device()}, {"each call", Format(bench.call_ms())}};
   const auto rate = [](double value) { return absl::StrFormat("%.1f tokens/s", value); };
-  Table summary = {{"device", bench.device()},
-                   {"prefill", rate(bench.prefill_tokens_per_s())},
-                   {"decode", rate(bench.decode_tokens_per_s())},
-                   {"overall", rate(bench.overall_tokens_per_s())},
-                   {"first token", Format(bench.first_token_ms())},
-                   {"each token", Format(bench.token_latency_ms())},
-                   {"batch fill", absl::StrFormat("%.0f%%", 100 * bench.batch_fill())},
-                   {"pre-emptions", absl::StrCat(bench.preemptions())}};
+  return {{"device", bench.device()},
+          {"prefill", rate(bench.prefill_tokens_per_s())},
+          {"decode", rate(bench.decode_tokens_per_s())},
+          {"overall", rate(bench.overall_tokens_per_s())},
+          {"first token", Format(bench.first_token_ms())},
+          {"each token", Format(bench.token_latency_ms())},
+          {"batch fill", absl::StrFormat("%.0f%%", 100 * bench.batch_fill())},
+          {"pre-emptions", absl::StrCat(bench.preemptions())}};
+}
+
+std::string Format(const Bench& bench) {
+  Table summary = Summary(bench);
   if (bench.modelled_ms() > 0) {
     summary.push_back({"modelled", absl::StrFormat("%.1f ms of jobs on the profile's hardware",
                                                    bench.modelled_ms())});
@@ -193,10 +234,14 @@ std::string Format(const Bench& bench) {
 absl::Status BenchCommand(const BenchArguments& arguments) {
   if (arguments.duration.count() > 0) return SoakCommand(arguments);
   Bench bench;
+  bench.set_rounds(arguments.rounds);
+  if (!arguments.inputs.empty()) {
+    BERTH_RETURN_IF_ERROR(MeasureTensors(arguments, bench));
+    return Report(arguments.json, bench, Format(bench));
+  }
   bench.set_prompt_tokens(arguments.prompt_tokens);
   bench.set_new_tokens(arguments.new_tokens);
   bench.set_sequences(arguments.sequences.value_or(1));
-  bench.set_rounds(arguments.rounds);
   BERTH_RETURN_IF_ERROR(arguments.models.empty() ? MeasureFile(arguments, bench)
                                                  : MeasureServer(arguments, bench));
   return Report(arguments.json, bench, Format(bench));
@@ -214,17 +259,21 @@ void AddBenchCommand(Commands& commands) {
                                       "A model on the server; a soak test takes several")
                          .Utf8()
                          .Label("NAME");
+  const Flag input = AddInputFlag(command, arguments.inputs).Excludes(model);
   command.Add("--prompt-tokens", arguments.prompt_tokens, "The tokens in each prompt")
       .Between(1, 1 << 20)
-      .ShowDefault();
+      .ShowDefault()
+      .Excludes(input);
   command.Add("--new-tokens", arguments.new_tokens, "The decode steps of each sequence")
       .Between(1, 1 << 20)
-      .ShowDefault();
+      .ShowDefault()
+      .Excludes(input);
   command
       .Add("--sequences", arguments.sequences,
            "How many sequences run at once (default: 1, and 16 in a soak test)")
-      .Between(1, 1024);
-  command.Add("--rounds", arguments.rounds, "How often to run the sequences")
+      .Between(1, 1024)
+      .Excludes(input);
+  command.Add("--rounds", arguments.rounds, "How often to run the sequences, or the inputs")
       .Between(1, 1000)
       .ShowDefault();
   command

@@ -108,4 +108,16 @@ absl::Status TimeStreams(const Generator& generate, uint32_t vocabulary_size, Be
   return absl::OkStatus();
 }
 
+absl::Status TimeCalls(const std::function<absl::Status()>& call, Bench& bench) {
+  std::vector<double> seconds;
+  for (uint32_t i = 0; i < bench.rounds(); ++i) {
+    const auto start = std::chrono::steady_clock::now();
+    BERTH_RETURN_IF_ERROR(call());
+    seconds.push_back(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  *bench.mutable_call_ms() = InMilliseconds(seconds);
+  return absl::OkStatus();
+}
+
 }  // namespace berth::cli
