@@ -1,0 +1,112 @@
+"""Berth against the faster of ONNX Runtime and OpenVINO, on the same file, inputs and threads."""
+
+import argparse
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy
+
+from benchmarks import onnx_peer
+from benchmarks.command import berth, json_of
+from benchmarks.onnx_models import MODELS, onnx_file
+from benchmarks.ratios import HEADER, Pairs
+from benchmarks.shapes import CACHE
+
+# How many items a side runs in one round, which takes about a second.
+ITEMS = {"resnet-50": 24, "vit-base": 6, "minilm": 48}
+PRECISIONS = ("f32", "bf16", "int8")
+
+
+def inputs_for(name: str, batch: int) -> dict[str, Any]:
+    model, random = MODELS[name], numpy.random.default_rng(batch)
+    shape = (batch, *model.shape[1:])
+    if model.input != "input_ids":
+        return {model.input: random.standard_normal(shape, dtype=numpy.float32)}
+    return {
+        "input_ids": random.integers(1000, 30000, shape),
+        "attention_mask": numpy.ones(shape, numpy.int64),
+        "token_type_ids": numpy.zeros(shape, numpy.int64),
+    }
+
+
+def quantized(name: str, source: Path) -> Path:
+    """A QDQ file. It is calibrated on random inputs, so it is good for timing only."""
+    path = source.with_name("int8.onnx")
+    if path.exists():
+        return path
+    from onnxruntime import quantization
+
+    samples = iter([inputs_for(name, 1)])
+
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+        def get_next(self) -> Any:
+            return next(samples, None)
+
+    quantization.quantize_static(
+        source,
+        path,
+        Reader(),
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        op_types_to_quantize=None if name == "resnet-50" else ["MatMul"],
+        extra_options={"MatMulConstBOnly": True},
+    )
+    return path
+
+
+def compare(name: str, precision: str, batch: int, arguments: Any, folder: Path) -> Pairs:
+    source = onnx_file(name, arguments.models_folder)
+    if precision == "int8":
+        source = quantized(name, source)
+    flags: list[object] = ["--threads", arguments.threads, "--rounds", max(ITEMS[name] // batch, 2)]
+    shapes: list[object] = []
+    for port, value in inputs_for(name, batch).items():
+        numpy.save(folder / f"{port}.npy", value)
+        flags += ["--input", f"{port}={folder}/{port}.npy"]
+        shapes += ["--shape", f"{port}={'x'.join(map(str, (1, *value.shape[1:])))}"]
+    calbin = folder / f"{name}-{precision}.calbin"
+    if not calbin.exists():
+        batches = ",".join(map(str, sorted({1, *arguments.batches})))
+        weights = "bf16" if precision == "bf16" else "f32"
+        berth("compile", source, "-o", calbin, "--weights", weights, "--batch", batches, *shapes)
+
+    sides = {"Berth": partial(berth, "bench", calbin, *flags)}
+    # ONNX Runtime has no bf16 on x86.
+    peers = ["OpenVINO"] if precision == "bf16" else list(onnx_peer.PEERS)
+    for peer in peers:
+        command = (sys.executable, onnx_peer.__file__, peer, source, "--precision", precision)
+        sides[peer] = partial(json_of, *command, *flags)
+    rounds = [{side: run() for side, run in sides.items()} for _ in range(arguments.rounds)]
+    rates = {side: [1000 * batch / one[side]["call_ms"]["p50"] for one in rounds] for side in sides}
+    fastest = max(peers, key=lambda peer: median(rates[peer]))
+    peaks = " and ".join(
+        f"{max(int(one[side]['peak_memory_bytes']) for one in rounds) / 2**20:.0f}"
+        for side in ("Berth", peers[0])
+    )
+    title = f"{name} {precision}, batch {batch}"
+    return Pairs(title, rates["Berth"], rates[fastest], 1, f"{fastest}; {peaks} MiB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=ITEMS, default=list(ITEMS))
+    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--models-folder", type=Path, default=CACHE / "onnx")
+    arguments = parser.parse_args()
+    print(HEADER)
+    for precision in arguments.precisions:
+        for name in arguments.models:
+            with tempfile.TemporaryDirectory() as folder:
+                for batch in arguments.batches:
+                    print(compare(name, precision, batch, arguments, Path(folder)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
