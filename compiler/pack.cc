@@ -1,6 +1,7 @@
 #include "compiler/pack.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "absl/strings/ascii.h"
@@ -23,6 +24,8 @@ namespace fs = std::filesystem;
 using Ports = google::protobuf::RepeatedPtrField<manifest::Port>;
 
 constexpr double kDefaultTolerance = 1e-3;
+constexpr std::array<std::string_view, 7> kPortTypes = {"f32", "f16", "i64", "i32",
+                                                        "i8",  "u8",  "bool"};
 
 std::vector<Json> NonEmpty(const Json& list) {
   std::vector<Json> elements = list.Elements();
@@ -52,9 +55,8 @@ uint64_t ReadPorts(const Json& list, Ports& ports) {
     for (const Json& size : NonEmpty(source["shape"]))
       shape.push_back(size.Integer(1, kMaxDimension));
     const std::string type = source["type"].String();
-    if (type != "f32" && type != "f16" && type != "i32" && type != "u8") {
-      source["type"].Reject("and must be f32, f16, i32 or u8");
-    }
+    if (std::ranges::count(kPortTypes, type) == 0)
+      source["type"].Reject("and must be one of " + absl::StrJoin(kPortTypes, ", "));
     const berth_tensor tensor = TensorNamed(type, shape);
     if (const absl::Status checked = CheckTensor(tensor); !checked.ok()) {
       source["shape"].Reject(absl::StrCat("but ", checked.message()));
@@ -74,6 +76,20 @@ uint64_t ReadPorts(const Json& list, Ports& ports) {
     port.set_offset(offset);
   }
   return end;
+}
+
+// ReadNpy() gives int64 and bool as i32. This undoes that for a port of either type, if it can.
+void Restore(uint32_t port_type, NpyArray& array) {
+  if (array.type != "i32") return;
+  const std::span values = ViewAs<int32_t>(AsBytes(array.data));
+  if (port_type == BERTH_TYPE_I64) {
+    const std::vector<int64_t> wide(values.begin(), values.end());
+    const std::span bytes = ViewAs<char>(AsBytes(wide));
+    array = {"i64", array.shape, {bytes.begin(), bytes.end()}};
+  } else if (port_type == BERTH_TYPE_BOOL &&
+             std::ranges::all_of(values, [](int32_t value) { return value == 0 || value == 1; })) {
+    array = {"bool", array.shape, {values.begin(), values.end()}};
+  }
 }
 
 class Packer {
@@ -154,6 +170,7 @@ class Packer {
   absl::StatusOr<std::string> ReadValues(const Json& file, const manifest::Port& port) const {
     BERTH_ASSIGN_OR_RETURN(const fs::path path, PathIn(file));
     BERTH_ASSIGN_OR_RETURN(NpyArray array, ReadNpy(path, kMaxManifestBytes));
+    Restore(FromManifest(port.tensor()).type, array);
     const berth_tensor given = TensorNamed(array.type, array.shape);
     if (given != FromManifest(port.tensor())) {
       return Invalid(Quoted(path.native()), " holds ", Describe(given), ", and the port ",

@@ -124,7 +124,7 @@ def test_a_model_for_another_driver_is_not_blamed_on_this_one(toy):
         (["parameters", 0], "gone.npy", "gone.npy"),
         (["programs"], [], "at least one"),
         (["programs", 0, "binary"], None, "binary"),
-        (["programs", 0, "inputs", 0, "type"], "f64", "f32, f16, i32 or u8"),
+        (["programs", 0, "inputs", 0, "type"], "f64", "one of f32, f16, i64, i32, i8, u8, bool"),
         (["programs", 0, "inputs", 0, "shape"], [1] * 5, "shape"),
         (["programs", 0, "inputs", 0, "shape"], [2**24, 2**10], "1 GiB"),
         (["programs", 0, "inputs", 0, "offset"], 4, "multiple of 256"),
@@ -144,6 +144,33 @@ def test_pack_names_what_is_wrong_and_keeps_the_old_file(toy, place, value, word
     before = (toy / "toy.calbin").read_bytes()
     assert words in refusal("pack", path, "-o", toy / "toy.calbin")
     assert (toy / "toy.calbin").read_bytes() == before
+
+
+def test_pack_takes_ports_and_weights_of_narrow_and_wide_types(tmp_path):
+    dtypes = {"i8": np.int8, "u8": np.uint8, "bool": np.bool_, "i64": np.int64, "f16": np.float16}
+    arrays = {name: np.array([[-128, 0, 127]]).astype(dtype) for name, dtype in dtypes.items()}
+    weights = np.arange(-128, 127, dtype=np.int8).reshape(15, 17)
+    for name, array in (arrays | {"weights": weights}).items():
+        np.save(tmp_path / f"{name}.npy", array)
+    (tmp_path / "binary").write_text("opaque")
+    ports = [{"name": name, "type": name, "shape": [1, 3]} for name in arrays]
+    files = {name: f"{name}.npy" for name in arrays}
+    manifest = {
+        "driver": "npu",
+        "parameters": ["weights.npy"],
+        "programs": [{"name": "run", "binary": "binary", "inputs": ports, "outputs": ports}],
+        "goldens": [{"program": "run", "inputs": files, "outputs": files}],
+    }
+    path, calbin = tmp_path / "manifest.json", tmp_path / "narrow.calbin"
+    path.write_text(json.dumps(manifest))
+    berth("pack", path, "-o", calbin)
+    berth("verify", calbin)
+    stored = calbin.read_bytes()
+    assert weights.tobytes() in stored
+    assert b"".join(array.tobytes().ljust(256, b"\0") for array in arrays.values())[:-250] in stored
+
+    np.save(tmp_path / "bool.npy", np.array([[0, 1, 2]], np.int32))
+    assert 'the port "bool" is bool[1,3]' in refusal("pack", path, "-o", calbin)
 
 
 def test_the_embedding_example_generates_what_the_command_does(prefix, root, tmp_path):
