@@ -14,6 +14,7 @@
 #include "compiler/onnx/import.h"
 #include "compiler/plan.h"
 #include "compiler/source/safetensors.h"
+#include "compiler/task_import.h"
 #include "compiler/text_import.h"
 #include "compiler/tokenizer_import.h"
 #include "compiler/transformer_programs.h"
@@ -91,12 +92,14 @@ absl::Status CompileFrom(ModelSource& source, const CompileOptions& options,
   BERTH_ASSIGN_OR_RETURN(Plan plan, MakePlan(source, options));
   BERTH_ASSIGN_OR_RETURN(text_model::TextModel text, ImportTextModel(source));
   if (plan.embedder) plan.embedder->ApplyTo(text);
+  plan.classifier_settings.ApplyTo(text);
   BERTH_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens, GoldenTokens(text, plan));
   BERTH_RETURN_IF_ERROR(OpenWeights(source, plan));
   source.WarnOfUnconfirmed();
 
   ImportedModel model = Imported(plan, tokens);
   model.text = text.SerializeAsString();
+  model.task = plan.task_section;
   model.properties = {{"family", plan.model.family}, {"weights", WeightsName(plan)}};
   if (plan.adapter) model.properties.emplace_back("adapter", "merged");
   if (options.chips > 1) model.properties.emplace_back("parallel", options.parallel);
@@ -123,6 +126,7 @@ bool IsOnnx(const std::string& source) {
 absl::Status CompileOnnx(const fs::path& source, const CompileOptions& options,
                          const fs::path& output) {
   BERTH_ASSIGN_OR_RETURN(ImportedModel model, ImportOnnx(source, options));
+  model.task = ImportImageTask(source, options.warn);
   return WriteCalbin(model, options, output);
 }
 

@@ -62,30 +62,39 @@ void ReadPipeline(const Json& config, Embedder& embedder) {
 }
 
 // Arguments for transformers, which override what its files say.
-void ReadArguments(const Json& arguments, Embedder& embedder) {
+void ReadArguments(const Json& arguments, TextSettings& settings) {
   constexpr std::array<std::string_view, 6> kWithoutEffect = {
       "trust_remote_code",   "torch_dtype",  "dtype",
       "attn_implementation", "padding_side", "use_fast"};
   for (const Json& argument : arguments.Members()) {
     if (argument.name() == "model_max_length") {
-      embedder.max_tokens = ReadLength(argument, embedder.max_tokens);
+      settings.max_tokens = ReadLength(argument, settings.max_tokens);
     } else if (std::ranges::count(kWithoutEffect, argument.name()) == 0) {
       argument.RejectAsUnsupported();
     }
   }
 }
 
+// What a Transformer module is to compute.
+struct TransformerRole {
+  std::string_view task;
+  std::string_view module_output;
+  std::string_view method_output;
+};
+constexpr TransformerRole kStates = {"feature-extraction", "token_embeddings", "last_hidden_state"};
+constexpr TransformerRole kScores = {"sequence-classification", "scores", "logits"};
+
 // sentence_bert_config.json
-void ReadTransformer(const Json& config, Embedder& embedder) {
-  embedder.max_tokens = ReadLength(config["max_seq_length"], embedder.max_tokens);
-  embedder.lowercases = config["do_lower_case"].Bool(false);
-  RefuseUnless(config["transformer_task"], "feature-extraction");
-  RefuseUnless(config["module_output_name"], "token_embeddings");
+void ReadTransformer(const Json& config, const TransformerRole& role, TextSettings& settings) {
+  settings.max_tokens = ReadLength(config["max_seq_length"], settings.max_tokens);
+  settings.lowercases = config["do_lower_case"].Bool(false);
+  RefuseUnless(config["transformer_task"], role.task);
+  RefuseUnless(config["module_output_name"], role.module_output);
   // With "message", a text goes through the chat template.
   for (const Json& modality : config["modality_config"].Members()) {
     if (modality.name() != "text") modality.RejectAsUnsupported("text");
     RefuseUnless(modality["method"], "forward");
-    RefuseUnless(modality["method_output_name"], "last_hidden_state");
+    RefuseUnless(modality["method_output_name"], role.method_output);
   }
   for (const Json& overrides : config["processing_kwargs"].Members()) {
     if (!overrides.Members().empty()) overrides.RejectAsUnsupported();
@@ -94,7 +103,7 @@ void ReadTransformer(const Json& config, Embedder& embedder) {
     config["tokenizer_name_or_path"].RejectAsUnsupported();
   for (const char* key : {"model_args", "model_kwargs", "tokenizer_args", "processor_kwargs",
                           "config_args", "config_kwargs"})
-    ReadArguments(config[key], embedder);
+    ReadArguments(config[key], settings);
 }
 
 // The places that turn a mode on. The name wins over the flags.
@@ -151,7 +160,7 @@ absl::Status ReadModules(ModelSource& source, const Json& modules, bool is_encod
   BERTH_RETURN_IF_ERROR(modules.status());
 
   BERTH_ASSIGN_OR_RETURN(const Json transformer, TransformerSettings(source));
-  ReadTransformer(transformer, embedder);
+  ReadTransformer(transformer, kStates, embedder.text_settings);
   BERTH_RETURN_IF_ERROR(transformer.status());
 
   BERTH_ASSIGN_OR_RETURN(
@@ -170,11 +179,30 @@ absl::Status ReadModules(ModelSource& source, const Json& modules, bool is_encod
   return normalize.status();
 }
 
+absl::StatusOr<TextSettings> ReadTokenizerSettings(ModelSource& source) {
+  BERTH_ASSIGN_OR_RETURN(const Json config, source.OptionalJson("tokenizer_config.json"));
+  const uint32_t length = ReadLength(config["model_max_length"], ReadLength(config["max_len"], 0));
+  BERTH_RETURN_IF_ERROR(config.status());
+  return TextSettings{.max_tokens = length};
+}
+
+// Empty without a modules.json.
+absl::StatusOr<std::vector<Json>> ModulesOf(ModelSource& source) {
+  BERTH_ASSIGN_OR_RETURN(const auto path, source.Find("modules.json", ModelSource::Place::kTop));
+  if (!path) return std::vector<Json>();
+  BERTH_ASSIGN_OR_RETURN(const Json modules, Json::Read(*path, Json::Root::kList));
+  return modules.Elements();
+}
+
 }  // namespace
 
 void Embedder::ApplyTo(text_model::TextModel& text) const {
   text.set_embedding_prompt(prompt);
   text.set_embedding_dimensions(dimensions);
+  text_settings.ApplyTo(text);
+}
+
+void TextSettings::ApplyTo(text_model::TextModel& text) const {
   if (!lowercases || !text.has_tokenizer()) return;
   auto& steps = *text.mutable_tokenizer()->mutable_normalizations();
   steps.Add(text_model::NORMALIZATION_LOWERCASE);
@@ -186,8 +214,11 @@ absl::StatusOr<std::optional<Embedder>> ImportEmbedder(ModelSource& source, cons
   const bool is_encoder = model.is_encoder;
   BERTH_ASSIGN_OR_RETURN(const auto modules_path,
                          source.Find("modules.json", ModelSource::Place::kTop));
-  // With that file, sentence-transformers embeds with a classifier's body.
-  if (model.is_classifier() && !modules_path) return std::nullopt;
+  if (model.is_classifier()) {
+    // With further modules, sentence-transformers embeds with the classifier's body.
+    BERTH_ASSIGN_OR_RETURN(const std::vector<Json> modules, ModulesOf(source));
+    if (modules.size() < 2) return std::nullopt;
+  }
   if (!modules_path) {
     RefuseOtherHeads(config);
     BERTH_RETURN_IF_ERROR(config.status());
@@ -197,10 +228,7 @@ absl::StatusOr<std::optional<Embedder>> ImportEmbedder(ModelSource& source, cons
   }
 
   Embedder embedder;
-  BERTH_ASSIGN_OR_RETURN(const Json tokenizer, source.OptionalJson("tokenizer_config.json"));
-  embedder.max_tokens =
-      ReadLength(tokenizer["model_max_length"], ReadLength(tokenizer["max_len"], 0));
-  BERTH_RETURN_IF_ERROR(tokenizer.status());
+  BERTH_ASSIGN_OR_RETURN(embedder.text_settings, ReadTokenizerSettings(source));
   if (!modules_path) return embedder;
 
   BERTH_ASSIGN_OR_RETURN(
@@ -211,6 +239,21 @@ absl::StatusOr<std::optional<Embedder>> ImportEmbedder(ModelSource& source, cons
   BERTH_ASSIGN_OR_RETURN(const Json modules, Json::Read(*modules_path, Json::Root::kList));
   BERTH_RETURN_IF_ERROR(ReadModules(source, modules, is_encoder, embedder));
   return embedder;
+}
+
+absl::StatusOr<TextSettings> ImportClassifierSettings(ModelSource& source) {
+  BERTH_ASSIGN_OR_RETURN(TextSettings settings, ReadTokenizerSettings(source));
+  BERTH_ASSIGN_OR_RETURN(const std::vector<Json> modules, ModulesOf(source));
+  if (modules.empty()) return settings;
+  const Json type = modules[0]["type"];
+  if (!type.String().starts_with("sentence_transformers.") ||
+      !type.String().ends_with(".Transformer"))
+    type.RejectAsUnsupported("one Transformer");
+  BERTH_RETURN_IF_ERROR(type.status());
+  BERTH_ASSIGN_OR_RETURN(const Json transformer, TransformerSettings(source));
+  ReadTransformer(transformer, kScores, settings);
+  BERTH_RETURN_IF_ERROR(transformer.status());
+  return settings;
 }
 
 }  // namespace berth

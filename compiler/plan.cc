@@ -8,6 +8,7 @@
 #include "compiler/families/families.h"
 #include "compiler/gguf_import.h"
 #include "compiler/source/safetensors.h"
+#include "compiler/task_import.h"
 #include "compiler/transformer_programs.h"
 #include "kernels/encoding.h"
 #include "kernels/tensor.h"
@@ -64,6 +65,10 @@ absl::Status DescribeFolder(ModelSource& source, Plan& plan) {
   BERTH_ASSIGN_OR_RETURN(plan.adapter, Adapter::Open(source));
   BERTH_ASSIGN_OR_RETURN(plan.embedder, ImportEmbedder(source, config, plan.model));
   if (plan.embedder) SetPooling(plan.embedder->pooling, plan.model);
+  if (plan.model.is_classifier()) {
+    BERTH_ASSIGN_OR_RETURN(plan.classifier_settings, ImportClassifierSettings(source));
+    BERTH_ASSIGN_OR_RETURN(plan.task_section, ImportTask(source));
+  }
   if (config["auto_map"].present()) {
     source.Warn(absl::StrCat(Quoted(source.name()),
                              " names code of its own under auto_map in config.json. Berth never "
@@ -103,7 +108,9 @@ absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options
   const uint32_t longest = std::min(plan.model.max_positions, kMaxContextLength);
   uint32_t usual = kDefaultContextLimit;
   // A decoder keeps a KV cache for its whole context, so the usual limit holds for it too.
-  if (const uint32_t own = plan.embedder ? plan.embedder->max_tokens : 0; own > 0)
+  const TextSettings& text =
+      plan.embedder ? plan.embedder->text_settings : plan.classifier_settings;
+  if (const uint32_t own = text.max_tokens; own > 0)
     usual = plan.model.is_encoder ? own : std::min(own, usual);
   const uint32_t context =
       options.context_length > 0 ? options.context_length : std::min(longest, usual);

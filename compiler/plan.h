@@ -22,6 +22,9 @@ struct Plan {
   uint32_t context_length = 0;
   std::vector<DecoderShape> shapes;  // One for each program, smallest first.
   std::optional<Embedder> embedder;
+  // These two are for a classifier.
+  TextSettings classifier_settings;
+  std::optional<std::string> task_section;
   std::optional<Adapter> adapter;
   bool keeps_types = false;
   // A GGUF file has them with its settings.

@@ -13,7 +13,7 @@ from google.protobuf import message_factory
 from tritonclient.grpc import service_pb2
 
 from tests.clients.certificates import issue
-from tests.harness import Server, berth, eventually, invoke, refusal
+from tests.harness import RERANKER, Server, berth, compiled, eventually, invoke, refusal
 
 ROLES = ["read-only", "inference", "admin"]
 # A caller's role and owner. The model "ours" is red's, and blue is the other owner.
@@ -60,6 +60,8 @@ TABLE = [
     ("ListUploads", "read-only", "blind", {}),
     ("Generate", "inference", "NOT_FOUND", OURS | {"tokens": [1], "max_tokens": 1}),
     ("Embed", "inference", "NOT_FOUND", {"model": "ours-embed", "text": "a"}),
+    ("Classify", "inference", "NOT_FOUND", {"model": "ours-rank", "text": "a"}),
+    ("Rerank", "inference", "NOT_FOUND", {"model": "ours-rank", "query": "a", "texts": ["b"]}),
     (
         "Infer",
         "inference",
@@ -116,6 +118,12 @@ TABLE = [
         {"model": "ours-chat", "messages": [{"role": "user", "content": "a"}], "max_tokens": 1},
     ),
     ("/v1/embeddings", "inference", "NOT_FOUND", {"model": "ours-embed", "input": "a"}),
+    (
+        "/v1/rerank",
+        "inference",
+        "NOT_FOUND",
+        {"model": "ours-rank", "query": "a", "documents": ["b"]},
+    ),
 ]
 HTTP_CODES = {200: "OK", 401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_FOUND"}
 
@@ -244,6 +252,8 @@ def node(tmp_path_factory, root, generated, real):
         started("vdevice", "create", "theirs", "--chips", "sim0-1", "--owner", "blue")
         started("upload", "ours-chat", chat)
         started("load", "ours-chat", "--vdevice", "ours-device", "--kv-tokens", 64)
+        started("upload", "ours-rank", compiled(RERANKER, started.folder, "--context", 16))
+        started("load", "ours-rank", "--vdevice", "ours-device")
         for name, file in [("ours", "tiny"), ("ours-embed", "embed")]:
             berth("load", name, f"{file}.calbin", *started.flags("red-boss"))
         yield started

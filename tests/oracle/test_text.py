@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 import tokenizers
@@ -121,6 +122,14 @@ def like_sentencepiece(metaspace=None):
     return tokenizer
 
 
+def like_xlm_roberta():
+    """With only its commonest tokens, it loads quickly and meets many unknown characters."""
+    spec = json.loads(Path(hf_hub_download(XLM_ROBERTA, "tokenizer.json")).read_text())
+    spec["model"]["vocab"] = spec["model"]["vocab"][:20_000]
+    spec["added_tokens"] = [token for token in spec["added_tokens"] if token["id"] < 20_000]
+    return tokenizers.Tokenizer.from_str(json.dumps(spec))
+
+
 TOKENIZERS = {
     "sentencepiece": like_sentencepiece,
     "metaspace first": lambda: like_sentencepiece({"prepend_scheme": "first", "split": False}),
@@ -129,7 +138,7 @@ TOKENIZERS = {
     "smollm": lambda: published(SMOLLM),
     "wordpiece": lambda: published(MINILM),
     "roberta": lambda: published(ROBERTA),
-    "unigram": lambda: published(XLM_ROBERTA),
+    "unigram": like_xlm_roberta,
     "qwen": like_qwen,
     "llama3": like_llama3,
     "options": with_every_option,
