@@ -94,6 +94,30 @@ void Sum(std::span<const float> logits, float highest, float scale, std::span<fl
   }
 }
 
+void SumBounds(std::span<const float> logits, float highest, float scale, std::span<float> sums) {
+  const Tag tag;
+  const size_t lanes = hn::Lanes(tag);
+  const Floats top = hn::Set(tag, highest);
+  const Floats factor = hn::Set(tag, BoundFactor(scale));
+  const auto bound = [&](Floats logit) HWY_ATTR {
+    const Floats bits = hn::MulAdd(hn::Sub(logit, top), factor, hn::Set(tag, kBitsOfHighestBound));
+    return hn::BitCast(tag, hn::ConvertInRangeTo(hn::RebindToSigned<Tag>(),
+                                                 hn::Max(bits, hn::Set(tag, kBitsOfLowestBound))));
+  };
+  for (size_t block = 0; block < sums.size(); ++block) {
+    size_t at = block * kLogitBlock;
+    const size_t end = std::min(at + kLogitBlock, logits.size());
+    Floats even = hn::Zero(tag);
+    Floats odd = hn::Zero(tag);
+    for (; at + 2 * lanes <= end; at += 2 * lanes) {
+      even = hn::Add(even, bound(hn::LoadU(tag, &logits[at])));
+      odd = hn::Add(odd, bound(hn::LoadU(tag, &logits[at + lanes])));
+    }
+    for (; at < end; at += lanes) even = hn::Add(even, bound(LoadRest(logits.first(end), at)));
+    sums[block] = hn::ReduceSum(tag, hn::Add(even, odd));
+  }
+}
+
 }  // namespace berth::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -103,6 +127,7 @@ namespace berth {
 HWY_EXPORT(Highest);
 HWY_EXPORT(Find);
 HWY_EXPORT(Sum);
+HWY_EXPORT(SumBounds);
 
 float HighestLogit(std::span<const float> logits) { return HWY_DYNAMIC_DISPATCH(Highest)(logits); }
 
@@ -112,6 +137,11 @@ size_t FindLogit(std::span<const float> logits, size_t from, float least) {
 
 void SumWeights(std::span<const float> logits, float highest, float scale, std::span<float> sums) {
   HWY_DYNAMIC_DISPATCH(Sum)(logits, highest, scale, sums);
+}
+
+void SumWeightBounds(std::span<const float> logits, float highest, float scale,
+                     std::span<float> sums) {
+  HWY_DYNAMIC_DISPATCH(SumBounds)(logits, highest, scale, sums);
 }
 
 }  // namespace berth

@@ -15,6 +15,8 @@ namespace {
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr double kLargest = std::numeric_limits<float>::max();
 
+constexpr uint64_t kMostAttempts = 32;
+
 // The finalizer of SplitMix64.
 uint64_t Mix(uint64_t x) {
   x += 0x9E3779B97F4A7C15;
@@ -118,15 +120,24 @@ double Sampler::WeighBlocks(std::span<const float> logits, const Weigher& weighe
   return std::accumulate(block_weights_.begin(), block_weights_.end(), 0.0);
 }
 
-// Only the block that the draw falls in is weighed token by token.
+// Rejection sampling: a token is drawn by a cheap upper bound of its weight, and kept with the
+// chance that makes up for that. Only the block that a draw falls in is weighed token by token.
 int32_t Sampler::DrawFromAll(std::span<const float> logits, const Weigher& weigher, double draw) {
-  double left = draw * WeighBlocks(logits, weigher);
-  size_t block = 0;
-  for (; block < block_weights_.size() && left >= block_weights_[block]; ++block)
-    left -= block_weights_[block];
-  for (size_t token = block * kLogitBlock; token < logits.size(); ++token) {
-    left -= weigher(logits[token]);
-    if (left < 0) return static_cast<int32_t>(token);
+  block_weights_.resize((logits.size() + kLogitBlock - 1) / kLogitBlock);
+  SumWeightBounds(logits, weigher.highest, weigher.scale, block_weights_);
+  const double total = std::accumulate(block_weights_.begin(), block_weights_.end(), 0.0);
+  // Each attempt succeeds with a chance of over 93%.
+  for (uint64_t attempt = 0; attempt < kMostAttempts; ++attempt) {
+    double left = draw * total;
+    size_t block = 0;
+    for (; block < block_weights_.size() && left >= block_weights_[block]; ++block)
+      left -= block_weights_[block];
+    for (size_t token = block * kLogitBlock; token < logits.size() && left >= 0; ++token) {
+      const float bound = WeightBound(logits[token], weigher.highest, weigher.scale);
+      if (left < bound && left < weigher(logits[token])) return static_cast<int32_t>(token);
+      left -= bound;
+    }
+    draw = Draw(std::bit_cast<uint64_t>(draw), attempt);
   }
   return -1;
 }
@@ -140,7 +151,8 @@ int32_t Sampler::DrawFromFew(std::span<const float> logits, const Weigher& weigh
     for (Candidate& candidate : candidates_) candidate.weight = weigher(candidate.weight);
     total = TotalWeight();
   } else {
-    total = WeighBlocks(logits, weigher);
+    // Only top-p needs the total.
+    total = sampling.top_p < 1 ? WeighBlocks(logits, weigher) : kLargest;
     // All that are lighter than this together weigh less than top-p may cut.
     const double negligible = (1 - sampling.top_p) * total / static_cast<double>(logits.size());
     const float least = weigher.LogitBelow(std::max(negligible, sampling.min_p));

@@ -42,6 +42,16 @@ TEST(SamplerTest, DrawsFollowTheDistribution) {
   EXPECT_THAT(Frequencies({.temperature = 1e-300}), Near({0, 1, 0, 0}));
 }
 
+// The bound of the second weight is 6% too high, which alone would give it 0.419.
+TEST(SamplerTest, RejectionMakesUpForTheLoosestBound) {
+  constexpr int kDraws = 200'000;
+  const std::vector<float> logits = {0, -0.386F};
+  Sampler sampler;
+  double share = 0;
+  for (int i = 0; i < kDraws; ++i) share += sampler.Sample(logits, {.temperature = 1}, i);
+  EXPECT_NEAR(share / kDraws, 1 / (1 + std::exp(0.386)), 0.004);
+}
+
 TEST(SamplerTest, TopKAndTopPCutTheTail) {
   EXPECT_THAT(Frequencies({.temperature = 1, .top_k = 2}), Near({0, 2.0 / 3, 0, 1.0 / 3}));
   EXPECT_THAT(Frequencies({.temperature = 1, .top_p = 0.8}), Near({0, 0.556, 0.167, 0.278}));
