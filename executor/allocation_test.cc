@@ -63,10 +63,11 @@ TEST(AllocationTest, ASteadyDecodeStepAllocatesNothing) {
     if (jobs == kTo) steady.set_value(allocations - before);
   };
   ChipTurns turns;
-  Executor executor(std::make_unique<DecoderScheduler>(calbin->manifest(), kPages), turns,
-                    {.max_requests = kSequences,
-                     .queue_timeout = std::chrono::minutes(1),
-                     .pipeline = {.watchdog = std::chrono::minutes(1), .on_job = on_job}});
+  Executor executor(
+      std::make_unique<DecoderScheduler>(calbin->manifest(), kPages, /*sampling_threads=*/1), turns,
+      {.max_requests = kSequences,
+       .queue_timeout = std::chrono::minutes(1),
+       .pipeline = {.watchdog = std::chrono::minutes(1), .on_job = on_job}});
   for (int i = 0; i < kSequences; ++i) {
     const SequenceWork work = {
         .prompt = {i, i}, .max_new_tokens = 300, .sampling = {.temperature = 1, .top_p = 0.9}};

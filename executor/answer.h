@@ -62,7 +62,7 @@ class Answer {
   std::optional<AnswerPart> NextWithin(std::chrono::milliseconds timeout);
 
   // For a reader that has no thread to wait on. `listener` is called after each part that is added
-  // from now on, on the executor's thread and under this answer's lock, so it must be quick and
+  // from now on, on the thread that adds it and under this answer's lock, so it must be quick and
   // must not call the answer. Once this returns, the previous listener is never called again.
   void SetListener(std::function<void()> listener);
 

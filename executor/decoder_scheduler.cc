@@ -1,11 +1,17 @@
 #include "executor/decoder_scheduler.h"
 
 #include <algorithm>
+#include <bit>
+#include <utility>
 
 namespace berth {
 namespace {
 
 using Phase = Scheduler::Job::Phase;
+
+// How long the next job waits for a token to be sampled. Without the wait, a batch would fall
+// apart.
+constexpr auto kSamplingPatience = std::chrono::milliseconds(2);
 
 size_t Capacity(const DecoderProgram& program) {
   return size_t{program.shape().lanes} * program.shape().tokens;
@@ -33,14 +39,17 @@ const DecoderProgram& Fit(const std::vector<DecoderProgram>& programs, size_t ro
 
 }  // namespace
 
-DecoderScheduler::DecoderScheduler(const manifest::Manifest& manifest, uint32_t kv_pages)
+DecoderScheduler::DecoderScheduler(const manifest::Manifest& manifest, uint32_t kv_pages,
+                                   size_t sampling_threads)
     : prefills_(ProgramsFor(Phase::kPrefill, manifest)),
       decodes_(ProgramsFor(Phase::kDecode, manifest)),
       chunk_(prefills_.empty() ? 0 : Capacity(prefills_.back())),
       kv_(kv_pages, manifest.decoder().page_length()),
-      budget_(chunk_) {}
+      budget_(chunk_),
+      sampling_pool_(sampling_threads) {}
 
 void DecoderScheduler::Add(Request request) {
+  being_sampled_.reserve(std::bit_ceil(waiting_.size() + running_.size() + 1));
   auto entry = std::make_unique<Entry>(std::move(request));
   entry->seniority = entry->ticket.RankBy(kPatienceToStart, ++turns_);
   Queue arrivals;
@@ -48,6 +57,7 @@ void DecoderScheduler::Add(Request request) {
 }
 
 void DecoderScheduler::DropStale(Time now) {
+  ResumeSampled();
   for (Queue* queue : {&waiting_, &long_prefills_, &short_prefills_, &decoding_}) {
     totals_.dropped += std::erase_if(*queue, [&](const auto& item) {
       if (!item.second->ticket.EndIfStale(now)) return false;
@@ -92,6 +102,18 @@ void DecoderScheduler::ReleaseKv(Entry& entry) {
   running_.erase(entry.seniority);
 }
 
+void DecoderScheduler::Resume(Node node, bool has_ended) {
+  has_ended ? ReleaseKv(*node.mapped()) : Enqueue(std::move(node));
+}
+
+void DecoderScheduler::ResumeSampled() {
+  for (Node& node : being_sampled_) {
+    if (const std::optional<bool> has_ended = sampling_pool_.Result(node.mapped()->sampling))
+      Resume(std::exchange(node, {}), *has_ended);
+  }
+  std::erase_if(being_sampled_, [](const Node& node) { return node.empty(); });
+}
+
 // Strictly in order, so that small requests cannot keep a large one out.
 void DecoderScheduler::Admit(Time now) {
   while (Entry* next = Front(waiting_, now)) {
@@ -128,14 +150,18 @@ void DecoderScheduler::CountReuse(Entry& entry, size_t tokens) {
 
 std::optional<Scheduler::Job> DecoderScheduler::Plan(size_t slot, Time now) {
   Flight& flight = flights_[slot];
+  ResumeSampled();
   while (flight.lanes.empty()) {
     const uint64_t departures = totals_.preemptions + totals_.dropped;
     Admit(now);
     PlanPrefill(flight, now);
     if (flight.lanes.empty()) PlanDecode(flight, now);
     // A sequence that left meanwhile may have been what others waited for.
-    if (flight.lanes.empty() && departures == totals_.preemptions + totals_.dropped)
-      return std::nullopt;
+    if (!flight.lanes.empty() || departures != totals_.preemptions + totals_.dropped) continue;
+    // With no job to wait for, the caller would ask again at once.
+    if (!being_sampled_.empty() && flights_[1 - slot].lanes.empty())
+      sampling_pool_.AwaitAllBut(being_sampled_.size() - 1, kSamplingPatience);
+    return std::nullopt;
   }
   return Job{.program = flight.program->index(),
              .lanes = flight.lanes.size(),
@@ -198,7 +224,7 @@ void DecoderScheduler::AddLane(Flight& flight, Entry& entry, size_t tokens,
 }
 
 size_t DecoderScheduler::DecoderCount() const {
-  size_t count = decoding_.size();
+  size_t count = decoding_.size() + being_sampled_.size();
   for (const Flight& flight : flights_) {
     count += std::ranges::count(flight.lanes, true, &LaneInput::wants_logits);
   }
@@ -221,19 +247,24 @@ bool DecoderScheduler::IsFinite(size_t slot, Bytes output) const {
 
 void DecoderScheduler::Commit(size_t slot, Bytes output, Time now) {
   Flight& flight = flights_[slot];
+  const size_t stragglers = sampling_pool_.unfinished();
   for (size_t lane = 0; lane < flight.lanes.size(); ++lane) {
     Entry& entry = *flight.members[lane].mapped();
     std::move(flight.reservations[lane]).Commit();
     // Publishing allocates, so decoded pages wait until their sequence lets go of them.
     if (PhaseOf(*flight.program) == Phase::kPrefill) entry.kv->Publish(entry.work.prompt);
     entry.ticket.ready = now;
-    if (flight.lanes[lane].wants_logits &&
-        entry.Deliver(flight.program->Logits(output, lane), sampler_)) {
-      ReleaseKv(entry);
+    const bool wants_token = flight.lanes[lane].wants_logits;
+    const std::span<const float> logits = flight.program->Logits(output, lane);
+    if (wants_token && sampling_pool_.size() > 0 && !entry.is_greedy()) {
+      sampling_pool_.Start(entry.sampling, entry, logits);
+      being_sampled_.push_back(std::move(flight.members[lane]));
     } else {
-      Enqueue(std::move(flight.members[lane]));
+      Resume(std::move(flight.members[lane]), wants_token && entry.Deliver(logits, sampler_));
     }
   }
+  sampling_pool_.AwaitAllBut(stragglers, kSamplingPatience);
+  ResumeSampled();
   flight.reservations.clear();
   flight.lanes.clear();
   flight.members.clear();
@@ -272,6 +303,7 @@ void DecoderScheduler::RollBackNonFinite(size_t slot, Bytes output, const absl::
 }
 
 void DecoderScheduler::ForgetKv() {
+  for (; !being_sampled_.empty(); ResumeSampled()) sampling_pool_.AwaitAllBut(0, kSamplingPatience);
   for (const auto& [seniority, entry] : std::exchange(running_, {})) {
     entry->kv.reset();
     Enqueue(Dequeue(*entry));

@@ -11,6 +11,7 @@
 #include "calbin/decoder.h"
 #include "executor/kv_pages.h"
 #include "executor/prefill_budget.h"
+#include "executor/sampling_pool.h"
 #include "executor/scheduler.h"
 #include "executor/sequence.h"
 
@@ -18,16 +19,18 @@ namespace berth {
 
 // Schedules SequenceWork, as docs/scheduling.md describes.
 //
-// A sequence is in one queue or in one job. It waits for KV room, goes through the long
-// and the short prefill queue, and then circles between the decode queue and jobs. That
-// moves map nodes about, so a decode step allocates nothing.
+// A sequence is in one queue, in one job, or being sampled. It waits for KV room, goes through the
+// long and the short prefill queue, and then circles between the decode queue and jobs. That moves
+// map nodes about, so a decode step allocates nothing.
 class DecoderScheduler final : public Scheduler {
  public:
   // How many short prompts in a row may pass a long one.
   static constexpr int kMaxShortTurns = 4;
 
   // `manifest` must be a verified decoder's. `kv_pages` does not count the golden's.
-  DecoderScheduler(const manifest::Manifest& manifest, uint32_t kv_pages);
+  // Without `sampling_threads`, Commit() samples every token itself.
+  DecoderScheduler(const manifest::Manifest& manifest, uint32_t kv_pages,
+                   size_t sampling_threads = 0);
 
   void Add(Request request) override;
   void DropStale(Time now) override;
@@ -50,8 +53,9 @@ class DecoderScheduler final : public Scheduler {
     using Sequence::Sequence;
 
     Rank seniority;          // Its rank on arrival, for all but the decode queue.
-    Queue* queue = nullptr;  // Null while it is in a job.
+    Queue* queue = nullptr;  // Null while it is in a job or being sampled.
     Queue::iterator place;
+    SamplingPool::Task sampling;
   };
 
   // One slot's job. The vectors go by lane.
@@ -68,6 +72,10 @@ class DecoderScheduler final : public Scheduler {
   // Into the queue that its KV calls for.
   void Enqueue(Node node);
   void ReleaseKv(Entry& entry);
+
+  // Takes a sequence that has had its token, or needed none, on to its next step.
+  void Resume(Node node, bool has_ended);
+  void ResumeSampled();
 
   void Admit(Time now);
   // Sends the least senior of the running sequences back to wait, unless it is in a job.
@@ -96,6 +104,8 @@ class DecoderScheduler final : public Scheduler {
   Queue decoding_;
   std::map<Rank, Entry*> running_;  // All that hold KV, by seniority.
   std::array<Flight, kMaxSlots> flights_;
+  std::vector<Node> being_sampled_;
+  SamplingPool sampling_pool_;  // Last, so that its threads end before any sequence does.
 };
 
 }  // namespace berth

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <deque>
+#include <future>
 #include <list>
 #include <map>
 #include <random>
@@ -408,6 +409,45 @@ TEST(DecoderSchedulerTest, ACachedPrefixThatIsNotFiniteIsComputedAfresh) {
   Client& later = rig.Send(prompt, 5);
   rig.Finish();
   EXPECT_EQ(later.tokens_left, 0U);
+}
+
+TEST(DecoderSchedulerTest, ASequenceThatIsSlowToSampleHoldsUpNoOtherAndOutlivesAReset) {
+  constexpr size_t kTokens = 20;
+  DecoderScheduler scheduler(TinyManifest(), 8, /*sampling_threads=*/2);
+  PagedDevice device(TinyManifest());
+  const auto send = [&](int32_t first) {
+    auto answer = std::make_shared<Answer>();
+    // With one logit above the rest, this temperature chooses as a greedy request would.
+    scheduler.Add(
+        {SequenceWork{
+             .prompt = {first, 2}, .max_new_tokens = kTokens, .sampling = {.temperature = 1e-3}},
+         {answer, {}, {}, Time::max()}});
+    return answer;
+  };
+  const auto run_until = [&](size_t requests) {
+    while (scheduler.load().requests() > requests) {
+      if (const auto job = scheduler.Plan(0, {}))
+        scheduler.Commit(0, device.Run(scheduler, 0, job->program), {});
+    }
+  };
+  const auto expect_whole = [&](Answer& answer, Tokens tokens) {
+    for (size_t i = 0; i < kTokens; ++i) {
+      tokens.push_back(NextToken(tokens));
+      EXPECT_EQ(answer.Next().token, tokens.back());
+    }
+  };
+  std::promise<void> release;
+  const std::shared_ptr<Answer> slow = send(1);
+  slow->SetListener([released = release.get_future().share()] { released.wait(); });
+  const std::shared_ptr<Answer> quick = send(3);
+  run_until(1);
+  expect_whole(*quick, {3, 2});
+
+  release.set_value();
+  device.LoseMemory();
+  scheduler.ForgetKv();
+  run_until(0);
+  expect_whole(*slow, {1, 2});
 }
 
 }  // namespace

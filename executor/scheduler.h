@@ -66,7 +66,7 @@ struct Request {
 
 // Decides what each job of one model holds, and turns outputs into answers. A
 // request is kept whole until its answer ends, so any job can be done again, on any
-// chip. It is plain single-threaded code that never touches a device or a clock.
+// chip. One thread makes all calls, and it never touches a device.
 //
 // Each slot has one job at a time: Plan(), WriteInput(), and then Commit() or
 // RollBack(). No request is in two jobs, so they may end in either order.

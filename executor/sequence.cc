@@ -28,6 +28,12 @@ void Sequence::NoteReuse(size_t tokens) {
   reused_prompt_tokens = std::min(reused_prompt_tokens + tokens, kv->length());
 }
 
+bool Sequence::is_greedy() const {
+  return work.embedding_dimensions > 0 ||
+         (work.sampling.temperature == 0 && work.sampling.penalties == Penalties() &&
+          !constraint_ && !work.top_logprobs && !work.scores_prompt);
+}
+
 std::string Sequence::Spelling(int32_t token) const {
   return work.tokenizer != nullptr ? std::string(work.tokenizer->Spelling(token)) : "";
 }

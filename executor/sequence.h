@@ -32,6 +32,9 @@ struct Sequence {
   // Takes note that its KV holds this many tokens that it did not compute.
   void NoteReuse(size_t tokens);
 
+  // Whether Deliver() is one pass over the logits, which costs less than handing it to a thread.
+  bool is_greedy() const;
+
   // Samples and sends the next token. Returns whether the answer has ended.
   bool Deliver(std::span<const float> logits, Sampler& sampler);
 

@@ -147,7 +147,9 @@ ModelSignature ModelInterface::Signature() const {
 
 std::unique_ptr<Scheduler> ModelInterface::NewScheduler() const {
   const manifest::Manifest& manifest = calbin_->manifest();
-  if (manifest.has_decoder()) return std::make_unique<DecoderScheduler>(manifest, kv_pages_);
+  constexpr size_t kSamplingThreads = 4;
+  if (manifest.has_decoder())
+    return std::make_unique<DecoderScheduler>(manifest, kv_pages_, kSamplingThreads);
   return std::make_unique<TensorScheduler>(manifest);
 }
 
