@@ -5,8 +5,7 @@
 
 #include "base/status.h"
 #include "calbin/conversions.h"
-#include "kernels/encoding.h"
-#include "kernels/reference/interpreter.h"
+#include "kernels/reference/rounded.h"
 #include "kernels/relative_error.h"
 #include "kernels/tensor.h"
 #include "text/sampler.h"
@@ -43,37 +42,14 @@ class Runner {
     for (const manifest::Command& stored : program.segments(0).streams(0).commands()) {
       const Command command = FromManifest(stored);
       BERTH_RETURN_IF_ERROR(CheckCommand(command, sizes));
-      const bool multiplies = command.op == BERTH_OP_MATMUL ||
-                              command.op == BERTH_OP_GATED_MATMUL || IsExpertOp(command.op);
-      BERTH_RETURN_IF_ERROR(multiplies && activations_ == Activations::kRounded
-                                ? RunRounded(command, regions)
+      BERTH_RETURN_IF_ERROR(activations_ == Activations::kRounded
+                                ? reference::RunRounded(interpreter_, command, regions)
                                 : interpreter_.Run(command, regions));
     }
     return output;
   }
 
  private:
-  absl::Status RunRounded(const Command& command, const Regions& regions) {
-    const berth_operand& operand = command.operands[BERTH_MATMUL_X];
-    const std::span x(regions.Find<float>(operand), ElementCount(operand.tensor));
-    // A later command may read them too.
-    const std::vector<float> exact(x.begin(), x.end());
-    const uint32_t length = RowLength(operand.tensor);
-    const uint32_t type = FindElementType(KernelType(command))->block_length > 1
-                              ? uint32_t{BERTH_TYPE_Q8_0}
-                              : KernelType(command);
-    std::vector<std::byte> stored(RowBytes(MakeTensor(type, {length})));
-    for (size_t row = 0;
-         row < regions.LiveRows(command) * RowCount(operand.tensor) / operand.tensor.dimensions[0];
-         ++row) {
-      EncodeRow(type, x.subspan(row * length, length), stored.data());
-      DecodeRow(type, stored.data(), x.subspan(row * length, length));
-    }
-    const absl::Status status = interpreter_.Run(command, regions);
-    std::ranges::copy(exact, x.begin());
-    return status;
-  }
-
   const manifest::Manifest& manifest_;
   Activations activations_;
   reference::Interpreter interpreter_;
