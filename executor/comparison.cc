@@ -10,7 +10,7 @@
 #include "calbin/conversions.h"
 #include "calbin/verifier.h"
 #include "executor/resident_model.h"
-#include "kernels/reference/interpreter.h"
+#include "kernels/reference/rounded.h"
 #include "kernels/relative_error.h"
 #include "kernels/tensor.h"
 
@@ -114,7 +114,7 @@ class Judge : public SegmentHook {
     if (next.segment == 0) return next;
     const manifest::Program& program = calbin_.manifest().programs(next.program);
     const auto& streams = program.segments(next.segment - 1).streams();
-    // The reference kernels only read the input.
+    // The reference kernels leave the input as it was.
     Regions regions = {.input = const_cast<std::byte*>(job.input.data()),
                        .output = job.output.data()};
     std::vector<const float*> parts;
@@ -127,14 +127,22 @@ class Judge : public SegmentHook {
       if (IsEmpty(streams[chip])) continue;
       const Command command = FromManifest(streams[chip].commands(0));
       const auto layer = static_cast<int>(streams[chip].commands(0).layer());
-      BERTH_ASSIGN_OR_RETURN(const double error, Measure(interpreters_[chip], command, regions));
+      const double tolerance = tolerance_.value_or(ToleranceFor(command));
+      BERTH_ASSIGN_OR_RETURN(double error,
+                             Measure(interpreters_[chip], command, regions, /*rounds=*/false));
+      // One activation far larger than its neighbours can make rounding alone exceed the tolerance.
+      if (error > tolerance) {
+        BERTH_ASSIGN_OR_RETURN(const double other,
+                               Measure(interpreters_[chip], command, regions, /*rounds=*/true));
+        error = std::min(error, other);
+      }
       errors_.push_back({.program = program.name(),
                          .chip = chips_[chip].id,
                          .layer = layer > 0 ? calbin_.manifest().layers(layer - 1) : "",
                          .op = berth_find_op(command.op)->name,
                          .command = Disassemble(command),
                          .error = error,
-                         .tolerance = tolerance_.value_or(ToleranceFor(command))});
+                         .tolerance = tolerance});
     }
     return next;
   }
@@ -142,7 +150,7 @@ class Judge : public SegmentHook {
  private:
   // Leaves the driver's results in place, for the next command to read.
   absl::StatusOr<double> Measure(reference::Interpreter& interpreter, const Command& command,
-                                 const Regions& regions) {
+                                 const Regions& regions, bool rounds) {
     std::map<size_t, std::vector<std::byte>> actual;
     for (size_t i = 0; i < command.operands.size(); ++i) {
       if ((ResultMask(command.op) >> i & 1) == 0) continue;
@@ -154,7 +162,8 @@ class Judge : public SegmentHook {
       const std::byte* start = regions.Find<std::byte>(command.operands[i]);
       actual[i].assign(start, start + bytes);
     }
-    BERTH_RETURN_IF_ERROR(interpreter.Run(command, regions));
+    BERTH_RETURN_IF_ERROR(rounds ? reference::RunRounded(interpreter, command, regions)
+                                 : interpreter.Run(command, regions));
     sections_.clear();
     double worst = 0;
     for (auto& [i, bytes] : actual) {

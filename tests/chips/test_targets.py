@@ -86,6 +86,12 @@ def test_compare_names_the_first_wrong_layer_and_none_on_a_sound_driver(llama, o
     assert wrong == {"gated_matmul"}
 
 
+def test_compare_does_not_blame_a_driver_for_rounding(llama, tmp_path):
+    # The matmuls' errors against exact activations are about ten times this.
+    report = berth("compare", compiled(llama, tmp_path, "--weights", "bf16"), "--tolerance", 2e-4)
+    assert report["agrees"]
+
+
 def test_dump_has_each_program_after_each_pass(llama, tmp_path):
     compiled(llama, tmp_path, "--batch", 1, "--context", 16, "--dump", tmp_path / "dump")
     assert sorted(path.name for path in (tmp_path / "dump").iterdir()) == [
