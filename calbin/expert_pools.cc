@@ -66,12 +66,24 @@ class Rewriter {
     BERTH_RETURN_IF_ERROR(SizePools(budget, measure));
     for (int i = 0; i < manifest_.programs_size(); ++i)
       Cut(programs_[i], *manifest_.mutable_programs(i));
+    BERTH_RETURN_IF_ERROR(CheckCommands());
     *chip_.mutable_reservations() =
         ComputeReservations(manifest_, chip_, chip_.reservations().workspace_bytes());
     return std::move(result_);
   }
 
  private:
+  // The verifier has seen only the programs as they were.
+  absl::Status CheckCommands() const {
+    for (const manifest::Program& program : manifest_.programs()) {
+      for (const manifest::Segment& segment : program.segments()) {
+        for (const manifest::Command& command : segment.streams(0).commands())
+          BERTH_RETURN_IF_ERROR(CheckCommand(FromManifest(command), RegionSizesOf(program, chip_)));
+      }
+    }
+    return absl::OkStatus();
+  }
+
   static std::vector<Run> RunsOf(std::vector<Command>& commands) {
     const auto is_expert = [](const Command& command) { return IsExpertOp(command.op); };
     std::vector<Run> runs;
