@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from tests.harness import Server, berth, invoke, refusal
 
@@ -78,6 +79,23 @@ def test_the_toy_lacks_only_links_crashes_and_most_ops(toy, isolate):
     core = [case for case in report["cases"] if case["profile"] == "core"]
     reasons = {case["message"] for case in core if case["outcome"] != "PASSED"}
     assert reasons <= {"the chip has no links", "it cannot inject driver-crash"}
+
+
+def test_the_toy_runs_the_products_of_an_onnx_model_and_the_simulator_the_rest(toy):
+    torch.manual_seed(0)
+    layers = [torch.nn.Linear(16, 24), torch.nn.GELU(), torch.nn.Linear(24, 4), torch.nn.Softmax(1)]
+    network, x = torch.nn.Sequential(*layers).eval(), torch.randn(3, 16)
+    names = {"input_names": ["x"], "output_names": ["y"]}
+    torch.onnx.export(network, (x,), toy / "net.onnx", dynamo=False, **names)
+    np.save(toy / "x.npy", x.numpy())
+    target = toy / "libberth_toy.so"
+    compilation = ["compile", toy / "net.onnx", "-o", toy / "net.calbin", "--target", target]
+    assert "lacks the op softmax" in refusal(*compilation)
+    assert "toy runs 2 commands (matmul 2)" in invoke(*compilation, "--fallback", "sim").stderr
+    request = ["run", toy / "net.calbin", "--input", "x=x.npy", "--output", "y=y.npy"]
+    assert 'of the driver "toy"' in refusal(*request, cwd=toy)
+    berth(*request, "--driver", "sim", "--driver", target, cwd=toy)
+    np.testing.assert_allclose(np.load(toy / "y.npy"), network(x).detach().numpy(), 1e-4)
 
 
 def test_the_suite_needs_no_grpc(prefix):
