@@ -155,10 +155,15 @@ int32_t Sampler::DrawFromFew(std::span<const float> logits, const Weigher& weigh
     total = sampling.top_p < 1 ? WeighBlocks(logits, weigher) : kLargest;
     // All that are lighter than this together weigh less than top-p may cut.
     const double negligible = (1 - sampling.top_p) * total / static_cast<double>(logits.size());
-    const float least = weigher.LogitBelow(std::max(negligible, sampling.min_p));
-    candidates_.clear();
-    for (size_t token = 0; (token = FindLogit(logits, token, least)) < logits.size(); ++token)
-      candidates_.push_back({weigher(logits[token]), static_cast<int32_t>(token)});
+    const double lightest = std::max(negligible, sampling.min_p);
+    // Sorting is the cost, and a few tokens usually hold enough, so the bar comes down in steps.
+    for (double bar = sampling.top_p < 1 ? 1e-3 : lightest;; bar /= 16) {
+      const float least = weigher.LogitBelow(std::max(bar, lightest));
+      candidates_.clear();
+      for (size_t token = 0; (token = FindLogit(logits, token, least)) < logits.size(); ++token)
+        candidates_.push_back({weigher(logits[token]), static_cast<int32_t>(token)});
+      if (bar <= lightest || TotalWeight() >= sampling.top_p * total) break;
+    }
     std::ranges::sort(candidates_, kLikelier);
   }
   size_t kept = 0;
