@@ -40,13 +40,19 @@ _SIZES = {
     "qwen3": _LLAMA_LIKE | {"head_dim": 22},
     "qwen3_moe": _LLAMA_LIKE
     | {"head_dim": 22, "num_experts": 11, "num_experts_per_tok": 3, "moe_intermediate_size": 37},
-    "bert": {
-        "hidden_size": 45,
-        "intermediate_size": 101,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 3,
-        "max_position_embeddings": 50,
-    },
+}
+_BERT_LIKE = {
+    "hidden_size": 45,
+    "intermediate_size": 101,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 3,
+    "max_position_embeddings": 50,
+}
+_ENCODER_SIZES = {
+    "bert": _BERT_LIKE,
+    "distilbert": {"dim": 45, "hidden_dim": 101, "n_layers": 2, "n_heads": 3},
+    "mpnet": _BERT_LIKE | {"max_position_embeddings": 202},
+    "roberta": _BERT_LIKE | {"max_position_embeddings": 202},
 }
 
 
@@ -62,9 +68,10 @@ def write_model(
     torch.manual_seed(1)
     no_stops = {"bos_token_id": None, "eos_token_id": None}
     config = transformers.AutoConfig.for_model(
-        family, **({"vocab_size": VOCABULARY} | no_stops | _SIZES[family] | settings)
+        family,
+        **({"vocab_size": VOCABULARY} | no_stops | (_SIZES | _ENCODER_SIZES)[family] | settings),
     )
-    auto = transformers.AutoModel if family == "bert" else transformers.AutoModelForCausalLM
+    auto = transformers.AutoModel if family in _ENCODER_SIZES else transformers.AutoModelForCausalLM
     model = auto.from_config(config)
     for name, tensor in model.named_parameters():
         is_gain = tensor.dim() == 1 and name.endswith("weight")

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from tests.checkpoints import VOCABULARY, write_model
-from tests.harness import MINILM, Server, compiled
+from tests.harness import MINILM, Server, berth, compiled
 
 
 def error(actual, expected):
@@ -44,6 +44,25 @@ def test_hidden_states_match_with_padding_masks_and_types(chips, tmp_path):
         ]:
             np.save(tmp_path / "input_ids", wrong)
             assert message in server.refusal("infer", "bert", *flags)
+
+
+@pytest.mark.parametrize(
+    ("family", "chips"), [("distilbert", 1), ("roberta", 1), ("mpnet", 1), ("mpnet", 2)]
+)
+def test_other_encoders_match_with_padding_on_the_left_and_inside(family, chips, tmp_path):
+    source = write_model(tmp_path / "model", family)
+    reference = transformers.AutoModel.from_pretrained(source).requires_grad_(False)
+    # Long enough for every one of MPNet's distances.
+    tokens = torch.randint(2, VOCABULARY, (1, 200))
+    tokens[0, [0, 1, 70]] = 1
+    mask = (tokens != 1).long()
+    np.save(tmp_path / "ids", tokens.numpy())
+    np.save(tmp_path / "mask", mask.numpy())
+    inputs = ["--input", "input_ids=ids.npy", "--input", "attention_mask=mask.npy"]
+    calbin = compiled(source, tmp_path, "--chips", chips, "--batch", 1)
+    berth("run", calbin, *inputs, "--output", "last_hidden_state=y.npy", cwd=tmp_path)
+    expected = reference(tokens, attention_mask=mask).last_hidden_state
+    assert error(np.load(tmp_path / "y.npy"), expected) < 1e-4
 
 
 # An error of 0.1 between unit vectors is a cosine of 0.995.
