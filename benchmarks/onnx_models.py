@@ -2,6 +2,7 @@
 
 import dataclasses
 import pathlib
+import re
 import shutil
 from typing import Any
 
@@ -44,11 +45,43 @@ MODELS = {
 }
 
 
+def load_detr(repository: str) -> Any:
+    """With transformers' own ResNet as its backbone, since the checkpoint's needs timm."""
+    import safetensors.torch
+    import transformers
+
+    config = transformers.DetrConfig.from_pretrained(repository)
+    config.backbone_config = transformers.ResNetConfig(out_features=["stage4"])
+    network = transformers.DetrForObjectDetection.from_pretrained(repository, config=config)
+    renames: dict[str, Any] = {
+        r"^conv1": "embedder.embedder.convolution",
+        r"^bn1": "embedder.embedder.normalization",
+        r"^layer(\d)": lambda found: f"encoder.stages.{int(found[1]) - 1}.layers",
+        r"\.conv(\d)": lambda found: f".layer.{int(found[1]) - 1}.convolution",
+        r"\.bn(\d)": lambda found: f".layer.{int(found[1]) - 1}.normalization",
+        r"downsample\.0": "shortcut.convolution",
+        r"downsample\.1": "shortcut.normalization",
+    }
+    weights = {}
+    path = huggingface_hub.hf_hub_download(repository, "model.safetensors")
+    for key, tensor in safetensors.torch.load_file(path).items():
+        name = key.partition("conv_encoder.model.")[2]
+        for pattern, replacement in renames.items():
+            name = re.sub(pattern, replacement, name)
+        if name:
+            weights[name] = tensor
+    network.model.backbone.model.load_state_dict(weights)
+    return network
+
+
 def export(model: Model, path: pathlib.Path, dynamo: bool) -> None:
     import torch
     import transformers
 
-    network = getattr(transformers, model.loader).from_pretrained(model.repository).eval()
+    if model is MODELS["detr"]:
+        network = load_detr(model.repository)
+    else:
+        network = getattr(transformers, model.loader).from_pretrained(model.repository)
     if model.input == "input_features":
         network = network.encoder
 
