@@ -18,7 +18,7 @@ void WriteTinyModel(const std::filesystem::path& folder, uint32_t seed) {
 std::shared_ptr<const Calbin> TinyCalbin(uint32_t seed, const CompileOptions& options) {
   const std::filesystem::path folder = NewTestFolder();
   WriteTinyModel(folder, seed);
-  CHECK_OK(Compile(folder, options, folder / "tiny.calbin"));
+  CHECK_OK(CompileCheckpoint(folder, options, folder / "tiny.calbin"));
   return Must(Calbin::Open(folder / "tiny.calbin"));
 }
 

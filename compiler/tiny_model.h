@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "calbin/calbin.h"
-#include "compiler/compile.h"
+#include "compiler/compile_checkpoint.h"
 
 namespace berth {
 

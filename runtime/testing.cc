@@ -50,7 +50,7 @@ std::filesystem::path TinyPath(uint32_t seed, uint32_t chips) {
 std::filesystem::path RandomCalbin(std::string_view config, const CompileOptions& options) {
   const std::filesystem::path folder = NewTestFolder();
   CHECK_OK(WriteRandomCheckpoint(folder, config, /*seed=*/1));
-  CHECK_OK(Compile(folder, options, folder / "random.calbin"));
+  CHECK_OK(CompileCheckpoint(folder, options, folder / "random.calbin"));
   return folder / "random.calbin";
 }
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "compiler/compile.h"
+#include "compiler/compile_checkpoint.h"
 #include "runtime/runtime.h"
 
 namespace berth {

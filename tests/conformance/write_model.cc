@@ -5,7 +5,7 @@
 #include "absl/log/check.h"
 #include "absl/strings/numbers.h"
 #include "base/file.h"
-#include "compiler/compile.h"
+#include "compiler/compile_checkpoint.h"
 #include "compiler/random_checkpoint.h"
 
 // NOLINTNEXTLINE(bugprone-exception-escape): any failure is the build's.
@@ -16,6 +16,6 @@ int main(int argc, char** argv) {
   const std::string folder = std::string(argv[4]) + ".source";
   CHECK_OK(berth::CreateFolders(folder));
   CHECK_OK(berth::WriteRandomCheckpoint(folder, argv[1], /*seed=*/1));
-  CHECK_OK(berth::Compile(folder, options, argv[4]));
+  CHECK_OK(berth::CompileCheckpoint(folder, options, argv[4]));
   std::filesystem::remove_all(folder);
 }
