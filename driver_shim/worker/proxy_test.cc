@@ -15,12 +15,12 @@
 
 // A stopped process that SIGKILL does not reach stands for one that is stuck in the kernel.
 static std::atomic<pid_t> unkillable = 0;
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap gives these names.
+// NOLINTBEGIN(clang-diagnostic-reserved-identifier): the linker's --wrap gives these names.
 extern "C" int __real_kill(pid_t id, int signal);
 extern "C" int __wrap_kill(pid_t id, int signal) {
   return id == unkillable && signal == SIGKILL ? 0 : __real_kill(id, signal);
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(clang-diagnostic-reserved-identifier)
 
 namespace berth {
 namespace {

@@ -66,7 +66,8 @@ Object* Lookup(Word handle) {
   return found->second;
 }
 
-// NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier): the names are Apple's.
+// NOLINTBEGIN(readability-identifier-naming, clang-diagnostic-reserved-identifier): the names are
+// Apple's.
 extern "C" {
 
 void* _NSConcreteStackBlock[32];  // NOLINT(modernize-avoid-c-arrays)
@@ -103,6 +104,6 @@ void objc_autoreleasePoolPop(Word token) {
   pools.pop_back();
 }
 }
-// NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)
+// NOLINTEND(readability-identifier-naming, clang-diagnostic-reserved-identifier)
 
 }  // namespace berth::doubles::objc

@@ -7,12 +7,25 @@ load("@toolchain//:prefix.bzl", "TOOLCHAIN_PREFIX")
 
 _TRIPLE = "x86_64-conda-linux-gnu"
 
+def _precompiled_header_flags(source, variables):
+    """Parsing the libraries' headers would take most of clang-tidy's time."""
+    if source.extension == "c":
+        return []
+
+    # Clang takes the header only with the options that tools/toolchain/prepare.sh made it with.
+    flags = ["-fclang-abi-compat=17", "-fPIC", "-fstack-protector", "-ffp-contract=off", "-U_FORTIFY_SOURCE"]
+    if source.basename.endswith("_test.cc"):
+        return flags + ["-include-pch", variables["gtest_pch"]]
+    has_grpc = source.path.startswith("server/") or source.path.startswith("tools/cli/")
+    return flags + ["-D_FORTIFY_SOURCE=1", "-O2", "-include-pch", variables["grpc_pch" if has_grpc else "common_pch"]]
+
 def _compiler_flags(source, compilation, generated_folder):
     # Generated headers are not linted, and clang-tidy passes over a system header sooner.
     quote_includes = [folder for folder in compilation.quote_includes.to_list() if folder != generated_folder]
     return [
         "-std=c11" if source.extension == "c" else "-std=c++20",
         "-DNDEBUG",
+        "-Wreserved-identifier",
         "-Wthread-safety",
         # One instruction set's copy of each kernel is enough to lint.
         "-DHWY_COMPILE_ONLY_STATIC",
@@ -39,12 +52,13 @@ def _clang_tidy(target, context):
         context.actions.run_shell(
             command = '"$@" && touch ' + stamp.path,
             arguments = [
-                context.file._program.path,
-                "--quiet",
-                "--config-file=" + context.file._config.path,
-                source.path,
-                "--",
-            ] + _compiler_flags(source, compilation, context.bin_dir.path),
+                            context.file._program.path,
+                            "--quiet",
+                            "--config-file=" + context.file._config.path,
+                            source.path,
+                            "--",
+                        ] + _compiler_flags(source, compilation, context.bin_dir.path) +
+                        _precompiled_header_flags(source, context.var),
             inputs = depset(
                 [source, context.file._config, context.file._program],
                 transitive = [compilation.headers],

@@ -55,6 +55,8 @@ precompile() {
   fi
   local IFS=, use=("${@:3}" -include-pch "$folder/$1.pch")
   echo "build --per_file_copt='$2,-${tuned//,/,-}@${use[*]}'"
+  # For tools/lint/clang_tidy.bzl.
+  echo "build --define='${1%.h}_pch=$folder/$1.pch'"
 }
 
 grpc='^(//)?(server|tools/cli)[/:].*\.cc$,\.grpc\.pb\.cc$'
