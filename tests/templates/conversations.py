@@ -95,5 +95,4 @@ CONVERSATIONS: dict[str, Json] = {
         "tools": TOOLS,
     },
     "documents": {"messages": [ASK], "documents": [{"title": "Tides", "text": "Twice a day."}]},
-    "variables of its own": {"messages": [ASK, ANSWER], "functions": "[]", "datetime": "today"},
 }

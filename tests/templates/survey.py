@@ -18,6 +18,9 @@ DEFAULTS = {
     "add_generation_prompt": True,
     "bos_token": "<s>",
     "eos_token": "</s>",
+    # FireFunction's template fails without these two.
+    "functions": '[{"name": "get_tide"}]',
+    "datetime": "1 May 2024",
 }
 
 
