@@ -52,8 +52,9 @@ absl::StatusOr<Classifier> Classifier::Create(const Calbin& calbin,
 absl::Status Classifier::ReadPorts(const manifest::Program& program) {
   logits_port_ = program.outputs_size() == 1 ? program.outputs(0).name() : "logits";
   if (task_->kind() == Task::KIND_IMAGE) {
-    if (program.inputs_size() != 1) return Invalid("an image needs a model with one input");
-    image_port_ = program.inputs(0).name();
+    // A model with other inputs still loads, and takes tensors. An image is refused for lack of
+    // them.
+    if (!program.inputs().empty()) image_port_ = program.inputs(0).name();
     return absl::OkStatus();
   }
   for (const manifest::Port& port : program.inputs()) {
