@@ -109,9 +109,9 @@ def test_an_integer_that_its_port_cannot_hold_is_refused(calbins, server, genera
     for name, value in (VALUES | {"wide": VALUES["wide"] - 1}).items():
         kind = names[value.dtype.str[1:]]
         request.inputs.add(name=name, type=kind, shape=value.shape, data=value.tobytes())
-    with grpc.insecure_channel(server.address) as channel:
-        with pytest.raises(grpc.RpcError, match='"wide": it holds -2147483649'):
-            generated.services.BerthStub(channel).Infer(request)
+    refused = pytest.raises(grpc.RpcError, match='"wide": it holds -2147483649')
+    with grpc.insecure_channel(server.address) as channel, refused:
+        generated.services.BerthStub(channel).Infer(request)
 
 
 def test_a_call_may_have_several_rows(calbins, tmp_path):
