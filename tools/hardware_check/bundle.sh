@@ -8,7 +8,7 @@ name=berth-hardware-check
 
 # install.sh takes sources and built files from one folder.
 mkdir "$work/files"
-cp -RL deploy driver_shim examples proto runtime simulator tools "$2"/{bin,lib,share} "$work/files"
+cp -RL abi deploy examples proto runtime simulator tools "$2"/{bin,lib,share} "$work/files"
 cp -L "$1" "$work/files/patchelf"
 chmod -R u+w "$work/files"
 cp -L "$2"/tools/hardware_check/berth-{bandwidth,random-gguf} "$work/files/bin"
