@@ -101,6 +101,8 @@ absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options
   if (std::ranges::count(kPartitionNames, options.parallel) == 0)
     return Unimplemented("Berth splits a model by tensor, pipeline or expert, not by ",
                          Quoted(options.parallel));
+  if (!options.shapes.empty() || !options.ranges.empty())
+    return Invalid("--shape and --range are for ONNX files. Use --context for this model.");
   Plan plan;
   BERTH_RETURN_IF_ERROR((source.is_gguf() ? DescribeGguf : DescribeFolder)(source, plan));
   BERTH_ASSIGN_OR_RETURN(plan.weight_type, ChooseType(options.weights, plan));

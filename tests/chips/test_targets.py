@@ -92,6 +92,13 @@ def test_compare_does_not_blame_a_driver_for_rounding(llama, tmp_path):
     assert report["agrees"]
 
 
+def test_shapes_are_for_onnx_files_alone(llama, tmp_path):
+    command = ["compile", llama, "-o", tmp_path / "x"]
+    assert "for ONNX files" in refusal(*command, "--range", "length=1..8")
+    for wrong in (["--shape", "x=1x0"], ["--range", "n=8..1"], ["--shape=x=1", "--shape=x=2"]):
+        assert "expected one" in refusal(*command, *wrong, status=2)
+
+
 def test_dump_has_each_program_after_each_pass(llama, tmp_path):
     compiled(llama, tmp_path, "--batch", 1, "--context", 16, "--dump", tmp_path / "dump")
     assert sorted(path.name for path in (tmp_path / "dump").iterdir()) == [

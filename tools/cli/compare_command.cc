@@ -50,8 +50,8 @@ absl::StatusOr<std::vector<Chip>> ChipsOf(std::span<const std::unique_ptr<Driver
       chips.push_back({absl::StrCat(driver->name(), " chip ", index), driver.get(), index});
   }
   if (chips.size() == count) return chips;
-  return Invalid("the calbin is for ", count,
-                 " chips. Give one --driver that has as many, or one for each.");
+  return Invalid("the calbin is for ", count, count == 1 ? " chip" : " chips",
+                 ". Give one --driver that has as many, or one for each.");
 }
 
 void Fill(const CommandError& error, Comparison::Command& out) {
