@@ -1,8 +1,10 @@
 """Berth against the faster of ONNX Runtime and OpenVINO, on the same file, inputs and threads."""
 
 import argparse
+import itertools
 import sys
 import tempfile
+from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -38,7 +40,10 @@ def quantized(name: str, source: Path) -> Path:
     path = source.with_name("int8.onnx")
     if path.exists():
         return path
+    import onnxruntime
     from onnxruntime import quantization
+
+    onnxruntime.disable_telemetry_events()
 
     samples = iter([inputs_for(name, 1)])
 
@@ -58,29 +63,37 @@ def quantized(name: str, source: Path) -> Path:
     return path
 
 
-def compare(name: str, precision: str, batch: int, arguments: Any, folder: Path) -> Pairs:
-    source = onnx_file(name, arguments.models_folder)
-    if precision == "int8":
-        source = quantized(name, source)
-    flags: list[object] = ["--threads", arguments.threads, "--rounds", max(ITEMS[name] // batch, 2)]
-    shapes: list[object] = []
-    for port, value in inputs_for(name, batch).items():
-        numpy.save(folder / f"{port}.npy", value)
-        flags += ["--input", f"{port}={folder}/{port}.npy"]
-        shapes += ["--shape", f"{port}={'x'.join(map(str, (1, *value.shape[1:])))}"]
-    calbin = folder / f"{name}-{precision}.calbin"
-    if not calbin.exists():
-        batches = ",".join(map(str, sorted({1, *arguments.batches})))
-        weights = "bf16" if precision == "bf16" else "f32"
-        berth("compile", source, "-o", calbin, "--weights", weights, "--batch", batches, *shapes)
+@dataclass(frozen=True)
+class Case:
+    name: str
+    precision: str
+    batch: int
+    source: Path
 
+
+def compiled(case: Case, calbin: Path) -> Path:
+    """At the fixed shapes of the whole batch, so that a call is one job."""
+    flags = ["--weights", "bf16" if case.precision == "bf16" else "f32", "--batch", "1"]
+    for port, value in inputs_for(case.name, case.batch).items():
+        flags += ["--shape", f"{port}={'x'.join(map(str, value.shape))}"]
+    berth("compile", case.source, "-o", calbin, *flags)
+    return calbin
+
+
+def compare(case: Case, calbin: Path, threads: int, round_count: int) -> Pairs:
+    """The inputs are saved beside the calbin."""
+    name, precision, batch, source = astuple(case)
+    flags: list[object] = ["--threads", threads, "--rounds", max(ITEMS[name] // batch, 2)]
+    for port, value in inputs_for(name, batch).items():
+        numpy.save(calbin.parent / f"{port}.npy", value)
+        flags += ["--input", f"{port}={calbin.parent}/{port}.npy"]
     sides = {"Berth": partial(berth, "bench", calbin, *flags)}
     # ONNX Runtime has no bf16 on x86.
     peers = ["OpenVINO"] if precision == "bf16" else list(onnx_peer.PEERS)
     for peer in peers:
         command = (sys.executable, onnx_peer.__file__, peer, source, "--precision", precision)
         sides[peer] = partial(json_of, *command, *flags)
-    rounds = [{side: run() for side, run in sides.items()} for _ in range(arguments.rounds)]
+    rounds = [{side: run() for side, run in sides.items()} for _ in range(round_count)]
     rates = {side: [1000 * batch / one[side]["call_ms"]["p50"] for one in rounds] for side in sides}
     fastest = max(peers, key=lambda peer: median(rates[peer]))
     peaks = " and ".join(
@@ -101,11 +114,16 @@ def main() -> None:
     parser.add_argument("--models-folder", type=Path, default=CACHE / "onnx")
     arguments = parser.parse_args()
     print(HEADER)
-    for precision in arguments.precisions:
-        for name in arguments.models:
-            with tempfile.TemporaryDirectory() as folder:
-                for batch in arguments.batches:
-                    print(compare(name, precision, batch, arguments, Path(folder)), flush=True)
+    for precision, name, batch in itertools.product(
+        arguments.precisions, arguments.models, arguments.batches
+    ):
+        source = onnx_file(name, arguments.models_folder)
+        case = Case(
+            name, precision, batch, quantized(name, source) if precision == "int8" else source
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            calbin = compiled(case, Path(folder) / "model.calbin")
+            print(compare(case, calbin, arguments.threads, arguments.rounds), flush=True)
 
 
 if __name__ == "__main__":
