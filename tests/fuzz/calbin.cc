@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
-#include <map>
 #include <numeric>
 
 #include "absl/log/check.h"
@@ -15,6 +14,7 @@
 #include "kernels/reference/interpreter.h"
 #include "kernels/tensor.h"
 #include "runtime/runtime.h"
+#include "tests/fuzz/messages.h"
 #include "tests/fuzz/targets.h"
 
 namespace berth::fuzz {
@@ -64,38 +64,6 @@ const std::vector<Sample>& Samples() {
   return kSamples;
 }
 
-// Every message of the manifest, by type, so that the rare ones are changed as often as commands.
-using Messages = std::map<std::string_view, std::vector<Message*>>;
-
-void Collect(Message& message, Messages& all) {
-  all[message.GetDescriptor()->name()].push_back(&message);
-  const auto& reflection = *message.GetReflection();
-  std::vector<const FieldDescriptor*> fields;
-  reflection.ListFields(message, &fields);
-  for (const FieldDescriptor* field : fields) {
-    if (field->cpp_type() != FieldDescriptor::CPPTYPE_MESSAGE) continue;
-    if (!field->is_repeated()) Collect(*reflection.MutableMessage(&message, field), all);
-    for (int i = 0; field->is_repeated() && i < reflection.FieldSize(message, field); ++i)
-      Collect(*reflection.MutableRepeatedMessage(&message, field, i), all);
-  }
-}
-
-struct Change {
-  uint8_t type;
-  uint8_t field;
-  uint16_t message;
-  uint8_t element;
-  uint8_t manner;
-  int16_t value;
-
-  template <typename Number>
-  Number Of(Number old) const {
-    const auto wide = static_cast<uint64_t>(int64_t{value});
-    const std::array<uint64_t, 4> choices = {wide, wide % 8, wide << manner / 4, 4 * wide};
-    return (manner % 4 == 3 ? old : 0) + static_cast<Number>(choices[manner % 4]);
-  }
-};
-
 template <typename Number>
 void ChangeElement(Message& message, const FieldDescriptor& field, const Change& change) {
   const auto list = message.GetReflection()->GetMutableRepeatedFieldRef<Number>(&message, &field);
@@ -104,23 +72,8 @@ void ChangeElement(Message& message, const FieldDescriptor& field, const Change&
   index == list.size() || list.empty() ? list.Add(change.Of(Number())) : list.RemoveLast();
 }
 
-void ChangeList(Message& message, const FieldDescriptor& field, const Change& change) {
-  const auto& reflection = *message.GetReflection();
-  const int size = reflection.FieldSize(message, &field);
-  if (size == 0) return static_cast<void>(reflection.AddMessage(&message, &field));
-  if (change.manner % 3 == 0)
-    return reflection.AddMessage(&message, &field)
-        ->CopyFrom(reflection.GetRepeatedMessage(message, &field, change.element % size));
-  reflection.SwapElements(&message, &field, change.element % size, size - 1);
-  if (change.manner % 3 == 1) reflection.RemoveLast(&message, &field);
-}
-
 void Apply(const Change& change, manifest::Manifest& manifest) {
-  Messages all;
-  Collect(manifest, all);
-  const std::vector<Message*>& alike =
-      std::next(all.begin(), change.type % std::ssize(all))->second;
-  Message& message = *alike[change.message % alike.size()];
+  Message& message = change.Choose(manifest);
   const FieldDescriptor& field =
       *message.GetDescriptor()->field(change.field % message.GetDescriptor()->field_count());
   const auto& own = *message.GetReflection();

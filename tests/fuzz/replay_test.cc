@@ -24,6 +24,20 @@ TEST(Fuzzing, EachTargetAcceptsItsSeedsAndSurvivesChangesToThem) {
   }
 }
 
+// For a longer run, give --gtest_repeat and --gtest_shuffle, which changes the seed.
+TEST(Fuzzing, TheOnnxImporterSurvivesChangesToAModelsFields) {
+  std::mt19937 random(GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed()
+                                              : 1);
+  int accepted = 0;
+  for (size_t round = 0; round < 200; ++round) {
+    std::string input(round % 2 == 0 ? 9 : 17, '\0');
+    for (char& byte : input) byte = static_cast<char>(random());
+    accepted += RunOnnx(input) ? 1 : 0;
+  }
+  EXPECT_GT(accepted, 0);
+  EXPECT_LT(accepted, 200);
+}
+
 // Each is called TARGET-WHAT.
 TEST(Fuzzing, WhatItHasFoundIsRefused) {
   for (const Target& target : Targets()) {

@@ -8,7 +8,7 @@ set -euo pipefail
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.."
 
 seconds=${1:-60}
-[[ $# -gt 1 ]] || set -- "$seconds" planted calbin safetensors gguf tokenizer template schema driver_spec
+[[ $# -gt 1 ]] || set -- "$seconds" planted calbin onnx safetensors gguf tokenizer template schema driver_spec
 shift
 work=${XDG_CACHE_HOME:-$HOME/.cache}/berth/fuzz
 clang=$(tools/environment build)

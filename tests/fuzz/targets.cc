@@ -126,6 +126,7 @@ const std::filesystem::path& Scratch() {
 const std::vector<Target>& Targets() {
   static const std::vector<Target> kTargets = {
       {"calbin", RunCalbin, CalbinSeeds},
+      {"onnx", RunOnnx, OnnxSeeds},
       {"safetensors", RunSafetensors, [] { return Samples(".safetensors"); }},
       {"gguf", RunGguf, [] { return Samples(".gguf"); }},
       {"tokenizer", RunTokenizer, [] { return Samples(".json"); }},

@@ -18,7 +18,7 @@ struct Target {
   std::vector<std::string> (*seeds)();
 };
 
-// calbin, safetensors, gguf, tokenizer, template, schema and driver_spec.
+// calbin, onnx, safetensors, gguf, tokenizer, template, schema and driver_spec.
 const std::vector<Target>& Targets();
 
 // The input is a list of changes to the manifest of one of several calbins. The hashes are
@@ -26,6 +26,11 @@ const std::vector<Target>& Targets();
 // simulator.
 bool RunCalbin(std::string_view input);
 std::vector<std::string> CalbinSeeds();
+
+// The input is a list of changes to one of a few models, or if it is longer a whole file. A model
+// that is small enough is compiled, which runs it on the reference kernels.
+bool RunOnnx(std::string_view input);
+std::vector<std::string> OnnxSeeds();
 
 // Of this process, which removes it at its end.
 const std::filesystem::path& Scratch();
