@@ -15,9 +15,6 @@ namespace {
 
 using Pass = absl::StatusOr<Graph> (*)(Graph);
 
-const Shape kToChannelsLast = {0, 2, 3, 1};
-const Shape kToChannelsFirst = {0, 3, 1, 2};
-
 std::vector<float> Random(int64_t count, size_t seed) {
   std::mt19937 random(seed);
   std::vector<float> values(count);
@@ -31,7 +28,8 @@ std::vector<float> OutputOf(Graph graph) {
     ValueInfo& input = graph.values[graph.inputs[i].value.index];
     const std::vector<float> values = Random(SizeOf(input.shape), i);
     const std::string bytes(reinterpret_cast<const char*>(values.data()), 4 * values.size());
-    input.constant = std::make_shared<Constant>(Constant{.read = [bytes] { return bytes; }});
+    input.constant =
+        std::make_shared<Constant>(Constant{.read = [bytes] { return std::string(bytes); }});
   }
   const Value output = graph.outputs[0].value;
   const std::string bytes = Must(GraphBuilder(std::move(graph)).Evaluate(output));
@@ -50,7 +48,7 @@ class Network : public GraphBuilder {
   Value Linear(Value x) { return Op(BERTH_OP_MATMUL, {x, Weights({4, shape(x).back()})}); }
   Value Convolve(Value x) { return Op(BERTH_OP_CONVOLUTION, {x, Weights({4, shape(x).back()})}); }
   Value ConvolveChannelsFirst(Value x) {
-    return Transpose(Convolve(Transpose(x, kToChannelsLast)), kToChannelsFirst);
+    return Transpose(Convolve(Transpose(x, {0, 2, 3, 1})), {0, 3, 1, 2});
   }
 
   // The ops that are left, but for reshapes. It expects that the pass has not changed `result`.
@@ -189,8 +187,7 @@ TEST(CancelTransposes, KeepsChannelsLastBetweenConvolutions) {
 
 TEST(CancelTransposes, SeesThroughReshapes) {
   Network net;
-  const Value patches =
-      net.Reshape(net.Transpose(net.In({2, 3, 5, 4}), kToChannelsFirst), {2, 4, 15});
+  const Value patches = net.Reshape(net.Transpose(net.In({2, 3, 5, 4}), {0, 3, 1, 2}), {2, 4, 15});
   EXPECT_EQ(net.After(CancelTransposes, net.Transpose(patches, {0, 2, 1})), "");
 }
 
