@@ -55,7 +55,8 @@ def quantized(name: str, source: Path) -> Path:
         source,
         path,
         Reader(),
-        per_channel=True,
+        # That needs opset 13, and the published MiniLM file is older.
+        per_channel=name != "minilm",
         activation_type=quantization.QuantType.QUInt8,
         op_types_to_quantize=None if name == "resnet-50" else ["MatMul"],
         extra_options={"MatMulConstBOnly": True},
