@@ -5,7 +5,6 @@
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/utf8.h"
-#include "text/unicode.h"
 
 namespace berth {
 namespace {
@@ -81,9 +80,8 @@ absl::StatusOr<Tokenizer::Traced> Tokenizer::Trace(std::string_view text) const 
   BERTH_ASSIGN_OR_RETURN(Traced result,
                          EncodeWhole({text, origins}, ControlTokens::kParse, /*is_start=*/true));
   for (TextSpan& span : result.spans) {
-    const std::string_view rest = TrimLeft(text.substr(span.begin, span.end - span.begin));
-    span.begin = span.end - rest.size();
-    span.end = span.begin + TrimRight(rest).size();
+    while (span.begin < span.end && text[span.begin] == ' ') ++span.begin;
+    while (span.begin < span.end && text[span.end - 1] == ' ') --span.end;
   }
   return result;
 }

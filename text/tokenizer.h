@@ -28,7 +28,7 @@ class Tokenizer {
 
   struct Traced {
     std::vector<int32_t> tokens;
-    // By token: the whole characters that it came from, without white space at either end.
+    // By token: the whole characters that it came from, without spaces at either end.
     std::vector<TextSpan> spans;
   };
 
