@@ -137,7 +137,8 @@ TEST_F(CalbinTest, AGoldenMayExpectAnInfinityOnlyWhereThePortAllowsIt) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   const std::vector<float> expected = {-kInfinity, 1};
   const auto passes = [&](const std::vector<float>& actual) {
-    return !Compare(program, manifest.golden(0).expectations(0), AsBytes(actual), AsBytes(expected));
+    return !Compare(program, manifest.golden(0).expectations(0), AsBytes(actual),
+                    AsBytes(expected));
   };
   EXPECT_FALSE(passes(expected));
   program.mutable_outputs(0)->set_allows_non_finite(true);
