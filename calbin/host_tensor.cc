@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <limits>
 
 #include "base/bytes.h"
 #include "base/status.h"
@@ -70,6 +71,18 @@ bool HostTensor::IsFinite() const {
   if (type == BERTH_TYPE_F32) return NoneHasAll<uint32_t>(0x7F800000, AsBytes(bytes));
   if (type == BERTH_TYPE_BF16) return NoneHasAll<uint16_t>(0x7F80, AsBytes(bytes));
   return type != BERTH_TYPE_F16 || NoneHasAll<uint16_t>(0x7C00, AsBytes(bytes));
+}
+
+bool HostTensor::HasNan() const {
+  // Without its sign, a NaN's bits are above those of infinity.
+  const auto exceeds = [&]<typename Bits>(Bits infinity) {
+    return std::ranges::any_of(ViewAs<Bits>(AsBytes(bytes)), [&](Bits bits) {
+      return (bits & std::numeric_limits<Bits>::max() >> 1) > infinity;
+    });
+  };
+  if (type == BERTH_TYPE_F32) return exceeds(uint32_t{0x7F800000});
+  if (type == BERTH_TYPE_BF16) return exceeds(uint16_t{0x7F80});
+  return type == BERTH_TYPE_F16 && exceeds(uint16_t{0x7C00});
 }
 
 std::vector<int64_t> HostTensor::Integers() const {

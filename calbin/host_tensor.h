@@ -28,6 +28,7 @@ struct HostTensor {
   std::string_view type_name() const;
   // Whether it has no NaN and no infinity.
   bool IsFinite() const;
+  bool HasNan() const;
   // The values of one whose type IsIntegerType().
   std::vector<int64_t> Integers() const;
 

@@ -55,6 +55,9 @@ struct TensorWork {
   std::vector<std::pair<int, std::vector<uint32_t>>> outputs;
   // If not, it runs alone, and an output that is not finite is no sign of a faulty chip.
   bool has_finite_input = true;
+  // A port may allow NaNs, but a faulty chip writes them too. So they are delivered only when they
+  // come a second time, on a chip that has passed its golden in between.
+  bool has_given_nan = false;
   // Is passed on with the answer. If it is set, the output must be finite whatever its port allows.
   LogitsReader read_logits;
 };

@@ -101,7 +101,8 @@ bool TensorScheduler::IsLaneFinite(const Flight& flight, size_t lane, Bytes outp
   for (size_t i = 0; i < results.size(); ++i) {
     const manifest::Port& port = manifest_.programs(work.program).outputs(work.outputs[i].first);
     const bool must_be_finite = work.read_logits || !port.allows_non_finite();
-    if (must_be_finite && !results[i].IsFinite()) return false;
+    if (must_be_finite ? !results[i].IsFinite() : !work.has_given_nan && results[i].HasNan())
+      return false;
   }
   return true;
 }
@@ -137,11 +138,22 @@ void TensorScheduler::RollBackNonFinite(size_t slot, Bytes output, const absl::S
   Flight& flight = flights_[slot];
   for (size_t lane = 0; lane < flight.members.size(); ++lane) {
     Request& request = flight.members[lane].mapped();
-    if (!IsLaneFinite(flight, lane, output) && request.ticket.Strike(blame)) continue;
+    if (!IsLaneFinite(flight, lane, output)) {
+      if (request.ticket.Strike(blame)) continue;
+      std::get<TensorWork>(request.work).has_given_nan = true;
+    }
     Queue& queue = buckets_[WorkOf(request).program].queue;
     queue.insert(std::move(flight.members[lane]));
   }
   flight.members.clear();
+}
+
+// The model has left its chips, so a NaN that it gave there says nothing of the request.
+void TensorScheduler::ForgetKv() {
+  for (Bucket& bucket : buckets_) {
+    for (auto& [rank, request] : bucket.queue)
+      std::get<TensorWork>(request.work).has_given_nan = false;
+  }
 }
 
 void TensorScheduler::FailAll(const absl::Status& status) {

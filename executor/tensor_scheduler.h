@@ -25,7 +25,7 @@ class TensorScheduler final : public Scheduler {
   void Commit(size_t slot, Bytes output, Time now) override;
   void RollBack(size_t slot, const absl::Status& blame) override;
   void RollBackNonFinite(size_t slot, Bytes output, const absl::Status& blame) override;
-  void ForgetKv() override {}
+  void ForgetKv() override;
   void FailAll(const absl::Status& status) override;
   Load load() const override;
 

@@ -135,3 +135,20 @@ def test_an_input_that_is_not_finite_costs_nobody_else(server):
         list(pool.map(ask, range(8)))
     assert not any(event["warning"] for event in server("events")["events"])
     assert all(chip["resets"] == 0 for chip in server("health")["chips"])
+
+
+def test_a_models_own_nans_are_delivered_and_a_faulty_chips_are_not(tmp_path):
+    port = (Type.FLOAT, [3])
+    model = write_onnx(
+        tmp_path / "log.onnx", [make_node("Log", ["x"], ["y"])], {"x": port}, {"y": port}
+    )
+    with Server("--allow-faults", f"--load=log={compiled(model, tmp_path)}") as server:
+
+        def ask(*x):
+            inputs = input_flags(tmp_path, {"x": np.float32(x)})
+            server("infer", "log", *inputs, f"--output=y={tmp_path / 'y.npy'}")
+            return np.load(tmp_path / "y.npy"), sum(c["resets"] for c in server("health")["chips"])
+
+        np.testing.assert_equal(ask(1, 0, -1), ([0, -np.inf, np.nan], 0))
+        server("fault", server("models")["models"][0]["chips"][0], "corrupt-output")
+        np.testing.assert_equal(ask(1, 0, 1), ([0, -np.inf, 0], 1))
