@@ -85,7 +85,7 @@ def export(model: Model, path: pathlib.Path, dynamo: bool) -> None:
     if model.input == "input_features":
         network = network.encoder
 
-    class Outputs(torch.nn.Module):
+    class Outputs(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.network = network
