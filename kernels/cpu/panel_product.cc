@@ -171,10 +171,13 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& product, size_t first_row, Fe
       continue;
     }
     for (size_t at = product.source_offset; at < end; at += kRunBytes) {
+      // The totals wait in memory. GCC would keep them in registers, and spill the weights.
+      asm volatile("" : "+m"(totals));
       Floats sums[kRows][2];
       HWY_UNROLL(16)
       for (size_t i = 0; i < kRows * 2; ++i) sums[i / 2][i % 2] = hn::Zero(kFloats);
       AddWords<kType>(rows, at, std::min(at + kRunBytes, end), panel, ahead, sums);
+      asm volatile("" : "+m"(totals));
       HWY_UNROLL(16)
       for (size_t i = 0; i < kRows * 2; ++i)
         totals[i / 2][i % 2] = hn::Add(totals[i / 2][i % 2], sums[i / 2][i % 2]);

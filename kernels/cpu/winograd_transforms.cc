@@ -51,14 +51,17 @@ void TransformInput(const float* const* pixels, size_t channels, float* points,
     Floats rows[kSide][kSide];
     Floats line[kSide];
     for (size_t row = 0; row < kSide; ++row) {
+      HWY_UNROLL(6)
       for (size_t i = 0; i < kSide; ++i)
         line[i] = hn::LoadU(kFloats, pixels[row * kSide + i] + channel);
       SpreadInputs(line, rows[row]);
     }
     for (size_t column = 0; column < kSide; ++column) {
       Floats spread[kSide];
+      HWY_UNROLL(6)
       for (size_t i = 0; i < kSide; ++i) line[i] = rows[i][column];
       SpreadInputs(line, spread);
+      HWY_UNROLL(6)
       for (size_t i = 0; i < kSide; ++i)
         hn::Store(spread[i], kFloats, points + (i * kSide + column) * point_stride + channel);
     }
@@ -74,6 +77,7 @@ void TransformWeights(const float* panel, size_t channels, size_t row, float* po
   if (row + 1 == kSide) panel += 6 * tap;
   for (size_t at = 0; at < tap; at += kLanes) {
     Floats x[3];
+    HWY_UNROLL(6)
     for (size_t i = 0; i < 3; ++i) {
       const float* top = panel + i * tap + at;
       x[i] = hn::Load(kFloats, top);
@@ -89,6 +93,7 @@ void TransformWeights(const float* panel, size_t channels, size_t row, float* po
                                   Plus(even_at_two, 2, x[1]),
                                   Plus(even_at_two, -2, x[1]),
                                   x[2]};
+    HWY_UNROLL(6)
     for (size_t i = 0; i < kSide; ++i)
       hn::Store(spread[i], kFloats, points + i * point_stride + at);
   }
@@ -104,12 +109,14 @@ void TransformOutput(const float* points, size_t point_stride, const PanelProduc
     Floats columns[kSide][kTileSide];
     Floats line[kSide];
     for (size_t column = 0; column < kSide; ++column) {
+      HWY_UNROLL(6)
       for (size_t i = 0; i < kSide; ++i)
         line[i] = hn::Load(kFloats, points + (i * kSide + column) * point_stride + lane);
       GatherResults(line, columns[column]);
     }
     for (size_t row = 0; row < height; ++row) {
       Floats results[kTileSide];
+      HWY_UNROLL(6)
       for (size_t i = 0; i < kSide; ++i) line[i] = columns[i][row];
       GatherResults(line, results);
       for (size_t i = 0; i < width; ++i) {
