@@ -291,7 +291,7 @@ double Draw(const Command& command, size_t operand, size_t index, std::mt19937& 
     return command.op == BERTH_OP_TAKE || is_rare ? id : std::abs(id);
   }
   if (is(BERTH_OP_DENSE_ATTENTION, BERTH_DENSE_MASK)) return within(1);
-  if (is(BERTH_OP_DENSE_ATTENTION, BERTH_DENSE_BIAS) && is_rare) return -INFINITY;
+  if (is(BERTH_OP_DENSE_ATTENTION, BERTH_DENSE_BIAS) && is_rare) return -HUGE_VAL;
   if (is(BERTH_OP_CONVOLUTION, BERTH_CONVOLUTION_WEIGHT))
     return type == BERTH_TYPE_I8 ? std::min(within(128), 127.0) : within(15) / 256;
   if (is(BERTH_OP_CONVOLUTION, BERTH_CONVOLUTION_SCALES)) return is_rare ? 0x1p-10 : 0x1p-11;

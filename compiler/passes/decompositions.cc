@@ -134,10 +134,10 @@ Value DenseAttention(GraphBuilder& builder, const Node& node) {
                             builder.Scalar(node.number("scale")));
   scores = AddAny(builder, scores, node.input(BERTH_DENSE_BIAS));
   if (const Value mask = node.input(BERTH_DENSE_MASK))
-    scores = Where(builder, builder.Reshape(mask, {out[0], 1, 1, keys}), scores, -INFINITY);
+    scores = Where(builder, builder.Reshape(mask, {out[0], 1, 1, keys}), scores, -HUGE_VAL);
   const Value is_empty =
       builder.Apply(BERTH_FUNCTION_EQUAL, builder.Reduce(BERTH_REDUCTION_MAXIMUM, scores, 3),
-                    builder.Scalar(-INFINITY));
+                    builder.Scalar(-HUGE_VAL));
   const Value weights =
       builder.Apply(BERTH_FUNCTION_SELECT, is_empty, builder.Scalar(0), builder.Softmax(scores, 3));
   const Value mixed = builder.Op(BERTH_OP_BATCH_MATMUL, {weights, by_head(BERTH_DENSE_VALUES)});

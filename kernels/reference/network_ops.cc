@@ -135,7 +135,7 @@ void WindowPool(const Arrays& arrays) {
                               ? PaddedTaps(axes[0], row) * PaddedTaps(axes[1], column)
                               : std::ssize(sources) - std::ranges::count(sources, nullptr);
     for (size_t i = 0; i < channels; ++i) {
-      double result = averages ? 0 : -INFINITY;
+      double result = averages ? 0 : -HUGE_VAL;
       for (const float* source : sources) {
         if (source != nullptr) result = combine.OnReals(result, source[i]);
       }
@@ -174,7 +174,7 @@ void DenseAttention(const Arrays& arrays) {
     for (size_t key = 0; key < keys; ++key) {
       scores[key] =
           mask != nullptr && mask[lane * keys + key] == 0
-              ? -INFINITY
+              ? -HUGE_VAL
               : command.attributes[0] * Dot(row_of(BERTH_DENSE_QUERIES, lane, query, head),
                                             row_of(BERTH_DENSE_KEYS, lane, key, head)) +
                     bias_of({lane, head, query}, key);
@@ -184,7 +184,7 @@ void DenseAttention(const Arrays& arrays) {
     std::vector<double> sums(out.size());
     double total = 0;
     for (size_t key = 0; key < keys; ++key) {
-      if (scores[key] == -INFINITY) continue;
+      if (scores[key] == -HUGE_VAL) continue;
       const double weight = std::exp(scores[key] - highest);
       const Row value = row_of(BERTH_DENSE_VALUES, lane, key, head);
       for (size_t i = 0; i < sums.size(); ++i) sums[i] += weight * value[i];
