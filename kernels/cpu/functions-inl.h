@@ -98,8 +98,8 @@ HWY_INLINE Floats Apply(Floats a, Floats b, Floats alpha, Floats beta) {
     case BERTH_FUNCTION_GELU_TANH:
       return OverSigmoid(a, hn::Mul(a, hn::MulAdd(square, All(0.0713548163F), All(1.59576912F))));
     case BERTH_FUNCTION_GELU_ERF:
-      // Minus infinity times a tail of 0.
-      return hn::IfThenElse(hn::Eq(a, All(-INFINITY)), hn::NaN(kFloats), GeluErf(a));
+      // Below this, GeluErf()'s tail stops shrinking, and a huge `a` would make it count.
+      return hn::IfThenElse(hn::Lt(a, All(-10)), hn::Mul(a, zero), GeluErf(a));
     case BERTH_FUNCTION_QUANTIZE:
       return hn::Mul(alpha, Clip(hn::Round(hn::Div(a, alpha)), beta, hn::Add(beta, All(255))));
     case BERTH_FUNCTION_ADD:
