@@ -26,7 +26,7 @@ constexpr double kWidestTolerance = 0.5;
 // From -1 to 1. The standard's distributions differ between libraries.
 float Draw(std::mt19937& random) { return static_cast<float>(random() >> 8) * 0x1p-23F - 1; }
 
-Region SeededInput(const manifest::Program& program) {
+Region SeededInput(const manifest::Program& program, bool is_positive) {
   std::mt19937 random(1);
   Region input(program.input_bytes());
   for (const manifest::Port& port : program.inputs()) {
@@ -37,7 +37,8 @@ Region SeededInput(const manifest::Program& program) {
     for (uint64_t i = 0, count = ElementCount(tensor); i < count; ++i) {
       std::byte* element = &input[port.offset() + i * bytes];
       if (tensor.type == BERTH_TYPE_F32 || tensor.type == BERTH_TYPE_F16) {
-        EncodeRow(tensor.type, std::array{Draw(random)}, element);
+        const float value = Draw(random);
+        EncodeRow(tensor.type, std::array{is_positive ? 0.5F + value / 4 : value}, element);
       } else {
         const uint64_t value = limit != 0 ? random() % limit : 1;
         std::memcpy(element, &value, bytes);
@@ -130,10 +131,8 @@ uint64_t SteadyElements(const manifest::Port& port, std::span<const Region> runs
   return count;
 }
 
-}  // namespace
-
-absl::Status AddTensorGolden(uint32_t weight_type, const CalbinWriter& whole,
-                             CalbinWriter& output) {
+absl::Status FillGolden(uint32_t weight_type, const CalbinWriter& whole, bool has_positive_input,
+                        manifest::GoldenStep& golden, CalbinWriter& output) {
   const manifest::Program& program = whole.manifest().programs(0);
   std::vector<Command> commands;
   uint64_t products = 0;
@@ -147,14 +146,13 @@ absl::Status AddTensorGolden(uint32_t weight_type, const CalbinWriter& whole,
   const bool may_jump = std::ranges::any_of(commands, Jumps);
   if (may_jump || products < kCheapProducts || weight_type != BERTH_TYPE_F32) signs.push_back(1);
   if (may_jump) signs.push_back(-1);
-  const Region input = SeededInput(program);
+  const Region input = SeededInput(program, has_positive_input);
   std::vector<Region> runs;
   for (const float sign : signs) {
     BERTH_ASSIGN_OR_RETURN(runs.emplace_back(), Run(whole, commands, input, sign));
   }
 
   const bool is_coarse = weight_type != BERTH_TYPE_F32 || std::ranges::any_of(commands, Quantizes);
-  manifest::GoldenStep& golden = *output.manifest().add_golden();
   golden.set_input(input.data(), input.size());
   for (int i = 0; i < program.outputs_size(); ++i) {
     const manifest::Port& port = program.outputs(i);
@@ -177,6 +175,18 @@ absl::Status AddTensorGolden(uint32_t weight_type, const CalbinWriter& whole,
     BERTH_RETURN_IF_ERROR(output.Append(start_of(runs[0])));
   }
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status AddTensorGolden(uint32_t weight_type, const CalbinWriter& whole,
+                             CalbinWriter& output) {
+  manifest::GoldenStep& golden = *output.manifest().add_golden();
+  BERTH_RETURN_IF_ERROR(
+      FillGolden(weight_type, whole, /*has_positive_input=*/false, golden, output));
+  if (!golden.expectations().empty()) return absl::OkStatus();
+  // A logarithm or a root of a negative input has left nothing to expect, and any chip would pass.
+  return FillGolden(weight_type, whole, /*has_positive_input=*/true, golden, output);
 }
 
 }  // namespace berth
