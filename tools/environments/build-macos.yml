@@ -25,3 +25,4 @@ dependencies:
   - onnx=1.21
   - libjpeg-turbo=3
   - libpng=1.6
+  - libarchive=3.8
