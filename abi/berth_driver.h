@@ -559,6 +559,23 @@ typedef struct berth_faults_extension {
                          berth_error* error);
 } berth_faults_extension;
 
+/* ---- Extension "profile": the time of each command, for `berth profile` ---- */
+
+#define BERTH_PROFILE_EXTENSION "profile"
+
+/* In both calls, the plan has no job in flight. */
+typedef struct berth_profile_extension {
+  size_t struct_size;
+  /* Says whether the plan's next jobs time their commands. A new plan's do not. */
+  berth_status (*set_timing)(berth_driver* driver, berth_plan* plan, uint32_t is_on,
+                             berth_error* error);
+  /* Gives the time that each command of one part took in the plan's latest job, which succeeded.
+   * It is BERTH_INVALID_ARGUMENT unless timing is on, the plan has that part, and `count` is the
+   * number of the part's commands. */
+  berth_status (*get_command_times)(berth_driver* driver, berth_plan* plan, uint32_t part,
+                                    uint32_t count, uint64_t* nanoseconds, berth_error* error);
+} berth_profile_extension;
+
 /* ---- The calls ---- */
 
 typedef struct berth_driver_api {
