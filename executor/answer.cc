@@ -40,6 +40,8 @@ void Answer::SetListener(std::function<void()> listener) {
 void Answer::Add(AnswerPart part, std::string_view text) {
   {
     const std::lock_guard lock(mutex_);
+    if (part.status.ok()) trace_->NoteOutput(part.token.has_value());
+    if (part.is_last) trace_->End(part.status.code());
     parts_.emplace_back(std::move(part), text_.append(text).size());
     if (listener_) listener_();
   }

@@ -8,6 +8,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -17,6 +18,7 @@
 
 #include "absl/status/status.h"
 #include "calbin/host_tensor.h"
+#include "executor/request_trace.h"
 #include "task/classification.h"
 #include "text/chat.h"
 #include "text/sampling.h"
@@ -72,6 +74,11 @@ class Answer {
   // For a request that was tokenized after its answer had been handed out.
   void set_prompt_tokens(size_t count) { prompt_tokens_ = count; }
 
+  // It hears of each part as the reader gets it. It may be replaced only before the request is
+  // given to an executor.
+  RequestTrace& trace() const { return *trace_; }
+  void set_trace(std::shared_ptr<RequestTrace> trace) { trace_ = std::move(trace); }
+
   // For the executor.
   bool cancelled() const { return cancelled_; }
   // `text` becomes the part's. While the reader keeps up, this allocates nothing.
@@ -81,6 +88,7 @@ class Answer {
  private:
   std::atomic<size_t> prompt_tokens_;
   std::atomic<bool> cancelled_ = false;
+  std::shared_ptr<RequestTrace> trace_ = std::make_shared<RequestTrace>();
   std::mutex mutex_;
   std::condition_variable added_;
   // The rest is guarded by mutex_. Both buffers start afresh once all has been read.

@@ -8,6 +8,7 @@ namespace berth {
 namespace {
 
 using Phase = Scheduler::Job::Phase;
+using Stage = RequestHistory::Stage;
 
 // How long the next job waits for a token to be sampled. Without the wait, a batch would fall
 // apart.
@@ -138,6 +139,7 @@ bool DecoderScheduler::PreemptLast() {
   Entry& last = *running_.rbegin()->second;
   if (last.queue == nullptr) return false;
   ReleaseKv(last);
+  last.ticket.Enter(Stage::kPreempted);
   Enqueue(Dequeue(last));
   ++totals_.preemptions;
   return true;
@@ -163,11 +165,14 @@ std::optional<Scheduler::Job> DecoderScheduler::Plan(size_t slot, Time now) {
       sampling_pool_.AwaitAllBut(being_sampled_.size() - 1, kSamplingPatience);
     return std::nullopt;
   }
-  return Job{.program = flight.program->index(),
+  Job job = {.program = flight.program->index(),
              .lanes = flight.lanes.size(),
              .tokens = flight.lanes.size() * flight.lanes[0].tokens.size(),
              .phase = PhaseOf(*flight.program),
              .ready = flight.members[0].mapped()->ticket.ready};
+  for (const Node& member : flight.members)
+    job.requests.push_back(member.mapped()->ticket.answer->trace().serial());
+  return job;
 }
 
 void DecoderScheduler::PlanPrefill(Flight& flight, Time now) {
@@ -215,6 +220,7 @@ void DecoderScheduler::PlanDecode(Flight& flight, Time now) {
 void DecoderScheduler::AddLane(Flight& flight, Entry& entry, size_t tokens,
                                KvReservation reservation) {
   const size_t length = entry.kv->length();
+  entry.ticket.Enter(Stage::kRunning);
   flight.lanes.push_back({.tokens = std::span(entry.work.prompt).subspan(length, tokens),
                           .first_position = static_cast<int32_t>(length),
                           .pages = reservation.pages(),
@@ -295,6 +301,7 @@ void DecoderScheduler::RollBackNonFinite(size_t slot, Bytes output, const absl::
       entry.kv.reset();
       running_.erase(entry.seniority);
       if (entry.ticket.Strike(blame)) continue;
+      entry.ticket.Enter(Stage::kRecovering);
     }
     Enqueue(std::move(flight.members[lane]));
   }
@@ -306,6 +313,7 @@ void DecoderScheduler::ForgetKv() {
   for (; !being_sampled_.empty(); ResumeSampled()) sampling_pool_.AwaitAllBut(0, kSamplingPatience);
   for (const auto& [seniority, entry] : std::exchange(running_, {})) {
     entry->kv.reset();
+    if (entry->ticket.stage == Stage::kRunning) entry->ticket.Enter(Stage::kRecovering);
     Enqueue(Dequeue(*entry));
   }
   kv_.ForgetPrefixes();

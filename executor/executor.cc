@@ -19,7 +19,9 @@ Executor::Executor(std::unique_ptr<Scheduler> scheduler, ChipTurns& turns, Optio
       turns_(turns),
       scheduler_(std::move(scheduler)),
       pipeline_(*scheduler_, options_.pipeline),
-      thread_(&Executor::Run, this) {}
+      thread_(&Executor::Run, this) {
+  downtime_->Begin(Clock::now());
+}
 
 Executor::~Executor() {
   FailRequests(absl::UnavailableError("the model was unloaded"));
@@ -40,6 +42,7 @@ absl::Status Executor::Submit(Request request) {
     return Error(absl::StatusCode::kResourceExhausted, "the model has ", options_.max_requests,
                  " unfinished requests, which is the limit. Try again later.");
   }
+  request.ticket.answer->trace().Watch(downtime_, /*is_checked=*/false);
   inbox_.push_back(std::move(request));
   Wake();
   return absl::OkStatus();
@@ -60,6 +63,7 @@ void Executor::Attach(std::unique_ptr<ResidentModel> residence) {
   residence_ = std::move(residence);
   turn_client_.emplace(turns_, std::move(chips));
   refusal_ = absl::OkStatus();
+  downtime_->End(Clock::now());
   Wake();
 }
 
@@ -76,6 +80,7 @@ Executor::Detached Executor::Detach(const std::stop_token& give_up) {
   progress_.wait(lock, [&] { return !running_; });
   detaching_ = false;
   kv_is_lost_ = true;
+  downtime_->Begin(Clock::now());
   probe_requested_ = false;
   turn_client_.reset();
   progress_.notify_all();
@@ -189,11 +194,13 @@ void Executor::Run() {
     running_ = true;
     if (probe) ++probes_begun_;
     lock.unlock();
+    const Time start = Clock::now();
     const std::optional<JobFailure> fault =
         probe ? residence.RunGolden(options_.pipeline.watchdog)
               : pipeline_.Advance(residence, turn_client, may_start);
     lock.lock();
     fault_ = fault;
+    if (fault) downtime_->Begin(probe ? start : pipeline_.last_job_began());
     if (probe && !fault) last_passed_probe_ = probes_begun_;
     if (probe || fault) progress_.notify_all();
     if (fault && fault->kind != JobFailure::Kind::kInterrupted) {

@@ -87,6 +87,7 @@ class Executor {
 
   const Options options_;
   ChipTurns& turns_;
+  const std::shared_ptr<Downtime> downtime_ = std::make_shared<Downtime>();
   // Of the executor's thread.
   const std::unique_ptr<Scheduler> scheduler_;
   Pipeline pipeline_;

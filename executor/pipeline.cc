@@ -70,6 +70,7 @@ std::optional<JobFailure> Pipeline::Start(ResidentModel& model, JobRecord record
   }
   if (++refusals_in_a_row_ < kMaxRefusalsInARow) return std::nullopt;
   refusals_in_a_row_ = 0;
+  last_job_began_ = record.submitted;
   return refusal;
 }
 
@@ -81,6 +82,7 @@ std::optional<JobFailure> Pipeline::FinishOldest(ResidentModel& model,
   JobSlot& slot = model.slot(record.slot);
   record.completed = slot.ended();
   turn_client.Charge(record.completed);
+  last_job_began_ = std::max(record.submitted, std::exchange(last_completed_, record.completed));
   if (count_ > 0) jobs_[0].overlap = std::max(record.completed - jobs_[0].submitted, Duration());
   if (model.TakeRepeatedCompletion() && model.slot_count() > 1) {
     NoteAnomaly("the driver reported a job twice");

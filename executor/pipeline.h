@@ -44,6 +44,8 @@ class Pipeline {
       : scheduler_(scheduler), options_(std::move(options)) {}
 
   size_t jobs_in_flight() const { return count_; }
+  // When the job that ended last began to have the chips to itself.
+  Time last_job_began() const { return last_job_began_; }
   bool is_cautious() const { return cautious_until_.has_value(); }
 
   // Starts what jobs it can, if it may. Then it waits for the oldest to end, for a short
@@ -65,6 +67,8 @@ class Pipeline {
   const Options options_;
   std::array<JobRecord, kMaxSlots> jobs_;  // The first `count_`, oldest first.
   size_t count_ = 0;
+  Time last_job_began_;
+  Time last_completed_;
   int refusals_in_a_row_ = 0;
   bool slot_is_barred_ = false;  // A second job was refused, and waits for the first.
   std::optional<Time> cautious_until_;

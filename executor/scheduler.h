@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "base/bytes.h"
 #include "executor/ticket.h"
@@ -80,7 +81,8 @@ class Scheduler {
     size_t lanes = 1;   // In use.
     size_t tokens = 0;  // In all lanes.
     enum class Phase { kPrefill, kDecode, kTensors } phase = Phase::kTensors;
-    Time ready;  // Since when its first lane has waited.
+    Time ready;                                  // Since when its first lane has waited.
+    absl::InlinedVector<uint32_t, 32> requests;  // By lane: RequestHistory::serial.
   };
 
   struct Load {

@@ -8,6 +8,8 @@
 namespace berth {
 namespace {
 
+using Stage = RequestHistory::Stage;
+
 const TensorWork& WorkOf(const Request& request) { return std::get<TensorWork>(request.work); }
 
 bool RunsAlone(const Request& request) {
@@ -72,14 +74,17 @@ std::optional<Scheduler::Job> TensorScheduler::Plan(size_t slot, Time now) {
 
   Flight& flight = flights_[slot];
   flight.program = program->second;
+  Job job = {
+      .program = flight.program, .lanes = count, .ready = queue.begin()->second.ticket.ready};
   while (flight.members.size() < count) {
     Ticket& ticket = flight.members.emplace_back(queue.extract(queue.begin())).mapped().ticket;
     ticket.start_by = Time::max();
+    ticket.Enter(Stage::kRunning);
+    job.requests.push_back(ticket.answer->trace().serial());
     ++totals_.admissions;
     totals_.admission_wait += now - ticket.ready;
   }
-  return Job{
-      .program = flight.program, .lanes = count, .ready = flight.members[0].mapped().ticket.ready};
+  return job;
 }
 
 void TensorScheduler::WriteInput(size_t slot, MutableBytes input) const {
@@ -129,7 +134,9 @@ void TensorScheduler::Commit(size_t slot, Bytes output, Time /*now*/) {
 void TensorScheduler::RollBack(size_t slot, const absl::Status& blame) {
   for (Queue::node_type& node : flights_[slot].members) {
     Queue& queue = buckets_[WorkOf(node.mapped()).program].queue;
-    if (!node.mapped().ticket.Strike(blame)) queue.insert(std::move(node));
+    if (node.mapped().ticket.Strike(blame)) continue;
+    node.mapped().ticket.Enter(Stage::kRecovering);
+    queue.insert(std::move(node));
   }
   flights_[slot].members.clear();
 }

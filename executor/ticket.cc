@@ -1,6 +1,7 @@
 #include "executor/ticket.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/status.h"
 
@@ -27,7 +28,12 @@ bool Ticket::EndIfStale(Time now) const {
   return true;
 }
 
+void Ticket::Enter(RequestHistory::Stage next) {
+  if (std::exchange(stage, next) != next) answer->trace().Enter(next);
+}
+
 bool Ticket::Strike(const absl::Status& blame) {
+  answer->trace().CountFailedJob();
   if (blame.ok() || ++strikes < kMaxStrikes) return false;
   answer->Fail(Error(absl::StatusCode::kInternal, "the request failed ", kMaxStrikes,
                      " times in a row, and may itself be the cause: ", blame.message()));

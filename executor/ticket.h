@@ -21,8 +21,11 @@ struct Ticket {
   // These two return whether they have ended the request.
   // Ends it if it is cancelled, past its deadline, or has not started by `start_by`.
   bool EndIfStale(Time now) const;
-  // Counts a failed job against it, unless `blame` is OK.
+  // Takes note of a failed job, which counts against it unless `blame` is OK.
   bool Strike(const absl::Status& blame);
+
+  // Tells its trace, unless it is in that stage already.
+  void Enter(RequestHistory::Stage next);
 
   // Such a request runs alone, so that it takes no other down with it.
   bool is_suspect() const { return strikes > 1; }
@@ -32,6 +35,7 @@ struct Ticket {
   Time ready;
   Time start_by = Time::max();  // Set back to this once it has started.
   int strikes = 0;
+  RequestHistory::Stage stage = RequestHistory::Stage::kQueued;
 };
 
 }  // namespace berth

@@ -55,8 +55,10 @@ Controller::Controller(RuntimeOptions options, Fleet fleet, std::optional<StateF
     : options_(std::move(options)),
       fleet_(std::move(fleet)),
       events_(options_.on_event),
+      requests_(options_.on_request),
       surroundings_{.options = options_,
                     .events = WithStoredEvents(events_, stored),
+                    .requests = requests_,
                     .timeline = timeline_,
                     .turns = turns_,
                     .on_fault =
@@ -185,6 +187,9 @@ void Controller::CarryOut(const control::Step& step) {
       servable->refusal = stop->why;
       servable->executor().FailRequests(node_.versions().at(stop->version).Unavailability());
     }
+  } else if (const auto* freed = std::get_if<step::FreeName>(&step)) {
+    const std::string& name = node_.versions().at(freed->version).spec.name;
+    if (!node_.models().contains(name)) requests_.ForgetStatistics(name);
   } else if (const auto* remove = std::get_if<step::Remove>(&step)) {
     expert_uses_.erase(remove->version);
     if (auto entry = servables_.extract(remove->version))

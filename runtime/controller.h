@@ -16,6 +16,7 @@
 #include "runtime/chip_actions.h"
 #include "runtime/control/node_state.h"
 #include "runtime/health_monitor.h"
+#include "runtime/request_log.h"
 #include "runtime/requests.h"
 #include "runtime/running_clock.h"
 #include "runtime/servable.h"
@@ -60,6 +61,8 @@ class Controller {
   const RuntimeOptions& options() const { return options_; }
   const Fleet& fleet() const { return fleet_; }
   EventLog& events() { return events_; }
+  RequestLog& requests() { return requests_; }
+  const RequestLog& requests() const { return requests_; }
   const Timeline& timeline() const { return timeline_; }
   HealthMonitors& monitors() { return *monitors_; }
   StateWriter& writer() { return *writer_; }
@@ -86,6 +89,7 @@ class Controller {
   const RuntimeOptions options_;
   Fleet fleet_;
   EventLog events_;
+  RequestLog requests_;
   Timeline timeline_;
   ChipTurns turns_;
   const Servable::Surroundings surroundings_;

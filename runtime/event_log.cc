@@ -10,6 +10,7 @@ EventLog::Ring EventLog::RingOf(const Event& event) {
   for (const char* prefix : {"chip_", "device_", "driver_", "fault_", "state_", "witness_"}) {
     if (event.kind.starts_with(prefix)) return Ring::kChips;
   }
+  if (event.kind == "access_refused") return Ring::kRefusals;
   // A refused load is a caller's doing, and can be repeated at any rate.
   const bool is_fault =
       event.is_warning ? event.kind != "load_failed" : event.kind == "model_restored";
@@ -38,6 +39,8 @@ void EventLog::Keep(Event event) {
 void EventLog::Add(Event event) {
   event.subject = Printable(event.subject);
   event.message = Printable(event.message);
+  if (event.requests.size() > kMaxRequests)
+    event.requests.erase(event.requests.begin(), event.requests.end() - kMaxRequests);
   event.time = std::chrono::system_clock::now();
   const MutexLock lock(mutex_);
   event.sequence = ++last_sequence_;

@@ -18,12 +18,14 @@ namespace berth {
 // The latest events, in one order. Their text is made printable. Thread-safe.
 //
 // Events are kept in separate rings, so that no caller can push out the history of faults, or
-// another owner's events. One ring has the chips' events. Each owner has one for its models' faults
-// and one for all else, and the callers without an owner count as one owner.
+// another owner's events. One ring has the chips' events, and one the refused credentials. Each
+// owner has one for its models' faults and one for all else, and the callers without an owner count
+// as one owner.
 class EventLog {
  public:
   static constexpr size_t kCapacity = 500;       // Of each ring that has no owner.
   static constexpr size_t kOwnerCapacity = 100;  // Of each other ring.
+  static constexpr size_t kMaxRequests = 64;     // That one event names. The latest are kept.
   // Beyond this many owners' rings, the one that has been quiet for longest is dropped.
   static constexpr size_t kMaxOwnerRings = 256;
 
@@ -44,7 +46,7 @@ class EventLog {
   std::vector<Event> After(uint64_t sequence, std::chrono::milliseconds patience = {}) const;
 
  private:
-  enum class Ring { kChips, kModelFaults, kOther };
+  enum class Ring { kChips, kModelFaults, kRefusals, kOther };
   static Ring RingOf(const Event& event);
   void Keep(Event event) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -6,11 +6,6 @@
 #include "calbin/decoder.h"
 
 namespace berth {
-namespace {
-
-double Seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
-
-}  // namespace
 
 void CountJob(const JobRecord& record, ModelCounters& counters) {
   const Completion& times = record.times;
@@ -22,23 +17,22 @@ void CountJob(const JobRecord& record, ModelCounters& counters) {
   const bool decodes = job.phase == Scheduler::Job::Phase::kDecode;
   (decodes ? counters.decoded_tokens : counters.prefilled_tokens) += job.tokens;
 
-  const double seconds = Seconds(record.completed - record.submitted);
+  const double seconds = ToSeconds(record.completed - record.submitted);
   ProgramCounters& program = counters.programs[job.program];
   ++program.jobs;
   program.lanes_used += job.lanes;
-  ++program.times
-        .counts[std::ranges::lower_bound(JobTimes::kBounds, seconds) - JobTimes::kBounds.begin()];
-  program.times.seconds += seconds;
+  program.times.Add(record.completed - record.submitted);
 
   StageSeconds& stages = counters.stages;
-  stages.waiting += std::max(Seconds(record.submitted - job.ready), 0.0);
-  stages.queued += std::max(seconds - Seconds(times.upload + times.compute + times.download), 0.0);
-  stages.uploading += Seconds(times.upload);
-  stages.computing += Seconds(times.compute);
-  stages.downloading += Seconds(times.download);
-  stages.sampling += Seconds(record.delivered - record.completed);
-  counters.overlap_seconds += Seconds(record.overlap);
-  counters.modelled_seconds += Seconds(times.modelled);
+  stages.waiting += std::max(ToSeconds(record.submitted - job.ready), 0.0);
+  stages.queued +=
+      std::max(seconds - ToSeconds(times.upload + times.compute + times.download), 0.0);
+  stages.uploading += ToSeconds(times.upload);
+  stages.computing += ToSeconds(times.compute);
+  stages.downloading += ToSeconds(times.download);
+  stages.sampling += ToSeconds(record.delivered - record.completed);
+  counters.overlap_seconds += ToSeconds(record.overlap);
+  counters.modelled_seconds += ToSeconds(times.modelled);
 }
 
 std::vector<ProgramCounters> CountersFor(const manifest::Manifest& manifest) {

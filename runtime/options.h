@@ -48,6 +48,8 @@ struct RuntimeOptions {
 
   // Hears each event in order, on any thread. It must not call the Runtime.
   std::function<void(const Event&)> on_event;
+  // Hears each request as it ends, on any thread. It must neither block nor call the Runtime.
+  std::function<void(const RequestHistory&)> on_request;
 };
 
 }  // namespace berth

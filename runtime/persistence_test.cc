@@ -175,7 +175,8 @@ TEST_F(PersistenceTest, WithAFullDiskItServesWhatIsStoredAndRefusesChanges) {
   ASSERT_OK(Restart().Load({.name = "a", .path = TinyPath()}));
   const Tokens expected = Undisturbed(TinyPath(), 7);
   constexpr size_t kLargestFile = 1 << 20;
-  runtime_->Note("requested", "padding", std::string(kLargestFile, 'x'));
+  runtime_->Note(
+      {.kind = "requested", .subject = "padding", .message = std::string(kLargestFile, 'x')});
   runtime_.reset();
   {
     // No file can grow past this, which is less than the state and more than the job buffers.

@@ -3,8 +3,8 @@
 #ifndef BERTH_RUNTIME_REPORTS_H_
 #define BERTH_RUNTIME_REPORTS_H_
 
-#include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -13,19 +13,19 @@
 #include "executor/assistance.h"
 #include "executor/executor.h"
 #include "executor/expert_cache.h"
+#include "executor/time_histogram.h"
 #include "runtime/control/states.h"
 #include "runtime/control/wanted.h"
 
 namespace berth {
 
-// How long the jobs of one kind took.
-struct JobTimes {
-  // The upper bound of each bucket but the last, which has none.
-  static constexpr std::array kBounds = {0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,
-                                         0.25,  0.5,    1.0,   2.5,  5.0,   10.0};
-
-  std::array<uint64_t, kBounds.size() + 1> counts{};
-  double seconds = 0;
+// Of the requests for one name that have ended. A replacement of the model carries them on.
+struct RequestStatistics {
+  std::map<absl::StatusCode, uint64_t> outcomes;
+  TimeHistogram first_token;
+  TimeHistogram token_gaps;
+  TimeHistogram latency;  // Of those that succeeded.
+  uint64_t suspects = 0;  // See RequestHistory::is_suspect.
 };
 
 // Of the jobs that succeeded.
@@ -35,7 +35,7 @@ struct ProgramCounters {
   uint32_t lanes = 1;
   uint64_t jobs = 0;
   uint64_t lanes_used = 0;
-  JobTimes times;
+  TimeHistogram times;
 };
 
 // Summed over the jobs that succeeded.
@@ -80,6 +80,7 @@ struct ModelReport {
   uint64_t kv_tokens_cached = 0;
   Executor::Load load;
   ModelCounters counters;
+  RequestStatistics requests;
   uint64_t expert_budget_bytes = 0;
   ExpertCounters experts;
   std::string assist_chip;

@@ -36,7 +36,7 @@ void RequestRouter::Close() {
 absl::StatusOr<RequestRouter::Routed> RequestRouter::Route(
     const std::string& model, const Scope& scope,
     absl::FunctionRef<absl::StatusOr<Request>(const ModelInterface&)> prepare,
-    const std::shared_ptr<Answer>& answer) {
+    const std::shared_ptr<RequestTrace>& trace, const std::shared_ptr<Answer>& answer) {
   // Preparing takes long, and so is done outside the lock. If the name has another version by then,
   // the request is prepared again for that one.
   std::shared_ptr<Servable> prepared_for;
@@ -51,6 +51,7 @@ absl::StatusOr<RequestRouter::Routed> RequestRouter::Route(
         return;
       }
       const ModelVersion& version = **found;
+      trace->Assign(version.spec.name, version.spec.owner);
       if (version.is_swapping()) {
         result = Routed{.swapping_name = version.spec.name};
         return;
@@ -74,6 +75,7 @@ absl::StatusOr<RequestRouter::Routed> RequestRouter::Route(
       if (servable != nullptr) servable->CountRequest(/*is_refused=*/!result->ok());
       return *std::move(result);
     }
+    request->ticket.answer->set_trace(trace);
     if (answer == nullptr) continue;
     answer->set_prompt_tokens(request->ticket.answer->prompt_tokens());
     request->ticket.answer = answer;
@@ -81,14 +83,26 @@ absl::StatusOr<RequestRouter::Routed> RequestRouter::Route(
 }
 
 absl::StatusOr<std::shared_ptr<Answer>> RequestRouter::Submit(const Call& call) {
-  BERTH_ASSIGN_OR_RETURN(const Routed routed, Route(call.model, call.scope, call.prepare, nullptr));
+  const std::shared_ptr<RequestTrace> trace =
+      controller_.requests().Begin(call.id, call.model, call.scope);
+  absl::StatusOr<std::shared_ptr<Answer>> answer = RouteOrHold(call, trace);
+  if (!answer.ok()) trace->End(answer.status().code());
+  return answer;
+}
+
+absl::StatusOr<std::shared_ptr<Answer>> RequestRouter::RouteOrHold(
+    const Call& call, const std::shared_ptr<RequestTrace>& trace) {
+  BERTH_ASSIGN_OR_RETURN(const Routed routed,
+                         Route(call.model, call.scope, call.prepare, trace, nullptr));
   if (routed.answer != nullptr) return routed.answer;
   const RuntimeOptions& options = controller_.options();
   Held held = {.name = routed.swapping_name,
                .model = call.model,
                .scope = call.scope,
+               .trace = trace,
                .ticket = {.answer = std::make_shared<Answer>(), .urgency = call.urgency},
                .prepare = call.keep()};
+  held.ticket.answer->set_trace(trace);
   const MutexLock lock(mutex_);
   size_t& count = held_counts_[held.name];
   if (count >= options.max_requests) {
@@ -103,7 +117,7 @@ absl::StatusOr<std::shared_ptr<Answer>> RequestRouter::Submit(const Call& call) 
 bool RequestRouter::Release(const Held& held) {
   if (held.ticket.EndIfStale(Clock::now())) return true;
   const absl::StatusOr<Routed> routed =
-      Route(held.model, held.scope, held.prepare, held.ticket.answer);
+      Route(held.model, held.scope, held.prepare, held.trace, held.ticket.answer);
   if (!routed.ok()) held.ticket.answer->Fail(routed.status());
   return !routed.ok() || routed->answer != nullptr;
 }

@@ -24,6 +24,7 @@ class RequestRouter {
   struct Call {
     const std::string& model;
     const Scope& scope;
+    std::string_view id;
     Urgency urgency;
     absl::FunctionRef<absl::StatusOr<Request>(const ModelInterface&)> prepare;
     // The same with a copy of the request, for one that must be held.
@@ -47,6 +48,7 @@ class RequestRouter {
     std::string name;  // On the node.
     std::string model;
     Scope scope;
+    std::shared_ptr<RequestTrace> trace;
     Ticket ticket;
     Preparation prepare;
   };
@@ -59,7 +61,9 @@ class RequestRouter {
   absl::StatusOr<Routed> Route(
       const std::string& model, const Scope& scope,
       absl::FunctionRef<absl::StatusOr<Request>(const ModelInterface&)> prepare,
-      const std::shared_ptr<Answer>& answer);
+      const std::shared_ptr<RequestTrace>& trace, const std::shared_ptr<Answer>& answer);
+  absl::StatusOr<std::shared_ptr<Answer>> RouteOrHold(const Call& call,
+                                                      const std::shared_ptr<RequestTrace>& trace);
   // Returns whether it has left, for an executor or with an error.
   bool Release(const Held& held);
   void Run();

@@ -48,8 +48,8 @@ struct Runtime::Parts {
 
   template <typename Kind>
   absl::StatusOr<std::shared_ptr<Answer>> Submit(const std::string& model, const Kind& request,
-                                                 const Scope& scope) {
-    return router.Submit({model, scope, request.urgency,
+                                                 const Scope& scope, std::string_view id) {
+    return router.Submit({model, scope, id, request.urgency,
                           [&](const ModelInterface& target) { return target.Prepare(request); },
                           [&]() -> RequestRouter::Preparation {
                             return [request](const ModelInterface& target) {
@@ -148,15 +148,16 @@ absl::StatusOr<ModelSignature> Runtime::Describe(const std::string& model,
 
 absl::StatusOr<std::shared_ptr<Answer>> Runtime::Generate(const std::string& model,
                                                           const GenerateRequest& request,
-                                                          const Scope& scope) {
-  return parts_->Submit(model, request, scope);
+                                                          const Scope& scope, std::string_view id) {
+  return parts_->Submit(model, request, scope, id);
 }
 
 absl::StatusOr<std::shared_ptr<Answer>> Runtime::Infer(const std::string& model,
                                                        std::span<const HostTensor> inputs,
-                                                       Urgency urgency, const Scope& scope) {
+                                                       Urgency urgency, const Scope& scope,
+                                                       std::string_view id) {
   return parts_->router.Submit(
-      {model, scope, urgency,
+      {model, scope, id, urgency,
        [&](const ModelInterface& target) { return target.Prepare(inputs, urgency); },
        [&]() -> RequestRouter::Preparation {
          return [copy = std::vector(inputs.begin(), inputs.end()),
@@ -166,14 +167,14 @@ absl::StatusOr<std::shared_ptr<Answer>> Runtime::Infer(const std::string& model,
 
 absl::StatusOr<std::shared_ptr<Answer>> Runtime::Embed(const std::string& model,
                                                        const EmbedRequest& request,
-                                                       const Scope& scope) {
-  return parts_->Submit(model, request, scope);
+                                                       const Scope& scope, std::string_view id) {
+  return parts_->Submit(model, request, scope, id);
 }
 
 absl::StatusOr<std::shared_ptr<Answer>> Runtime::Classify(const std::string& model,
                                                           const ClassifyRequest& request,
-                                                          const Scope& scope) {
-  return parts_->Submit(model, request, scope);
+                                                          const Scope& scope, std::string_view id) {
+  return parts_->Submit(model, request, scope, id);
 }
 
 absl::Status Runtime::CreateVirtualDevice(const VirtualDevice& device) {
@@ -207,13 +208,7 @@ absl::Status Runtime::InjectFault(const std::string& chip, const std::string& ki
   return parts_->calls.InjectFault(chip, kind, after_jobs);
 }
 
-void Runtime::Note(std::string_view kind, std::string_view subject, std::string_view message,
-                   std::string_view owner) {
-  parts_->controller.events().Publish({.kind = std::string(kind),
-                                       .subject = std::string(subject),
-                                       .message = std::string(message),
-                                       .owner = std::string(owner)});
-}
+void Runtime::Note(Event event) { parts_->controller.events().Publish(std::move(event)); }
 
 std::vector<ModelReport> Runtime::Models() const { return ReportModels(parts_->controller); }
 
@@ -238,8 +233,16 @@ std::vector<Event> Runtime::EventsAfter(uint64_t sequence,
   return parts_->controller.events().After(sequence, patience);
 }
 
-std::vector<TimelineEntry> Runtime::RecentJobs() const {
-  return parts_->controller.timeline().Entries();
+std::vector<TimelineEntry> Runtime::RecentJobs(bool names_requests) const {
+  std::vector<TimelineEntry> jobs = parts_->controller.timeline().Entries();
+  if (!names_requests) return jobs;
+  for (TimelineEntry& job : jobs)
+    job.requests = parts_->controller.requests().IdsOf(job.record.job.requests);
+  return jobs;
+}
+
+std::vector<RequestHistory> Runtime::Requests() const {
+  return parts_->controller.requests().Histories();
 }
 
 void Runtime::Shutdown(std::chrono::milliseconds timeout) {

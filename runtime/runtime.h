@@ -52,21 +52,25 @@ class Runtime {
   // These check and tokenize the request on the calling thread, and wait for nothing. Read the
   // Answer for the result, or cancel it. During a swap in place the checks come later: errors then
   // arrive as the answer's last part, and its prompt_tokens() is known only with its first.
+  // Requests() lists it under `id`, or under a new id if that fails IsRequestId().
   absl::StatusOr<std::shared_ptr<Answer>> Generate(const std::string& model,
                                                    const GenerateRequest& request,
-                                                   const Scope& scope = {});
+                                                   const Scope& scope = {},
+                                                   std::string_view id = {});
   absl::StatusOr<std::shared_ptr<Answer>> Infer(const std::string& model,
                                                 std::span<const HostTensor> inputs,
-                                                Urgency urgency = {}, const Scope& scope = {});
+                                                Urgency urgency = {}, const Scope& scope = {},
+                                                std::string_view id = {});
   // The answer has one output, of f32.
   absl::StatusOr<std::shared_ptr<Answer>> Embed(const std::string& model,
                                                 const EmbedRequest& request,
-                                                const Scope& scope = {});
+                                                const Scope& scope = {}, std::string_view id = {});
   // The answer has one output, of f32, and the function that reads it. An image is decoded on the
   // calling thread.
   absl::StatusOr<std::shared_ptr<Answer>> Classify(const std::string& model,
                                                    const ClassifyRequest& request,
-                                                   const Scope& scope = {});
+                                                   const Scope& scope = {},
+                                                   std::string_view id = {});
 
   // An exclusive one is refused while any of its chips has a model, memory that a model has yet
   // to give back, or another virtual device.
@@ -89,9 +93,8 @@ class Runtime {
   absl::Status InjectFault(const std::string& chip, const std::string& kind,
                            uint32_t after_jobs = 0);
 
-  // Adds an event of the caller's own.
-  void Note(std::string_view kind, std::string_view subject, std::string_view message,
-            std::string_view owner = {});
+  // Adds an event of the caller's own, and gives it its sequence and its time.
+  void Note(Event event);
 
   // Reports never wait for a load, a reset or the disk.
   std::vector<ModelReport> Models() const;
@@ -104,7 +107,10 @@ class Runtime {
   std::vector<VirtualDevice> VirtualDevices() const;
   // If there is none after `sequence`, it waits up to `patience` for one.
   std::vector<Event> EventsAfter(uint64_t sequence, std::chrono::milliseconds patience = {}) const;
-  std::vector<TimelineEntry> RecentJobs() const;
+  // `names_requests` fills in the ids of each job's requests.
+  std::vector<TimelineEntry> RecentJobs(bool names_requests = false) const;
+  // The unfinished ones and the latest finished ones, in the order of their arrival.
+  std::vector<RequestHistory> Requests() const;
 
   // Refuses all new work, and lets requests, loads and unloads finish for up to `timeout`. Then
   // every wait ends. The stored state keeps its models.

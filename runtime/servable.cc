@@ -216,16 +216,19 @@ void Servable::Record(const JobRecord& record) {
   }
   surroundings_.timeline.Add(std::move(entry));
   const absl::Status& status = record.times.status;
-  if (!status.ok() && !absl::IsAborted(status))
-    Tell("job_failed", std::string(status.message()), /*is_warning=*/true);
+  if (status.ok() || absl::IsAborted(status)) return;
+  Tell("job_failed", std::string(status.message()), /*is_warning=*/true,
+       surroundings_.requests.IdsOf(record.job.requests));
 }
 
-void Servable::Tell(std::string kind, std::string message, bool is_warning) const {
+void Servable::Tell(std::string kind, std::string message, bool is_warning,
+                    std::vector<std::string> requests) const {
   surroundings_.events.Publish({.kind = std::move(kind),
                                 .subject = spec_.name,
                                 .message = std::move(message),
                                 .is_warning = is_warning,
-                                .owner = spec_.owner});
+                                .owner = spec_.owner,
+                                .requests = std::move(requests)});
 }
 
 void Servable::CountRequest(bool is_refused) {
@@ -237,6 +240,7 @@ void Servable::CountRequest(bool is_refused) {
 void Servable::AddTo(ModelReport& report) const {
   const manifest::Decoder& decoder = interface_.calbin()->manifest().decoder();
   report.load = executor_->load();
+  report.requests = surroundings_.requests.StatisticsOf(spec_.name);
   report.vocabulary_size = decoder.vocabulary_size();
   report.context_length = decoder.context_length();
   report.kv_tokens = uint64_t{interface_.kv_pages()} * decoder.page_length();

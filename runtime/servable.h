@@ -18,6 +18,7 @@
 #include "runtime/event_log.h"
 #include "runtime/model_interface.h"
 #include "runtime/options.h"
+#include "runtime/request_log.h"
 #include "runtime/timeline.h"
 
 namespace berth {
@@ -40,6 +41,7 @@ class Servable {
   struct Surroundings {
     const RuntimeOptions& options;
     EventLog& events;
+    RequestLog& requests;
     Timeline& timeline;
     ChipTurns& turns;
     std::function<void(const Servable&, bool is_helper)> on_fault;
@@ -91,7 +93,8 @@ class Servable {
   absl::Status Arrange(std::span<const Chip> chips, std::vector<uint64_t> expert_uses);
   Executor::Options ExecutorOptions();
   void Record(const JobRecord& record);
-  void Tell(std::string kind, std::string message, bool is_warning) const;
+  void Tell(std::string kind, std::string message, bool is_warning,
+            std::vector<std::string> requests = {}) const;
   uint32_t kv_pages() const;
 
   const Surroundings& surroundings_;

@@ -81,6 +81,7 @@ state::Event ToStored(const Event& event) {
   stored.set_message(event.message);
   stored.set_is_warning(event.is_warning);
   stored.set_owner(event.owner);
+  stored.mutable_requests()->Add(event.requests.begin(), event.requests.end());
   return stored;
 }
 
@@ -188,7 +189,8 @@ std::vector<Event> EventsOf(const state::State& state) {
   std::vector<Event> events;
   for (const state::Event& stored : state.events()) {
     events.push_back({stored.sequence(), Instant(milliseconds(stored.unix_ms())), stored.kind(),
-                      stored.subject(), stored.message(), stored.is_warning(), stored.owner()});
+                      stored.subject(), stored.message(), stored.is_warning(), stored.owner(),
+                      ToVector(stored.requests())});
   }
   return events;
 }

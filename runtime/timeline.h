@@ -25,6 +25,7 @@ struct TimelineEntry {
 
   std::shared_ptr<const Track> track;
   JobRecord record;
+  std::vector<std::string> requests;  // Their ids. Only in reports.
 };
 
 // The latest jobs of all models. Adding one allocates nothing. Thread-safe.

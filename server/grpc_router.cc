@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "base/utf8.h"
+#include "runtime/request_id.h"
 #include "server/rpc/call.h"
 
 namespace berth {
@@ -25,6 +26,9 @@ rpc::Headers HeadersOf(const grpc::CallbackServerContext& context, Protocol prot
       .protocol = protocol};
   if (const auto header = metadata.find("authorization"); header != metadata.end())
     headers.evidence.authorization.emplace(header->second.begin(), header->second.end());
+  const auto id = metadata.find(kRequestIdHeader);
+  headers.evidence.request_id = RequestIdFrom(
+      id != metadata.end() ? std::string_view(id->second.data(), id->second.size()) : "");
   if (const auto transport = context.auth_context()) {
     const std::vector<grpc::string_ref> names = transport->FindPropertyValues("x509_common_name");
     if (!names.empty() && !names[0].empty())
@@ -124,7 +128,9 @@ grpc::ServerGenericBidiReactor* GrpcRouter::CreateReactor(
   // The base class answers UNIMPLEMENTED.
   if (found == routes_.end()) return CallbackGenericService::CreateReactor(context);
   const auto& [method, protocol] = found->second;
-  auto* reactor = new Reactor(gate_, method, HeadersOf(*context, protocol));
+  rpc::Headers headers = HeadersOf(*context, protocol);
+  context->AddInitialMetadata(kRequestIdHeader, headers.evidence.request_id);
+  auto* reactor = new Reactor(gate_, method, std::move(headers));
   if (!method.role) reactor->CountAgainst(open_calls_, *context);
   reactor->Start(open_queue_);
   return reactor;

@@ -48,17 +48,15 @@ class Families {
     }
   }
 
-  void AddTimes(const MetricLabels& labels, const JobTimes& times) {
-    ClientMetric::Histogram& histogram =
-        Start("job_seconds", "From a job's submission to its completion.", MetricType::Histogram,
-              labels)
-            .histogram;
+  void AddTimes(std::string_view name, std::string_view help, const MetricLabels& labels,
+                const TimeHistogram& times) {
+    ClientMetric::Histogram& histogram = Start(name, help, MetricType::Histogram, labels).histogram;
     histogram.sample_sum = times.seconds;
     for (size_t i = 0; i < times.counts.size(); ++i) {
       histogram.sample_count += times.counts[i];
       histogram.bucket.push_back(
-          {histogram.sample_count, i < JobTimes::kBounds.size()
-                                       ? JobTimes::kBounds[i]
+          {histogram.sample_count, i < TimeHistogram::kBounds.size()
+                                       ? TimeHistogram::kBounds[i]
                                        : std::numeric_limits<double>::infinity()});
     }
   }
@@ -158,11 +156,44 @@ void AddQueues(const MetricLabels& labels, const Executor::Load& load, Families&
   out.Add("model_job_slots", "How many jobs it may have in flight now.", labels, load.job_slots);
 }
 
+void AddRequests(const MetricLabels& labels, RequestStatistics requests, Families& out) {
+  // So that a rate can be taken of the first ones.
+  requests.outcomes.try_emplace(absl::StatusCode::kOk);
+  requests.outcomes.try_emplace(absl::StatusCode::kInternal);
+  for (const auto& [code, count] : requests.outcomes) {
+    out.Add("model_requests_finished_total", "Requests that have ended, refused ones included.",
+            With(labels, "status", absl::StatusCodeToString(code)), count);
+  }
+  out.AddTimes("model_first_token_seconds", "From a request's arrival to its first token.", labels,
+               requests.first_token);
+  out.AddTimes("model_token_gap_seconds", "Between two tokens of a request.", labels,
+               requests.token_gaps);
+  out.AddTimes("model_request_seconds", "From a request's arrival to its successful end.", labels,
+               requests.latency);
+}
+
+void AddCalls(const CallLog& calls, Families& out) {
+  CallLog::Counts counts = calls.counts();
+  for (const std::string_view protocol : {"grpc", "http"}) {
+    using enum absl::StatusCode;
+    for (const auto code : {kOk, kUnauthenticated, kPermissionDenied})
+      counts.try_emplace({protocol, code});
+  }
+  for (const auto& [key, count] : counts) {
+    out.Add(
+        "calls_total", "Calls that have ended, but for those that need no credential.",
+        {{"protocol", std::string(key.first)}, {"status", absl::StatusCodeToString(key.second)}},
+        count);
+  }
+  out.Add("access_log_dropped_lines_total", "Lines that could not be written in time, or at all.",
+          {}, calls.dropped_lines());
+}
+
 void AddJobs(const MetricLabels& labels, const ModelCounters& counters, Families& out) {
   for (const ProgramCounters& program : counters.programs) {
     const MetricLabels own =
         With(With(labels, "phase", program.phase), "program", Printable(program.name));
-    out.AddTimes(own, program.times);
+    out.AddTimes("job_seconds", "From a job's submission to its completion.", own, program.times);
     out.Add("job_lanes_total", "The lanes that jobs had.", own, program.jobs * program.lanes);
     out.Add("job_lanes_used_total", "Those that held a request.", own, program.lanes_used);
   }
@@ -185,7 +216,8 @@ void AddPercentiles(const ModelReport& model, std::span<const TimelineEntry> rec
                     Families& out) {
   std::map<std::string_view, std::vector<double>> by_phase;
   const std::vector<ProgramCounters>& programs = model.counters.programs;
-  for (const auto& [track, record] : recent) {
+  for (const TimelineEntry& entry : recent) {
+    const JobRecord& record = entry.record;
     if (record.generation != model.generation || !record.times.status.ok()) continue;
     by_phase[programs[record.job.program].phase].push_back(
         std::chrono::duration<double>(record.completed - record.submitted).count());
@@ -230,6 +262,7 @@ void AddModel(const ModelReport& model, Families& out) {
   out.Add("model_tokens_total", kTokensHelp, With(labels, "phase", "decode"),
           counters.decoded_tokens);
   AddQueues(labels, model.load, out);
+  AddRequests(labels, model.requests, out);
   AddJobs(labels, counters, out);
   if (model.expert_budget_bytes > 0) AddExperts(labels, model, out);
   if (!model.assist_chip.empty())
@@ -238,8 +271,9 @@ void AddModel(const ModelReport& model, Families& out) {
 
 }  // namespace
 
-std::string FormatMetrics(const Runtime& runtime) {
+std::string FormatMetrics(const Runtime& runtime, const CallLog& calls) {
   Families out;
+  AddCalls(calls, out);
   for (const DeviceReport& device : runtime.Devices()) {
     out.Add("device_info", "The versions behind a device.",
             {{"device", device.id},

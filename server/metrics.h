@@ -4,11 +4,12 @@
 #include <string>
 
 #include "runtime/runtime.h"
+#include "server/access/call_log.h"
 
 namespace berth {
 
 // The node's metrics, in Prometheus's text format.
-std::string FormatMetrics(const Runtime& runtime);
+std::string FormatMetrics(const Runtime& runtime, const CallLog& calls);
 
 }  // namespace berth
 

@@ -1,5 +1,6 @@
 // The calls of berth.v1 about chips, events and virtual devices.
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <utility>
@@ -74,6 +75,23 @@ absl::StatusOr<v1::ListJobsResponse> ListJobs(const Context& context,
   return response;
 }
 
+absl::StatusOr<v1::ListRequestsResponse> ListRequests(const Context& context,
+                                                      const v1::ListRequestsRequest& query) {
+  std::vector<RequestHistory> requests = context.session->Requests();
+  std::erase_if(requests, [&](const RequestHistory& request) {
+    return (!query.id().empty() && request.id != query.id()) ||
+           (!query.model().empty() && request.model != query.model());
+  });
+  if (query.limit() > 0 && requests.size() > query.limit()) {
+    if (query.slowest()) std::ranges::stable_sort(requests, {}, &RequestHistory::elapsed);
+    requests.erase(requests.begin(), requests.end() - query.limit());
+    std::ranges::stable_sort(requests, {}, &RequestHistory::arrived);
+  }
+  v1::ListRequestsResponse response;
+  AddAll(requests, response.mutable_requests());
+  return response;
+}
+
 absl::StatusOr<v1::VirtualDevice> CreateVirtualDevice(const Context& context,
                                                       const v1::VirtualDevice& request) {
   const VirtualDevice device = {.name = request.name(),
@@ -127,6 +145,7 @@ std::vector<rpc::Method> NodeMethods() {
           rpc::Unary("ListEvents", Role::kReadOnly, kQuery, ListEvents),
           rpc::Polled("WatchEvents", Role::kReadOnly, kStream, WatchEvents),
           rpc::Unary("ListJobs", Role::kReadOnly, kQuery, ListJobs),
+          rpc::Unary("ListRequests", Role::kReadOnly, kQuery, ListRequests),
           rpc::Unary("ListVirtualDevices", Role::kReadOnly, kQuery, ListVirtualDevices),
           rpc::Unary("CreateVirtualDevice", Role::kAdmin, kMaintenance, CreateVirtualDevice),
           rpc::Unary("DeleteVirtualDevice", Role::kAdmin, kMaintenance, DeleteVirtualDevice),

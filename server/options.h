@@ -23,6 +23,7 @@ struct ServerOptions {
   std::string access_file;  // Without one, every caller is an admin.
   bool insecure = false;    // Allows a port beyond loopback that lacks either of those.
   OwnerLimits owner_limits;
+  std::string access_log;  // A file, or empty for none.
 
   std::vector<std::string> model_roots;
   Uploads::Options uploads;  // None are taken without a folder.

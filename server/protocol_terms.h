@@ -21,6 +21,9 @@ inline constexpr const char* kCommandLineAgent = "berth-command";
 // field for.
 absl::Status InTermsOf(Protocol protocol, const absl::Status& status);
 
+// In requests and responses, of both gRPC and HTTP.
+inline constexpr const char* kRequestIdHeader = "x-request-id";
+
 }  // namespace berth
 
 #endif  // BERTH_SERVER_PROTOCOL_TERMS_H_

@@ -12,11 +12,11 @@
 namespace berth {
 namespace {
 
-http::Route MetricsRoute() {
+http::Route MetricsRoute(const CallLog& calls) {
   return {http::Route::kGet, "/metrics",
-          [](const http::Request& call) -> absl::StatusOr<http::Response> {
+          [&calls](const http::Request& call) -> absl::StatusOr<http::Response> {
             BERTH_ASSIGN_OR_RETURN(const Runtime* runtime, call.session.WholeNode());
-            return http::Response{FormatMetrics(*runtime),
+            return http::Response{FormatMetrics(*runtime, calls),
                                   "text/plain; version=0.0.4; charset=utf-8"};
           }};
 }
@@ -34,6 +34,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Prepare(const ServerOptions& opt
   if (!options.tls.certificate.empty()) BERTH_RETURN_IF_ERROR(options.tls.CheckForServer());
   if (!options.access_file.empty()) {
     BERTH_ASSIGN_OR_RETURN(server->credentials_, server->ReadCredentials());
+  }
+  if (!options.access_log.empty()) {
+    BERTH_ASSIGN_OR_RETURN(server->access_log_, AccessLog::Open(options.access_log));
   }
   BERTH_ASSIGN_OR_RETURN(server->roots_, ModelRoots::Create(options.model_roots));
   if (options.uploads.folder.empty()) return server;
@@ -90,8 +93,8 @@ absl::Status Server::ReloadCredentials() {
 
 absl::Status Server::Start(Runtime& runtime) {
   gate_.emplace(runtime, std::move(roots_), std::move(uploads_), std::move(credentials_),
-                options_.owner_limits);
-  absl::Status status = StartHttp(metrics_address_, {MetricsRoute()});
+                options_.owner_limits, access_log_.get());
+  absl::Status status = StartHttp(metrics_address_, {MetricsRoute(gate_->calls())});
   if (status.ok()) status = StartHttp(http_address_, http::OpenAiRoutes());
   if (status.ok()) status = StartGrpc();
   if (status.ok() && options_.kubelet.enabled) {

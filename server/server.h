@@ -30,6 +30,9 @@ class Server {
   const std::optional<Address>& http_address() const { return http_address_; }
   const std::optional<Address>& metrics_address() const { return metrics_address_; }
 
+  // Null without one. It should hear of each request: see RuntimeOptions::on_request.
+  AccessLog* access_log() const { return access_log_.get(); }
+
   // Reads the access file again. On failure, the credentials stay as they are.
   absl::Status ReloadCredentials();
 
@@ -53,6 +56,7 @@ class Server {
   std::unique_ptr<Uploads> uploads_;
   std::optional<Credentials> credentials_;
 
+  std::unique_ptr<AccessLog> access_log_;
   std::optional<Gate> gate_;
   GrpcListener grpc_;
   std::unique_ptr<kubelet::Agent> kubelet_;

@@ -7,6 +7,7 @@
 #include "absl/time/time.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "server/access/access_log.h"
 
 namespace berth {
 namespace {
@@ -283,12 +284,40 @@ v1::VirtualDevice ToApi(const VirtualDevice& device) {
 v1::Event ToApi(const Event& event) {
   v1::Event result;
   result.set_sequence(event.sequence);
-  result.set_time(
-      absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::FromChrono(event.time), absl::UTCTimeZone()));
+  result.set_time(FormatTime(event.time));
   result.set_kind(event.kind);
   result.set_subject(event.subject);
   result.set_message(event.message);
   result.set_warning(event.is_warning);
+  Copy(event.requests, result.mutable_requests());
+  return result;
+}
+
+v1::Request ToApi(const RequestHistory& request) {
+  using enum RequestHistory::Stage;
+  constexpr std::array kStages = {"queued", "running", "preempted", "recovering", "held"};
+  v1::Request result;
+  result.set_id(request.id);
+  result.set_model(request.model);
+  result.set_owner(request.owner);
+  result.set_time(FormatTime(request.arrived));
+  if (request.outcome) {
+    result.set_status(absl::StatusCodeToString(*request.outcome));
+  } else {
+    result.set_stage(kStages[static_cast<size_t>(request.stage)]);
+  }
+  result.set_seconds(ToSeconds(request.elapsed));
+  result.set_queued_seconds(ToSeconds(request.time_in(kQueued)));
+  result.set_running_seconds(ToSeconds(request.time_in(kRunning)));
+  result.set_preempted_seconds(ToSeconds(request.time_in(kPreempted)));
+  result.set_recovering_seconds(ToSeconds(request.time_in(kRecovering)));
+  result.set_held_seconds(ToSeconds(request.time_in(kHeld)));
+  result.set_first_token_seconds(ToSeconds(request.first_token.value_or(Duration())));
+  result.set_new_tokens(request.new_tokens);
+  result.set_preemptions(request.preemptions);
+  result.set_replays(request.replays);
+  result.set_failed_jobs(request.failed_jobs);
+  result.set_suspect(request.is_suspect);
   return result;
 }
 
@@ -310,6 +339,7 @@ v1::Job ToApi(const TimelineEntry& entry) {
   result.set_download_ns(record.times.download.count());
   result.set_modelled_ns(record.times.modelled.count());
   result.set_slot(record.slot);
+  Copy(entry.requests, result.mutable_requests());
   const std::vector<std::string> chips = absl::StrSplit(entry.track->chips, ',');
   for (const SegmentSpan& span : record.segments) {
     v1::Job::Segment& segment = *result.add_segments();

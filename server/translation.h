@@ -26,6 +26,7 @@ v1::ChipHealth ToApi(const ChipReport& chip);
 v1::VirtualDevice ToApi(const VirtualDevice& device);
 v1::Event ToApi(const Event& event);
 v1::Job ToApi(const TimelineEntry& entry);
+v1::Request ToApi(const RequestHistory& request);
 
 template <typename Item, typename Message>
 void AddAll(const std::vector<Item>& items, google::protobuf::RepeatedPtrField<Message>* out) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace berth {
 
@@ -43,6 +44,7 @@ struct Event {
   std::string message;
   bool is_warning = false;
   std::string owner;  // Of the model or the request. Empty for the node's own events.
+  std::vector<std::string> requests;  // The ids of those that it concerns.
 };
 
 }  // namespace berth

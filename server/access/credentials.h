@@ -31,6 +31,7 @@ struct Evidence {
   std::string peer;
   bool is_on_socket = false;  // So it comes from the server's own user.
   bool is_from_web_page = false;
+  std::string request_id;  // The client's, or one that the protocol has made.
 };
 
 class Credentials {

@@ -7,6 +7,7 @@
 #include "base/sha.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "runtime/request_id.h"
 
 namespace berth {
 namespace {
@@ -24,13 +25,14 @@ std::string AccountNameOf(const Caller& caller) {
 }  // namespace
 
 Gate::Gate(Runtime& runtime, ModelRoots roots, std::shared_ptr<Uploads> uploads,
-           std::optional<Credentials> credentials, OwnerLimits limits)
+           std::optional<Credentials> credentials, OwnerLimits limits, AccessLog* access_log)
     : node_(*this),
       runtime_(runtime),
       roots_(std::move(roots)),
       uploads_(std::move(uploads)),
       events_(std::make_shared<EventFeed>(runtime)),
-      accounts_(std::make_shared<Accounts>(limits)) {
+      accounts_(std::make_shared<Accounts>(limits)),
+      calls_(std::make_shared<CallLog>(std::bind_front(&Runtime::Note, &runtime), access_log)) {
   if (credentials) SetCredentials(*std::move(credentials));
   CollectUploads();
 }
@@ -42,7 +44,8 @@ Gate::Gate(const Gate& node, Caller caller)
       uploads_(node.uploads_),
       pod_(std::move(caller)),
       events_(node.events_),
-      accounts_(node.accounts_) {}
+      accounts_(node.accounts_),
+      calls_(node.calls_) {}
 
 void Gate::SetCredentials(Credentials credentials) {
   const MutexLock lock(mutex_);
@@ -54,13 +57,13 @@ absl::StatusOr<Session> Gate::Admit(const Evidence& evidence) const {
     return Denied("this server does not answer web pages, and the request looks like one's");
   if (pod_) {
     has_admitted_ = true;
-    return Session(*this, *pod_, "its pod's socket");
+    return Session(*this, *pod_, "its pod's socket", evidence.request_id);
   }
   const std::shared_ptr<const Credentials> credentials = this->credentials();
   BERTH_ASSIGN_OR_RETURN(Caller caller, credentials != nullptr ? credentials->Identify(evidence)
                                                                : Caller{.role = Role::kAdmin});
   return Session(*this, std::move(caller),
-                 evidence.is_on_socket ? "the unix socket" : evidence.peer);
+                 evidence.is_on_socket ? "the unix socket" : evidence.peer, evidence.request_id);
 }
 
 absl::Status Gate::Readiness() const {
@@ -99,12 +102,19 @@ void Gate::CollectUploads() const {
   });
 }
 
-Session::Session(const Gate& gate, Caller caller, std::string peer)
+Session::Session(const Gate& gate, Caller caller, std::string peer, std::string request_id)
     : gate_(gate),
       runtime_(gate.runtime_),
       caller_(std::move(caller)),
       peer_(std::move(peer)),
+      request_id_(std::move(request_id)),
       account_(gate.accounts_->Find(AccountNameOf(caller_))) {}
+
+Session Session::WithRequestId(const std::string& id) const {
+  Session copy = *this;
+  if (IsRequestId(id)) copy.request_id_ = id;
+  return copy;
+}
 
 absl::Status Session::Need(Role role) const {
   if (caller_.role >= role) return absl::OkStatus();
@@ -127,31 +137,34 @@ Session::Started Session::Generate(const std::string& model, GenerateRequest req
   // No caller can name another's prefixes. An owner that is too long stays, to be refused.
   if (request.owner.size() <= kMaxOwnerBytes)
     request.owner = Sha256Hex(Sha256Hex(caller_.name) + request.owner);
-  return runtime_.Generate(model, request, caller_.owner);
+  return runtime_.Generate(model, request, caller_.owner, request_id_);
 }
 
 Session::Started Session::Infer(const std::string& model, std::span<const HostTensor> inputs,
                                 Urgency urgency) const {
   BERTH_RETURN_IF_ERROR(Need(Role::kInference));
-  return runtime_.Infer(model, inputs, urgency, caller_.owner);
+  return runtime_.Infer(model, inputs, urgency, caller_.owner, request_id_);
 }
 
 Session::Started Session::Embed(const std::string& model, const EmbedRequest& request) const {
   BERTH_RETURN_IF_ERROR(Need(Role::kInference));
-  return runtime_.Embed(model, request, caller_.owner);
+  return runtime_.Embed(model, request, caller_.owner, request_id_);
 }
 
 Session::Started Session::Classify(const std::string& model, const ClassifyRequest& request) const {
   BERTH_RETURN_IF_ERROR(Need(Role::kInference));
-  return runtime_.Classify(model, request, caller_.owner);
+  return runtime_.Classify(model, request, caller_.owner, request_id_);
 }
 
 void Session::Note(std::string_view kind, std::string_view subject, std::string_view what) const {
   constexpr size_t kLongest = 500;
-  runtime_.Note(kind, subject.substr(0, kLongest),
-                absl::StrCat(caller_.name.empty() ? "a caller" : Quoted(caller_.name), " at ",
-                             peer_, " ", what.substr(0, kLongest)),
-                caller_.owner.value_or(""));
+  Event event = {.kind = std::string(kind),
+                 .subject = std::string(subject.substr(0, kLongest)),
+                 .message = absl::StrCat(caller_.name.empty() ? "a caller" : Quoted(caller_.name),
+                                         " at ", peer_, " ", what.substr(0, kLongest)),
+                 .owner = caller_.owner.value_or("")};
+  if (!request_id_.empty()) event.requests = {request_id_};
+  runtime_.Note(std::move(event));
 }
 
 // The event comes first, so that it is saved with the change, and logged even if that kills the

@@ -16,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
 #include "runtime/runtime.h"
+#include "server/access/call_log.h"
 #include "server/access/credentials.h"
 #include "server/access/event_feed.h"
 #include "server/access/model_roots.h"
@@ -29,9 +30,10 @@ class Session;
 // Thread-safe.
 class Gate {
  public:
-  // Without `credentials`, every caller is an admin. `uploads` may be null.
+  // Without `credentials`, every caller is an admin. `uploads` and `access_log` may be null.
   Gate(Runtime& runtime, ModelRoots roots, std::shared_ptr<Uploads> uploads,
-       std::optional<Credentials> credentials, OwnerLimits limits = {});
+       std::optional<Credentials> credentials, OwnerLimits limits = {},
+       AccessLog* access_log = nullptr);
   // For a pod's own socket, where every call is `caller`'s. `node` must outlive it.
   Gate(const Gate& node, Caller caller);
 
@@ -54,6 +56,8 @@ class Gate {
   void Drain(std::chrono::milliseconds timeout);
   bool has_drained() const { return node_.has_drained_; }
 
+  // A protocol keeps an OpenCall for each call that needs a credential.
+  CallLog& calls() const { return *calls_; }
   Uploads* uploads() const { return uploads_.get(); }
   // It also wakes its subscribers when a shutdown begins, and when the node has drained.
   EventFeed& events() const { return *events_; }
@@ -75,6 +79,7 @@ class Gate {
   const std::optional<Caller> pod_;
   const std::shared_ptr<EventFeed> events_;
   const std::shared_ptr<Accounts> accounts_;
+  const std::shared_ptr<CallLog> calls_;
   mutable Mutex mutex_;
   std::shared_ptr<const Credentials> credentials_ ABSL_GUARDED_BY(mutex_);
   mutable std::atomic<bool> has_admitted_ = false;
@@ -87,6 +92,10 @@ class Gate {
 class Session {
  public:
   using Started = absl::StatusOr<std::shared_ptr<Answer>>;
+
+  const Caller& caller() const { return caller_; }
+  // A copy whose requests go by `id`, unless that fails IsRequestId().
+  Session WithRequestId(const std::string& id) const;
 
   absl::Status Need(Role role) const;
   // The limits and threads of the caller's owner. A credential with no owner has its own. A
@@ -103,6 +112,7 @@ class Session {
   // Moves `sequence` past those that it has looked at.
   std::vector<Event> EventsAfter(uint64_t& sequence) const;
   std::vector<TimelineEntry> RecentJobs() const;
+  std::vector<RequestHistory> Requests() const;
   std::set<std::string> LoadableNames() const;
   absl::StatusOr<std::vector<Upload>> ListUploads() const;
   // For what cannot be divided among owners.
@@ -143,7 +153,7 @@ class Session {
     std::set<std::string> models;  // As the node calls them.
   };
 
-  Session(const Gate& gate, Caller caller, std::string peer);
+  Session(const Gate& gate, Caller caller, std::string peer, std::string request_id = {});
 
   Holdings OwnHoldings() const;
   // The NAME of a model that the node may call "OWNER/NAME".
@@ -164,6 +174,7 @@ class Session {
   Runtime& runtime_;
   Caller caller_;
   std::string peer_;
+  std::string request_id_;
   std::shared_ptr<Account> account_;
 };
 

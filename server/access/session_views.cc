@@ -90,13 +90,22 @@ std::vector<Event> Session::EventsAfter(uint64_t& sequence) const {
 }
 
 std::vector<TimelineEntry> Session::RecentJobs() const {
-  std::vector<TimelineEntry> jobs = runtime_.RecentJobs();
+  std::vector<TimelineEntry> jobs = runtime_.RecentJobs(/*names_requests=*/true);
   if (!caller_.owner) return jobs;
   std::set<uint64_t> generations;
   for (const ModelReport& model : Models()) generations.insert(model.generation);
   std::erase_if(
       jobs, [&](const TimelineEntry& job) { return !generations.contains(job.record.generation); });
   return jobs;
+}
+
+std::vector<RequestHistory> Session::Requests() const {
+  std::vector<RequestHistory> requests = runtime_.Requests();
+  if (!caller_.owner) return requests;
+  std::erase_if(requests,
+                [&](const RequestHistory& request) { return request.owner != caller_.owner; });
+  for (RequestHistory& request : requests) request.model = OwnName(request.model);
+  return requests;
 }
 
 std::set<std::string> Session::LoadableNames() const { return Roots().Names(); }

@@ -8,10 +8,12 @@
 #include "absl/strings/match.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "runtime/request_id.h"
 #include "server/admission/json_size.h"
 #include "server/http/errors.h"
 #include "server/http/socket_server.h"
 #include "server/limits.h"
+#include "server/protocol_terms.h"
 
 namespace berth::http {
 namespace {
@@ -23,6 +25,7 @@ constexpr auto kSlowReaderLimit = std::chrono::seconds(60);
 constexpr std::string_view kHealthPath = "/health";
 
 void SendError(httplib::Response& response, int code, const absl::Status& status) {
+  if (SocketServer::logged_call()) SocketServer::logged_call()->set_status(status);
   response.status = code;
   if (code == 401) response.set_header("WWW-Authenticate", "Bearer");
   if (code == 429 || code == 503) response.set_header("Retry-After", "1");
@@ -82,7 +85,7 @@ class HttplibListener final : public Listener {
     const httplib::Server::Handler handler = [this, handle = route.handle](
                                                  const httplib::Request& request,
                                                  httplib::Response& response) {
-      absl::StatusOr<Response> result = Answer(handle, request);
+      absl::StatusOr<Response> result = Answer(handle, request, response);
       result.ok() ? Send(*std::move(result), response) : SendError(response, result.status());
     };
     route.method == Route::kGet ? server_.Get(route.pattern, handler)
@@ -124,9 +127,11 @@ class HttplibListener final : public Listener {
            !IsLoopback(host) && !IsLoopback(host.substr(0, host.rfind(':')));
   }
 
-  Evidence EvidenceOf(const httplib::Request& request) const {
+  // Screen() has put the request's id into the response.
+  Evidence EvidenceOf(const httplib::Request& request, const httplib::Response& response) const {
     Evidence evidence = {.peer = absl::StrCat(request.remote_addr, ":", request.remote_port),
-                         .is_from_web_page = IsFromWebPage(request)};
+                         .is_from_web_page = IsFromWebPage(request),
+                         .request_id = response.get_header_value(kRequestIdHeader)};
     if (request.has_header("Authorization"))
       evidence.authorization = request.get_header_value("Authorization");
     if (const auto certificate = request.peer_cert()) {
@@ -137,8 +142,12 @@ class HttplibListener final : public Listener {
   }
 
   // The caller's credential and role, and its owner's limit.
-  absl::Status Admit(const httplib::Request& request) const {
-    BERTH_ASSIGN_OR_RETURN(const Session session, gate_.Admit(EvidenceOf(request)));
+  absl::Status Admit(const httplib::Request& request, const httplib::Response& response) const {
+    const Evidence evidence = EvidenceOf(request, response);
+    OpenCall& logged = SocketServer::logged_call().emplace(
+        gate_.calls(), "http", request.method + " " + request.path, evidence);
+    BERTH_ASSIGN_OR_RETURN(const Session session, gate_.Admit(evidence));
+    logged.set_caller(session.caller());
     const CallKind kind = request.method == "POST" ? CallKind::kRequest : CallKind::kQuery;
     if (kind == CallKind::kRequest) BERTH_RETURN_IF_ERROR(session.Need(Role::kInference));
     BERTH_ASSIGN_OR_RETURN(Permit permit, session.account().Enter(kind));
@@ -148,8 +157,9 @@ class HttplibListener final : public Listener {
 
   // The caller is admitted again, since its credential may have been revoked while the body came.
   absl::StatusOr<Response> Answer(const decltype(Route::handle)& handle,
-                                  const httplib::Request& request) const {
-    BERTH_ASSIGN_OR_RETURN(const Session session, gate_.Admit(EvidenceOf(request)));
+                                  const httplib::Request& request,
+                                  const httplib::Response& response) const {
+    BERTH_ASSIGN_OR_RETURN(const Session session, gate_.Admit(EvidenceOf(request, response)));
     BERTH_ASSIGN_OR_RETURN(const uint64_t size, ParsedJsonSize(request.body, "the request"));
     BERTH_ASSIGN_OR_RETURN(Permit memory, session.account().ReserveMemory(size));
     SocketServer::connection().BeginResponse(std::move(memory));
@@ -158,11 +168,13 @@ class HttplibListener final : public Listener {
 
   // Before the body is read.
   Handled Screen(const httplib::Request& request, httplib::Response& response) const {
+    response.set_header(kRequestIdHeader,
+                        RequestIdFrom(request.get_header_value(kRequestIdHeader)));
     if (request.path == kHealthPath && request.method != "POST") {
       const absl::Status readiness = gate_.Readiness();
       readiness.ok() ? response.set_content("{\"status\":\"ok\"}\n", "application/json")
                      : SendError(response, readiness);
-    } else if (const absl::Status admitted = Admit(request); !admitted.ok()) {
+    } else if (const absl::Status admitted = Admit(request, response); !admitted.ok()) {
       SendError(response, admitted);
     } else if (request.get_header_value_u64("Content-Length") > kMaxHttpBodyBytes) {
       response.status = 413;

@@ -15,9 +15,11 @@
 #include <future>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/descriptor.h"
+#include "server/access/call_log.h"
 #include "server/access/tls.h"
 #include "server/http/connections.h"
 
@@ -61,6 +63,8 @@ class SocketServer final : public httplib::Server {
 
   // For a handler: the connection of its request.
   static Connection& connection() { return *connection_; }
+  // Likewise: its entry in the call log, if it has been given one. It ends with the response.
+  static std::optional<OpenCall>& logged_call() { return logged_call_; }
 
  private:
   bool process_and_close_socket(int socket) override {
@@ -75,6 +79,7 @@ class SocketServer final : public httplib::Server {
     const auto serve = [&](httplib::Stream& stream, bool is_last, bool& is_closed) {
       const bool ok = process_request(stream, host, port, "", 0, is_last, is_closed,
                                       [&](httplib::Request& one) { one.ssl = session.get(); });
+      logged_call_.reset();
       connection.EndRequest();
       return ok;
     };
@@ -96,6 +101,7 @@ class SocketServer final : public httplib::Server {
   }
 
   static inline thread_local Connection* connection_ = nullptr;
+  static inline thread_local std::optional<OpenCall> logged_call_;
 
   Connections& connections_;
   std::unique_ptr<void, void (*)(void*)> tls_{nullptr, httplib::tls::free_context};

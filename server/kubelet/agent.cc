@@ -73,7 +73,9 @@ class Agent::Work {
                 [this, resource = ResourceOf(driver)](const absl::Status& status) {
                   Tell(resource, status);
                   if (!status.ok()) return;
-                  runtime_.Note("kubelet_registered", resource, "kubelet knows of its chips");
+                  runtime_.Note({.kind = "kubelet_registered",
+                                 .subject = resource,
+                                 .message = "kubelet knows of its chips"});
                   const std::lock_guard lock(leases_mutex_);
                   leases_.LoseContact();
                 }};
@@ -83,7 +85,9 @@ class Agent::Work {
   void Tell(const std::string& subject, const absl::Status& status) {
     const std::lock_guard lock(mutex_);
     if (std::exchange(troubles_[subject], status) != status && !status.ok())
-      runtime_.Note("kubelet_trouble", subject, status.message());
+      runtime_.Note({.kind = "kubelet_trouble",
+                     .subject = subject,
+                     .message = std::string(status.message())});
   }
 
   // Needs leases_mutex_, once the threads run.

@@ -257,7 +257,9 @@ absl::StatusOr<Responses> Infer(const Call& call, const Request& request) {
                          PortsOf(call.session, request.model_name(), request.model_version()));
   BERTH_ASSIGN_OR_RETURN(Inputs inputs, ReadInputs(request));
   BERTH_ASSIGN_OR_RETURN(Json parameters, ParametersOf(request));
-  return Exchange(call, request, std::move(inputs), std::move(parameters)).Start(ports);
+  const Session session = call.session.WithRequestId(request.id());
+  const Call named = {session, call.urgency, call.wake, call.is_in_stream};
+  return Exchange(named, request, std::move(inputs), std::move(parameters)).Start(ports);
 }
 
 }  // namespace berth::oip

@@ -29,7 +29,9 @@ void Call::Start(WorkQueue& open_queue) {
 absl::Status Call::Admit(WorkQueue& open_queue) {
   queue_ = &open_queue;
   if (method_.role) {
+    logged_.emplace(context_.gate.calls(), "grpc", method_.name, context_.evidence);
     BERTH_ASSIGN_OR_RETURN(Session session, context_.gate.Admit(context_.evidence));
+    logged_->set_caller(session.caller());
     BERTH_RETURN_IF_ERROR(session.Need(*method_.role));
     BERTH_ASSIGN_OR_RETURN(permit_, session.account().Enter(method_.kind));
     queue_ = &session.account().queue(method_.kind);
@@ -142,6 +144,8 @@ void Call::ReadIfWanted() {
 void Call::End(std::optional<std::string> last, const absl::Status& status) {
   handler_.reset();
   context_.session.reset();
+  if (logged_) logged_->set_status(status);
+  logged_.reset();
   outbox_.Close(std::move(last), InTermsOf(protocol_, status), std::move(permit_));
 }
 

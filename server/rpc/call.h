@@ -70,6 +70,7 @@ class Call : public std::enable_shared_from_this<Call> {
 
   // Only the thread whose turn it is uses these.
   Context context_;
+  std::optional<OpenCall> logged_;  // Only for a method with a role.
   WorkQueue* queue_ = nullptr;
   Permit permit_;
   std::unique_ptr<Handler> handler_;

@@ -210,7 +210,7 @@ TEST_F(CallTest, AClientThatDoesNotReadStopsItsHandlerAndKeepsNoThread) {
 TEST_F(CallTest, AWatchHearsOfEventsAndEndsWhenTheNodeHasDrained) {
   for (int i = 0; i < 100; ++i) Open(watch_).Send(0);
   for (int round = 0; round < 3; ++round) {
-    runtime_->Note("test", "subject", "message");
+    runtime_->Note({.kind = "test", .subject = "subject", .message = "message"});
     for (Client& client : clients_) EXPECT_EQ(client.Next(), 1);
   }
   gate_.Drain({});

@@ -56,6 +56,7 @@ TABLE = [
     ("ListEvents", "read-only", "blind", {}),
     ("WatchEvents", "read-only", "blind", {}),
     ("ListJobs", "read-only", "blind", {}),
+    ("ListRequests", "read-only", "blind", {}),
     ("ListVirtualDevices", "read-only", "blind", {}),
     ("ListUploads", "read-only", "blind", {}),
     ("Generate", "inference", "NOT_FOUND", OURS | {"tokens": [1], "max_tokens": 1}),

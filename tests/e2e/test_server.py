@@ -6,13 +6,12 @@ import re
 import signal
 import stat
 import subprocess
-import urllib.request
 from pathlib import Path
 
 import pytest
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
+from tests.e2e.scrape import metric, samples_of
 from tests.harness import Server, berth, eventually, invoke, refusal
 
 REQUEST = ("--prompt", "the ship", "--max-tokens", 40, "--temperature", 1, "--seed", 3)
@@ -91,9 +90,7 @@ def test_a_card_that_is_gone_is_shown_as_absent(tmp_path):
         assert (health.returncode, states) == (1, {"sim0-0": "ABSENT", "sim1-0": "CORDONED"})
         absent = {device["id"]: device["absent"] for device in server("devices")["devices"]}
         assert absent == {"sim0": True, "sim1": False}
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{server.started['metrics_address']}/metrics") as page:
-            assert re.search(r'chip="sim0-0".*state="ABSENT"} 1', page.read().decode())
+        assert metric(server, "chip_state", chip="sim0-0", state="ABSENT") == 1
 
 
 def test_a_server_that_is_not_there_is_named():
@@ -154,9 +151,7 @@ def test_a_fault_shows_in_events_metrics_and_the_timeline(server, tmp_path):
         follower.kill()
     assert kinds[-4:] == ["chip_quarantined", "chip_reset", "model_restored", "chip_recovered"]
 
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    page = opener.open(f"http://{server.started['metrics_address']}/metrics").read().decode()
-    samples = [one for family in text_string_to_metric_families(page) for one in family.samples]
+    samples = samples_of(server)
     assert [one.value for one in samples if one.name == "berth_chip_resets_total"] == [0, 1]
     assert 'a "quoted" \\ name' in {one.labels.get("owner") for one in samples}
     rules = yaml.safe_load(Path("deploy/prometheus-alerts.yaml").read_text())["groups"][0]["rules"]

@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "base/utf8.h"
 #include "proto/berth.grpc.pb.h"
+#include "runtime/request_id.h"
 #include "server/address.h"
 #include "server/protocol_terms.h"
 
@@ -86,6 +87,9 @@ class Client::Connection {
     absl::StripAsciiWhitespace(&token_);
     if (!std::ranges::all_of(token_, absl::ascii_isgraph))
       return Invalid("a token is one word of ASCII characters");
+    request_id_ = endpoint.request_id;
+    if (!request_id_.empty() && !IsRequestId(request_id_))
+      return Invalid("a request id is one word of up to 128 ASCII characters");
     grpc::SslCredentialsOptions tls;
     BERTH_ASSIGN_OR_RETURN(tls.pem_root_certs, ReadPem(endpoint.tls.authority));
     BERTH_ASSIGN_OR_RETURN(tls.pem_cert_chain, ReadPem(endpoint.tls.certificate));
@@ -105,6 +109,7 @@ class Client::Connection {
 
   absl::Status Prepare(grpc::ClientContext& context) const {
     if (!token_.empty()) context.AddMetadata("authorization", "Bearer " + token_);
+    if (!request_id_.empty()) context.AddMetadata(kRequestIdHeader, request_id_);
     return status_;
   }
 
@@ -130,6 +135,7 @@ class Client::Connection {
   absl::Status status_;
   Address address_;
   std::string token_;
+  std::string request_id_;
   bool uses_tls_ = false;
   std::shared_ptr<grpc::Channel> channel_;
 };
@@ -206,6 +212,10 @@ absl::Status Client::WatchEvents(const std::function<void(const v1::Events&)>& c
 }
 absl::StatusOr<v1::ListJobsResponse> Client::ListJobs() {
   return connection_->Read(&Stub::ListJobs);
+}
+absl::StatusOr<v1::ListRequestsResponse> Client::ListRequests(
+    const v1::ListRequestsRequest& query) {
+  return connection_->Call(&Stub::ListRequests, query, Connection::Patience::kMinute);
 }
 
 absl::StatusOr<v1::VirtualDevice> Client::CreateVirtualDevice(const v1::VirtualDevice& request) {

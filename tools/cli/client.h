@@ -46,6 +46,7 @@ class Client {
   absl::StatusOr<v1::Events> ListEvents();
   absl::Status WatchEvents(const std::function<void(const v1::Events&)>& consume);
   absl::StatusOr<v1::ListJobsResponse> ListJobs();
+  absl::StatusOr<v1::ListRequestsResponse> ListRequests(const v1::ListRequestsRequest& query);
 
   absl::StatusOr<v1::VirtualDevice> CreateVirtualDevice(const v1::VirtualDevice& request);
   absl::StatusOr<v1::DeleteVirtualDeviceResponse> DeleteVirtualDevice(

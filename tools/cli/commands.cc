@@ -31,6 +31,9 @@ void AddEndpointFlags(Command berth, Endpoint& endpoint) {
                         .OrVariable("BERTH_KEY")
                         .Needs(certificate));
   berth.AddSwitch("--insecure", endpoint.insecure, "Use no TLS, even beyond loopback");
+  berth
+      .Add("--request-id", endpoint.request_id, "The id to follow the call by (default: a new one)")
+      .Label("ID");
 }
 
 }  // namespace
@@ -61,6 +64,7 @@ Commands::Commands()
   AddClassifierCommands(*this);
   AddUploadCommands(*this);
   AddNodeCommands(*this);
+  AddRequestsCommand(*this);
   AddTopCommand(*this);
   AddTimelineCommand(*this);
 }

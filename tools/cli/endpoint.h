@@ -14,7 +14,8 @@ struct Endpoint {
   TlsFiles tls;
   // Any file of `tls` implies it, as does an address beyond loopback.
   bool uses_tls = false;
-  bool insecure = false;  // No TLS, even there.
+  bool insecure = false;   // No TLS, even there.
+  std::string request_id;  // For each call. Without one, the server makes them.
 };
 
 }  // namespace berth::cli

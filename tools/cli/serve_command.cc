@@ -74,6 +74,20 @@ absl::Status Preload(const std::string& argument, const CompileOptions& options,
       {.name = name, .path = std::filesystem::absolute(path, ignored), .replace = true});
 }
 
+void Reload(const ServerOptions& options, Server& server, Runtime& runtime) {
+  const auto note = [&](std::string kind, std::string_view message) {
+    runtime.Note({.kind = std::move(kind), .subject = "server", .message = std::string(message)});
+  };
+  if (server.access_log() != nullptr) {
+    if (const absl::Status status = server.access_log()->Reopen(); !status.ok())
+      note("access_log_failed", status.message());
+  }
+  if (options.access_file.empty()) return;
+  const absl::Status status = server.ReloadCredentials();
+  status.ok() ? note("access_reloaded", "the access file was read again")
+              : note("access_not_reloaded", status.message());
+}
+
 absl::Status ServeCommand(const ServeArguments& arguments) {
   BoundTheHeap();
   RaiseDescriptorLimit();
@@ -86,6 +100,8 @@ absl::Status ServeCommand(const ServeArguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Prepare(options));
 
   runtime_options.on_event = [](const Event& event) { std::cerr << FormatEvent(ToApi(event)); };
+  if (AccessLog* log = server->access_log())
+    runtime_options.on_request = [log](const RequestHistory& request) { log->Add(request); };
   BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, Runtime::Create(runtime_options));
   for (const std::string& load : arguments.loads)
     BERTH_RETURN_IF_ERROR(Preload(load, arguments.compile, *runtime));
@@ -97,10 +113,7 @@ absl::Status ServeCommand(const ServeArguments& arguments) {
   NotifyReady();
 
   for (Signal signal{}; signal != Signal::kStop; signal = AwaitSignal(std::chrono::hours(1))) {
-    if (signal != Signal::kReload || options.access_file.empty()) continue;
-    const absl::Status status = server->ReloadCredentials();
-    runtime->Note(status.ok() ? "access_reloaded" : "access_not_reloaded", "server",
-                  status.ok() ? "the access file was read again" : status.message());
+    if (signal == Signal::kReload) Reload(options, *server, *runtime);
   }
   std::cerr << "Draining: running requests may finish, and new ones are refused.\n";
   server->Drain(runtime_options.drain_timeout);

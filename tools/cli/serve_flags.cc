@@ -50,6 +50,10 @@ void AddAccessFlags(Command serve, ServerOptions& server) {
            "The unfinished requests that one owner may have, in all protocols together")
       .Between(1, 100'000)
       .ShowDefault();
+  serve
+      .Add("--access-log", server.access_log,
+           "Append a line of JSON for each call and request; SIGHUP opens the file again")
+      .Label("FILE");
   serve.AddSwitch("--allow-faults", server.allow_faults, "Let clients inject faults");
 }
 

@@ -124,9 +124,10 @@ std::string FormatVirtualDevices(const v1::ListVirtualDevicesResponse& devices) 
 }
 
 std::string FormatEvent(const v1::Event& event) {
-  return Printable(absl::StrFormat("%s %s %-17s %s: %s", event.time(),
+  const std::string requests = event.requests().empty() ? "" : " [" + List(event.requests()) + "]";
+  return Printable(absl::StrFormat("%s %s %-17s %s: %s%s", event.time(),
                                    event.warning() ? "WARN" : "INFO", event.kind(), event.subject(),
-                                   event.message())) +
+                                   event.message(), requests)) +
          "\n";
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "base/file.h"
 #include "base/status.h"
 #include "base/utf8.h"
@@ -31,6 +32,7 @@ class TraceBuilder {
     args["lanes"] = absl::StrCat(job.lanes());
     args["tokens"] = absl::StrCat(job.tokens());
     if (job.modelled_ns() > 0) args["modelled_ns"] = absl::StrCat(job.modelled_ns());
+    args["requests"] = absl::StrJoin(job.requests(), " ");
     if (!job.error().empty()) args["error"] = job.error();
     Slice("deliver", job.completed_ns(), job.delivered_ns());
     if (job.segments().empty()) return AddStages(job);
