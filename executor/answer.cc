@@ -37,15 +37,53 @@ void Answer::SetListener(std::function<void()> listener) {
   listener_.swap(listener);
 }
 
+void Answer::Show(AnswerPart part, std::string_view text) {
+  if (part.status.ok()) trace_->NoteOutput(part.token.has_value());
+  if (part.token) ++tokens_shown_;
+  if (part.is_last) {
+    trace_->End(part.status.code());
+    has_ended_ = true;
+  }
+  parts_.emplace_back(std::move(part), text_.append(text).size());
+  if (listener_) listener_();
+}
+
 void Answer::Add(AnswerPart part, std::string_view text) {
   {
     const std::lock_guard lock(mutex_);
-    if (part.status.ok()) trace_->NoteOutput(part.token.has_value());
-    if (part.is_last) trace_->End(part.status.code());
-    parts_.emplace_back(std::move(part), text_.append(text).size());
-    if (listener_) listener_();
+    if (withheld_ && part.status.ok()) {
+      withheld_->emplace_back(std::move(part)).text = text;
+      return;
+    }
+    withheld_.reset();
+    Show(std::move(part), text);
   }
   added_.notify_one();
+}
+
+void Answer::Withhold() {
+  const std::lock_guard lock(mutex_);
+  withheld_.emplace();
+}
+
+void Answer::Release() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!withheld_) return;
+    for (AnswerPart& part : *withheld_) {
+      const std::string text = std::move(part.text);
+      Show(std::move(part), text);
+    }
+    withheld_->clear();
+  }
+  added_.notify_one();
+}
+
+std::optional<size_t> Answer::Retract() {
+  const std::lock_guard lock(mutex_);
+  if (!withheld_) return std::nullopt;
+  withheld_->clear();
+  return tokens_shown_;
 }
 
 }  // namespace berth

@@ -85,7 +85,20 @@ class Answer {
   void Add(AnswerPart part, std::string_view text = {});
   void Fail(const absl::Status& status) { Add({.is_last = true, .status = status}); }
 
+  // From now on, the reader gets a part only at the next Release(). An error is the exception: it
+  // comes at once, and the parts that are withheld are dropped.
+  void Withhold();
+  void Release();
+  // Drops the parts that are withheld, and returns how many tokens the reader has been given. Null
+  // without Withhold().
+  std::optional<size_t> Retract();
+  // Whether the reader has been given the last part.
+  bool has_ended() const { return has_ended_; }
+
  private:
+  void Show(AnswerPart part, std::string_view text);  // Needs mutex_.
+
+  std::atomic<bool> has_ended_ = false;
   std::atomic<size_t> prompt_tokens_;
   std::atomic<bool> cancelled_ = false;
   std::shared_ptr<RequestTrace> trace_ = std::make_shared<RequestTrace>();
@@ -95,6 +108,8 @@ class Answer {
   std::vector<std::pair<AnswerPart, size_t>> parts_;  // Each with the end of its text.
   std::string text_;
   size_t parts_read_ = 0;
+  size_t tokens_shown_ = 0;
+  std::optional<std::vector<AnswerPart>> withheld_;
   std::function<void()> listener_;
 };
 

@@ -104,7 +104,12 @@ void DecoderScheduler::ReleaseKv(Entry& entry) {
 }
 
 void DecoderScheduler::Resume(Node node, bool has_ended) {
-  has_ended ? ReleaseKv(*node.mapped()) : Enqueue(std::move(node));
+  if (!has_ended) return Enqueue(std::move(node));
+  Entry& entry = *node.mapped();
+  ReleaseKv(entry);
+  if (entry.ticket.answer->has_ended()) return;
+  entry.ticket.Enter(Stage::kHeld);
+  held_.push_back(std::move(node));
 }
 
 void DecoderScheduler::ResumeSampled() {
@@ -309,6 +314,12 @@ void DecoderScheduler::RollBackNonFinite(size_t slot, Bytes output, const absl::
   flight.members.clear();
 }
 
+void DecoderScheduler::ReleaseAnswers() {
+  for (const auto& [seniority, entry] : running_) entry->ticket.answer->Release();
+  for (const auto& [seniority, entry] : waiting_) entry->ticket.answer->Release();
+  for (const Node& node : std::exchange(held_, {})) node.mapped()->ticket.answer->Release();
+}
+
 void DecoderScheduler::ForgetKv() {
   for (; !being_sampled_.empty(); ResumeSampled()) sampling_pool_.AwaitAllBut(0, kSamplingPatience);
   for (const auto& [seniority, entry] : std::exchange(running_, {})) {
@@ -316,6 +327,11 @@ void DecoderScheduler::ForgetKv() {
     if (entry->ticket.stage == Stage::kRunning) entry->ticket.Enter(Stage::kRecovering);
     Enqueue(Dequeue(*entry));
   }
+  for (Node& node : std::exchange(held_, {})) {
+    node.mapped()->ticket.Enter(Stage::kRecovering);
+    Enqueue(std::move(node));
+  }
+  for (const auto& [seniority, entry] : waiting_) entry->Rewind();
   kv_.ForgetPrefixes();
 }
 
@@ -328,6 +344,7 @@ Scheduler::Load DecoderScheduler::load() const {
   Load load = totals_;
   load.waiting = waiting_.size();
   load.running = running_.size();
+  load.held = held_.size();
   load.short_prefills = short_prefills_.size();
   load.long_prefills = long_prefills_.size();
   load.decodes = decoding_.size();

@@ -40,6 +40,7 @@ class DecoderScheduler final : public Scheduler {
   void Commit(size_t slot, Bytes output, Time now) override;
   void RollBack(size_t slot, const absl::Status& blame) override;
   void RollBackNonFinite(size_t slot, Bytes output, const absl::Status& blame) override;
+  void ReleaseAnswers() override;
   void ForgetKv() override;
   void FailAll(const absl::Status& status) override;
   Load load() const override;
@@ -105,6 +106,7 @@ class DecoderScheduler final : public Scheduler {
   std::map<Rank, Entry*> running_;  // All that hold KV, by seniority.
   std::array<Flight, kMaxSlots> flights_;
   std::vector<Node> being_sampled_;
+  std::vector<Node> held_;      // See Load::held. They have no KV.
   SamplingPool sampling_pool_;  // Last, so that its threads end before any sequence does.
 };
 

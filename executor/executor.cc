@@ -19,6 +19,7 @@ Executor::Executor(std::unique_ptr<Scheduler> scheduler, ChipTurns& turns, Optio
       turns_(turns),
       scheduler_(std::move(scheduler)),
       pipeline_(*scheduler_, options_.pipeline),
+      pacer_(options_.probe_share, options_.holds_answers),
       thread_(&Executor::Run, this) {
   downtime_->Begin(Clock::now());
 }
@@ -42,7 +43,8 @@ absl::Status Executor::Submit(Request request) {
     return Error(absl::StatusCode::kResourceExhausted, "the model has ", options_.max_requests,
                  " unfinished requests, which is the limit. Try again later.");
   }
-  request.ticket.answer->trace().Watch(downtime_, /*is_checked=*/false);
+  request.ticket.answer->trace().Watch(downtime_, options_.holds_answers);
+  if (options_.holds_answers) request.ticket.answer->Withhold();
   inbox_.push_back(std::move(request));
   Wake();
   return absl::OkStatus();
@@ -63,7 +65,9 @@ void Executor::Attach(std::unique_ptr<ResidentModel> residence) {
   residence_ = std::move(residence);
   turn_client_.emplace(turns_, std::move(chips));
   refusal_ = absl::OkStatus();
-  downtime_->End(Clock::now());
+  last_passed_ = Clock::now();
+  downtime_->End(last_passed_);
+  pacer_.NoteProbe(residence_->golden_time());
   Wake();
 }
 
@@ -157,7 +161,29 @@ void Executor::TakeRequests() {
     next_sweep_ = now + kSweepInterval;
   }
   const size_t slots = residence_ != nullptr ? residence_->slot_count() : 0;
-  load_ = {scheduler_->load(), pipeline_.jobs_in_flight(), pipeline_.is_cautious() ? 1 : slots};
+  load_ = {scheduler_->load(), pipeline_.jobs_in_flight(), pipeline_.is_cautious() ? 1 : slots,
+           load_.probes, load_.probe_time};
+  pacer_.NoteWork(pipeline_.TakeWork(), load_.waiting > 0 ? 0 : load_.held, load_.requests());
+  if (CanRun() && load_.requests() > 0 && (pacer_.is_due() || load_.held == load_.requests()))
+    probe_requested_ = true;
+}
+
+void Executor::Trust(Time start) {
+  last_passed_probe_ = probes_begun_;
+  last_passed_ = start;
+  pacer_.NoteProbe(residence_->golden_time());
+  ++load_.probes;
+  load_.probe_time += Clock::now() - start;
+  if (options_.holds_answers) scheduler_->ReleaseAnswers();
+}
+
+void Executor::ReportFault(const JobFailure& fault, std::unique_lock<std::mutex>& lock) {
+  const Time last_passed = last_passed_;
+  lock.unlock();
+  if (fault.golden_program && options_.on_failed_probe)
+    options_.on_failed_probe(fault, last_passed);
+  options_.on_fault();
+  lock.lock();
 }
 
 void Executor::Idle(std::unique_lock<std::mutex>& lock) {
@@ -201,13 +227,9 @@ void Executor::Run() {
     lock.lock();
     fault_ = fault;
     if (fault) downtime_->Begin(probe ? start : pipeline_.last_job_began());
-    if (probe && !fault) last_passed_probe_ = probes_begun_;
+    if (probe && !fault) Trust(start);
     if (probe || fault) progress_.notify_all();
-    if (fault && fault->kind != JobFailure::Kind::kInterrupted) {
-      lock.unlock();
-      options_.on_fault();
-      lock.lock();
-    }
+    if (fault && fault->kind != JobFailure::Kind::kInterrupted) ReportFault(*fault, lock);
     running_ = pipeline_.jobs_in_flight() > 0;
   }
 }

@@ -14,6 +14,7 @@
 
 #include "absl/status/status.h"
 #include "executor/pipeline.h"
+#include "executor/probe_pacer.h"
 
 namespace berth {
 
@@ -34,11 +35,19 @@ class Executor {
     // After a fault, the executor runs nothing until its residence has been replaced.
     std::function<void()> on_fault;
     std::function<void()> on_idle;  // See NotifyWhenIdle().
+    // The share of its time on the chips that goes to probes while it is busy. 0: none.
+    double probe_share = 0;
+    // A reader gets output only once a later probe has passed. Else that output is computed again.
+    bool holds_answers = false;
+    // Comes before `on_fault` if the golden failed. It hears when the golden last passed.
+    std::function<void(const JobFailure&, Time last_passed)> on_failed_probe;
   };
 
   struct Load : Scheduler::Load {
     size_t jobs_in_flight = 0;
     size_t job_slots = 0;  // Those that it may use now.
+    uint64_t probes = 0;   // These two only grow, and count the probes that passed.
+    Duration probe_time{};
   };
 
   // `turns` is shared by all executors of the node, and must outlive them.
@@ -83,6 +92,9 @@ class Executor {
   void TakeRequests();
   void Idle(std::unique_lock<std::mutex>& lock);
   void Wake();
+  // Takes note of a probe that began at `start`, and has passed.
+  void Trust(Time start);
+  void ReportFault(const JobFailure& fault, std::unique_lock<std::mutex>& lock);
   bool CanRun() const { return residence_ != nullptr && !fault_ && !detaching_; }
 
   const Options options_;
@@ -106,6 +118,8 @@ class Executor {
   absl::Status pending_failure_;  // For the requests that the scheduler has.
   bool kv_is_lost_ = false;
   bool probe_requested_ = false;
+  ProbePacer pacer_;
+  Time last_passed_;
   uint64_t probes_begun_ = 0;
   uint64_t last_passed_probe_ = 0;
   bool notifies_idle_ = false;

@@ -83,6 +83,7 @@ std::optional<JobFailure> Pipeline::FinishOldest(ResidentModel& model,
   record.completed = slot.ended();
   turn_client.Charge(record.completed);
   last_job_began_ = std::max(record.submitted, std::exchange(last_completed_, record.completed));
+  work_ += std::max(record.completed - last_job_began_, Duration());
   if (count_ > 0) jobs_[0].overlap = std::max(record.completed - jobs_[0].submitted, Duration());
   if (model.TakeRepeatedCompletion() && model.slot_count() > 1) {
     NoteAnomaly("the driver reported a job twice");

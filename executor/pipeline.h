@@ -7,6 +7,7 @@
 #include <functional>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "executor/chip_turns.h"
 #include "executor/resident_model.h"
@@ -44,6 +45,8 @@ class Pipeline {
       : scheduler_(scheduler), options_(std::move(options)) {}
 
   size_t jobs_in_flight() const { return count_; }
+  // The time that jobs have had on the chips since this was last asked.
+  Duration TakeWork() { return std::exchange(work_, {}); }
   // When the job that ended last began to have the chips to itself.
   Time last_job_began() const { return last_job_began_; }
   bool is_cautious() const { return cautious_until_.has_value(); }
@@ -67,6 +70,7 @@ class Pipeline {
   const Options options_;
   std::array<JobRecord, kMaxSlots> jobs_;  // The first `count_`, oldest first.
   size_t count_ = 0;
+  Duration work_{};
   Time last_job_began_;
   Time last_completed_;
   int refusals_in_a_row_ = 0;

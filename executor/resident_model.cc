@@ -54,11 +54,15 @@ bool ResidentModel::in_use_by_device() const {
 }
 
 std::optional<JobFailure> ResidentModel::RunGolden(std::chrono::milliseconds timeout) {
+  const Time start = std::chrono::steady_clock::now();
   for (int index = 0; const manifest::GoldenStep& step : calbin_->manifest().golden()) {
-    if (auto failure = RunAgainstGolden(index++, static_cast<int>(step.program()),
-                                        AsBytes(step.input()), timeout))
+    const auto program = static_cast<int>(step.program());
+    if (auto failure = RunAgainstGolden(index++, program, AsBytes(step.input()), timeout)) {
+      failure->golden_program = program;
       return failure;
+    }
   }
+  golden_time_ = std::chrono::steady_clock::now() - start;
   return hook_ != nullptr ? hook_->Probe(*this) : std::nullopt;
 }
 

@@ -41,6 +41,7 @@ class ResidentModel {
     std::erase_if(slots_, [&](const auto& slot) { return slot->IsOver(reset, patience); });
   }
 
+  const Calbin& calbin() const { return *calbin_; }
   uint64_t generation() const { return generation_; }
   std::span<const ChipImage> chips() const { return chips_; }
   size_t slot_count() const { return slots_.size(); }
@@ -55,6 +56,8 @@ class ResidentModel {
   // Runs the calbin's golden, on the slots in turn. None may have a job. It disturbs no
   // sequence's KV.
   std::optional<JobFailure> RunGolden(std::chrono::milliseconds timeout);
+  // How long its steps took when it last passed.
+  Duration golden_time() const { return golden_time_; }
   // Runs a program on an input that must give what one step of the golden does.
   std::optional<JobFailure> RunAgainstGolden(int step, int program, Bytes input,
                                              std::chrono::milliseconds timeout);
@@ -67,6 +70,7 @@ class ResidentModel {
   std::vector<std::vector<std::string>> expectations_;  // By golden step.
   std::unique_ptr<SegmentHook> hook_;
   uint64_t generation_ = 0;
+  Duration golden_time_{};
   std::vector<std::unique_ptr<JobSlot>> slots_;
 };
 

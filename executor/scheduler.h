@@ -86,10 +86,11 @@ class Scheduler {
   };
 
   struct Load {
-    size_t requests() const { return waiting + running; }
+    size_t requests() const { return waiting + running + held; }
 
     size_t waiting = 0;
     size_t running = 0;
+    size_t held = 0;  // Their answers are complete, and are withheld.
     // Those of the running ones that are in no job.
     size_t short_prefills = 0;
     size_t long_prefills = 0;
@@ -130,8 +131,12 @@ class Scheduler {
   // it. The others lose nothing but this job.
   virtual void RollBackNonFinite(size_t slot, Bytes output, const absl::Status& blame) = 0;
 
-  // The KV pages hold nothing any more, so sequences start over from their prompts,
-  // delivering nothing twice. No slot may have a job.
+  // Releases all that answers withhold, since a probe has passed after its jobs. No slot may have a
+  // job.
+  virtual void ReleaseAnswers() = 0;
+
+  // The model has left its chips. Sequences start over from their prompts, delivering nothing
+  // twice, and all that answers withhold is computed again. No slot may have a job.
   virtual void ForgetKv() = 0;
 
   // Ends every request. No slot may have a job.

@@ -27,6 +27,7 @@ struct JobFailure {
   Kind kind;
   absl::Status cause;
   std::vector<std::string> stuck_chips;  // Of a timeout.
+  std::optional<int> golden_program;     // Set if the job was a step of the golden.
 };
 
 struct SegmentSpan {

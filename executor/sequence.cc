@@ -10,16 +10,36 @@ namespace berth {
 Sequence::Sequence(Request request)
     : work(std::get<SequenceWork>(std::move(request.work))),
       ticket(std::move(request.ticket)),
-      text(work.stop_strings),
-      tokens_left(work.max_new_tokens),
       prompt_size_(work.prompt.size()) {
-  work.prompt.reserve(greatest_length() + 1);
+  work.prompt.reserve(prompt_size_ + work.max_new_tokens);
+  if (work.scores_prompt) {
+    prompt_to_score_ = work.prompt;
+    work.max_new_tokens += prompt_size_ - 1;
+  }
+  Begin();
+}
+
+void Sequence::Begin() {
+  text = TextStream(work.stop_strings);
+  tokens_left = work.max_new_tokens;
   if (work.grammar != nullptr) constraint_.emplace(work.grammar, work.trie, work.stop_tokens);
-  if (!work.scores_prompt) return;
-  prompt_to_score_ = work.prompt;
-  prompt_scores_.push_back({{.token = work.prompt[0], .bytes = Spelling(work.prompt[0])}});
-  work.prompt.resize(1);
-  tokens_left = work.max_new_tokens += prompt_size_ - 1;
+  work.prompt.resize(work.scores_prompt ? 1 : prompt_size_);
+  if (work.scores_prompt)
+    prompt_scores_ = {{{.token = work.prompt[0], .bytes = Spelling(work.prompt[0])}}};
+}
+
+void Sequence::Rewind() {
+  const std::optional<size_t> shown = ticket.answer->Retract();
+  if (!shown) return;
+  std::vector<int32_t> kept = work.prompt;
+  Begin();
+  if (*shown == 0) return;
+  // The prompt's scores went with the first token.
+  prompt_scores_.clear();
+  kept.resize(prompt_size_ + *shown);
+  tokens_left -= kept.size() - work.prompt.size();
+  work.prompt.assign(kept.begin(), kept.end());
+  for (const int32_t token : std::span(kept).subspan(prompt_size_)) AddToText(token);
 }
 
 void Sequence::NoteReuse(size_t tokens) {

@@ -15,8 +15,9 @@
 
 namespace berth {
 
-// A request for tokens, from its arrival to its last one. Only Deliver() changes what it will
-// choose next, so it goes on exactly as before when its KV has been lost and computed again.
+// A request for tokens, from its arrival to its last one. Only Deliver() and Rewind() change what
+// it will choose next, so it goes on exactly as before when its KV has been lost and computed
+// again.
 //
 // A program gives the logits of one position in each lane. So a prompt that is to be scored starts
 // as its first token, and takes each further one in the place of a sampled token.
@@ -38,14 +39,20 @@ struct Sequence {
   // Samples and sends the next token. Returns whether the answer has ended.
   bool Deliver(std::span<const float> logits, Sampler& sampler);
 
+  // If its answer is withheld, goes back to the last token that the reader has been given. It must
+  // have no KV.
+  void Rewind();
+
   SequenceWork work;  // Its prompt grows by each token that is delivered.
   Ticket ticket;
   TextStream text;
-  size_t tokens_left;
+  size_t tokens_left = 0;
   size_t reused_prompt_tokens = 0;
   std::unique_ptr<KvSequence> kv;  // Set while it is running.
 
  private:
+  // Puts it where it is before its first job.
+  void Begin();
   absl::StatusOr<int32_t> Choose(std::span<const float> logits, Sampler& sampler);
   ScoredToken Score(std::span<const float> logits, int32_t token, Sampler& sampler) const;
   std::string Spelling(int32_t token) const;

@@ -123,10 +123,12 @@ void TensorScheduler::Commit(size_t slot, Bytes output, Time /*now*/) {
   Flight& flight = flights_[slot];
   for (size_t lane = 0; lane < flight.members.size(); ++lane) {
     Request& request = flight.members[lane].mapped();
-    request.ticket.answer->Add(
-        {.outputs = Outputs(flight, lane, output),
-         .read_logits = std::move(std::get<TensorWork>(request.work).read_logits),
-         .is_last = true});
+    request.ticket.answer->Add({.outputs = Outputs(flight, lane, output),
+                                .read_logits = WorkOf(request).read_logits,
+                                .is_last = true});
+    if (request.ticket.answer->has_ended()) continue;
+    request.ticket.Enter(Stage::kHeld);
+    held_.push_back(std::move(flight.members[lane]));
   }
   flight.members.clear();
 }
@@ -155,8 +157,18 @@ void TensorScheduler::RollBackNonFinite(size_t slot, Bytes output, const absl::S
   flight.members.clear();
 }
 
-// The model has left its chips, so a NaN that it gave there says nothing of the request.
+void TensorScheduler::ReleaseAnswers() {
+  for (const auto& node : std::exchange(held_, {})) node.mapped().ticket.answer->Release();
+}
+
 void TensorScheduler::ForgetKv() {
+  for (Queue::node_type& node : std::exchange(held_, {})) {
+    node.mapped().ticket.answer->Retract();
+    node.mapped().ticket.Enter(Stage::kRecovering);
+    Queue& queue = buckets_[WorkOf(node.mapped()).program].queue;
+    queue.insert(std::move(node));
+  }
+  // The model has left its chips, so a NaN that it gave there says nothing of the request.
   for (Bucket& bucket : buckets_) {
     for (auto& [rank, request] : bucket.queue)
       std::get<TensorWork>(request.work).has_given_nan = false;
@@ -164,6 +176,7 @@ void TensorScheduler::ForgetKv() {
 }
 
 void TensorScheduler::FailAll(const absl::Status& status) {
+  ForgetKv();
   for (Bucket& bucket : buckets_) {
     for (const auto& [rank, request] : std::exchange(bucket.queue, {}))
       request.ticket.answer->Fail(status);
@@ -172,6 +185,7 @@ void TensorScheduler::FailAll(const absl::Status& status) {
 
 Scheduler::Load TensorScheduler::load() const {
   Load load = totals_;
+  load.held = held_.size();
   for (const Bucket& bucket : buckets_) load.waiting += bucket.queue.size();
   for (const Flight& flight : flights_) load.running += flight.members.size();
   return load;

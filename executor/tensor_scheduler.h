@@ -25,6 +25,7 @@ class TensorScheduler final : public Scheduler {
   void Commit(size_t slot, Bytes output, Time now) override;
   void RollBack(size_t slot, const absl::Status& blame) override;
   void RollBackNonFinite(size_t slot, Bytes output, const absl::Status& blame) override;
+  void ReleaseAnswers() override;
   void ForgetKv() override;
   void FailAll(const absl::Status& status) override;
   Load load() const override;
@@ -51,6 +52,7 @@ class TensorScheduler final : public Scheduler {
   const manifest::Manifest& manifest_;
   std::vector<Bucket> buckets_;  // By program.
   std::array<Flight, kMaxSlots> flights_;
+  std::vector<Queue::node_type> held_;  // See Load::held.
   uint64_t turns_ = 0;
   Load totals_;
 };

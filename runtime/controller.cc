@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "driver_shim/plugin.h"
 #include "runtime/control/planner.h"
@@ -74,7 +76,8 @@ Controller::Controller(RuntimeOptions options, Fleet fleet, std::optional<StateF
                             if (servable.executor().load().requests() == 0)
                               node.NoteIdle(servable.version);
                           });
-                        }},
+                        },
+                    .on_wrong_numbers = std::bind_front(&Controller::SuspectAnswers, this)},
       chip_actions_(fleet_, options_, OpenWitness(events_)),
       node_(fleet_.topology(), PolicyOf(options_)) {
   {
@@ -220,6 +223,34 @@ void Controller::EndWaits() {
   const MutexLock lock(mutex_);
   has_ended_waits_ = true;
   changed_.NotifyAll();
+}
+
+void Controller::SuspectAnswers(const Servable& servable, Time since) {
+  std::map<std::string, std::string> owners;  // By model.
+  std::string chips;
+  Read([&](const NodeState& node, const Servables&) {
+    const auto own = node.versions().find(servable.version);
+    if (own == node.versions().end()) return;
+    const std::vector<std::string>& ids = own->second.last_chips;
+    chips = absl::StrJoin(ids, ",");
+    for (const auto& [id, version] : node.versions()) {
+      if (std::ranges::find_first_of(version.last_chips, ids) != version.last_chips.end())
+        owners.emplace(version.spec.name, version.spec.owner);
+    }
+  });
+  for (const auto& [model, owner] : owners) {
+    std::vector<std::string> ids = requests_.Suspect(model, since);
+    if (ids.empty()) continue;
+    events_.Publish({.kind = "answers_suspect",
+                     .subject = model,
+                     .message = absl::StrFormat(
+                         "a probe on %s gave wrong numbers, so the answers of the last "
+                         "%.3f s may be wrong. See `berth requests --suspect`. Requests: %d",
+                         chips, ToSeconds(Clock::now() - since), ids.size()),
+                     .is_warning = true,
+                     .owner = owner,
+                     .requests = std::move(ids)});
+  }
 }
 
 // Runs the planner when a deadline or a back-off has passed, and starts the probes.

@@ -82,6 +82,9 @@ class Controller {
   // Asks the drivers about those of the chips that are not known to be unwell.
   std::vector<control::ChipHealth> Examine(const Chips& chips) const;
 
+  // Names the requests that got output from the servable's chips since then, of all models there.
+  void SuspectAnswers(const Servable& servable, Time since);
+
   void Tick();
   void UpdateSilence();
   state::Observations Observe(bool with_counters);

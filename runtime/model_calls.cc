@@ -54,6 +54,9 @@ bool HasEnded(const NodeState& node, VersionId load, std::optional<VersionId> pr
 }
 
 absl::StatusOr<ModelSpec> Complete(const NodeState& node, const LoadRequest& request) {
+  const ModelVersion* old = control::LookUp(node, request.name, request.scope);
+  const bool holds_answers =
+      request.holds_answers.value_or(old != nullptr && old->spec.holds_answers);
   return control::CompleteLoad(node,
                                {.name = request.name,
                                 .path = request.path,
@@ -61,7 +64,8 @@ absl::StatusOr<ModelSpec> Complete(const NodeState& node, const LoadRequest& req
                                 .virtual_device = request.virtual_device,
                                 .kv_tokens = request.kv_tokens,
                                 .expert_budget_bytes = request.expert_budget_bytes,
-                                .assist_chip = request.assist_chip},
+                                .assist_chip = request.assist_chip,
+                                .holds_answers = holds_answers},
                                request.replace, request.scope);
 }
 

@@ -44,7 +44,8 @@ Draft DraftOf(const NodeState& node, const Servables& servables, const ModelVers
                   .pinned = !spec.pinned_chips.empty(),
                   .virtual_device = spec.virtual_device,
                   .expert_budget_bytes = spec.expert_budget_bytes,
-                  .assist_chip = spec.assist_chip}};
+                  .assist_chip = spec.assist_chip,
+                  .holds_answers = spec.holds_answers}};
   const control::Replica* replica = version.Attached(/*is_helper=*/false);
   if (replica == nullptr) replica = version.Newest(/*is_helper=*/false);
   if (replica != nullptr) draft.report.chips = node.topology().Ids(replica->chips());

@@ -38,8 +38,11 @@ struct RuntimeOptions {
   std::chrono::milliseconds move_after = std::chrono::seconds(2);
   // How often each chip's health is read.
   std::chrono::milliseconds health_interval = std::chrono::milliseconds(500);
-  // Between two runs of each model's golden. 0 runs it only on loads and after faults.
+  // A probe is a run of a model's golden. Each model has one at this interval, even while it is
+  // idle. With 0, only a model that holds its answers has any.
   std::chrono::milliseconds probe_interval = std::chrono::seconds(60);
+  // A busy model has further probes, which take this much of its time.
+  double probe_percent = 1;
 
   // A reset domain that needs more recoveries than this within the window is taken
   // out of service.

@@ -85,6 +85,7 @@ struct ModelReport {
   ExpertCounters experts;
   std::string assist_chip;
   AssistCounters assist;
+  bool holds_answers = false;
 };
 
 class TextInterface;

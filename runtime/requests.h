@@ -45,6 +45,8 @@ struct LoadRequest {
   // These two are not inherited, since they need a certain kind of calbin.
   uint64_t expert_budget_bytes = 0;  // The most that its experts may take of the chip. 0: all.
   std::string assist_chip;           // Helps with long prompts.
+  // Clients get output only once a later probe has passed. If it is not given, it is inherited.
+  std::optional<bool> holds_answers;
 };
 
 inline constexpr uint32_t kDefaultMaxTokens = 256;

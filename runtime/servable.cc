@@ -72,6 +72,7 @@ absl::StatusOr<std::shared_ptr<Servable>> Servable::Open(const Surroundings& sur
                          ModelInterface::Create(std::move(calbin), spec.kv_tokens));
   std::shared_ptr<Servable> servable(
       new Servable(surroundings, std::move(spec), std::move(interface)));
+  if (servable->spec_.holds_answers) BERTH_RETURN_IF_ERROR(servable->CheckCanHoldAnswers());
   BERTH_RETURN_IF_ERROR(servable->Arrange(chips, std::move(expert_uses)));
   servable->executor_ = std::make_unique<Executor>(servable->interface_.NewScheduler(),
                                                    surroundings.turns, servable->ExecutorOptions());
@@ -103,6 +104,16 @@ absl::Status Servable::Arrange(std::span<const Chip> chips, std::vector<uint64_t
   return absl::OkStatus();
 }
 
+absl::Status Servable::CheckCanHoldAnswers() const {
+  if (!spec_.assist_chip.empty())
+    return Invalid(
+        "a model with a helper cannot hold its answers: a helper's fault fails no probe");
+  if (std::ranges::none_of(arranged_->manifest().golden(),
+                           &manifest::GoldenStep::expectations_size))
+    return Invalid("this model cannot hold its answers: its golden checks no output");
+  return absl::OkStatus();
+}
+
 Executor::Options Servable::ExecutorOptions() {
   const RuntimeOptions& options = surroundings_.options;
   const auto on_overlap = [this](std::string_view anomaly) {
@@ -111,6 +122,11 @@ Executor::Options Servable::ExecutorOptions() {
     Tell("overlap_stopped", absl::StrCat("it keeps to one job in flight for now: ", anomaly),
          /*is_warning=*/true);
   };
+  const auto on_failed_probe = [this](const JobFailure& failure, Time last_passed) {
+    Tell("probe_failed", std::string(failure.cause.message()), /*is_warning=*/true);
+    if (failure.kind == JobFailure::Kind::kWrongNumbers)
+      surroundings_.on_wrong_numbers(*this, last_passed);
+  };
   return {.max_requests = options.max_requests,
           .queue_timeout = options.queue_timeout,
           .pipeline = {.watchdog = options.watchdog,
@@ -118,7 +134,10 @@ Executor::Options Servable::ExecutorOptions() {
                        .on_job = [this](const JobRecord& record) { Record(record); },
                        .on_overlap = on_overlap},
           .on_fault = [this] { surroundings_.on_fault(*this, /*is_helper=*/false); },
-          .on_idle = [this] { surroundings_.on_idle(*this); }};
+          .on_idle = [this] { surroundings_.on_idle(*this); },
+          .probe_share = options.probe_interval.count() > 0 ? options.probe_percent / 100 : 0,
+          .holds_answers = spec_.holds_answers,
+          .on_failed_probe = on_failed_probe};
 }
 
 control::CalbinShape Servable::shape() const {

@@ -46,6 +46,8 @@ class Servable {
     ChipTurns& turns;
     std::function<void(const Servable&, bool is_helper)> on_fault;
     std::function<void(const Servable&)> on_idle;
+    // A probe gave wrong numbers, and the last one that passed began at `since`.
+    std::function<void(const Servable&, Time since)> on_wrong_numbers;
   };
 
   // Opens and checks the calbin. If `spec` has a digest, the calbin must have that one.
@@ -91,6 +93,7 @@ class Servable {
 
   Servable(const Surroundings& surroundings, ModelSpec spec, ModelInterface interface);
   absl::Status Arrange(std::span<const Chip> chips, std::vector<uint64_t> expert_uses);
+  absl::Status CheckCanHoldAnswers() const;
   Executor::Options ExecutorOptions();
   void Record(const JobRecord& record);
   void Tell(std::string kind, std::string message, bool is_warning,

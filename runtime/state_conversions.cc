@@ -106,6 +106,7 @@ state::Model ToStored(const ModelSpec& spec, std::span<const std::string> chips)
   stored.set_kv_tokens(spec.kv_tokens);
   stored.set_expert_budget_bytes(spec.expert_budget_bytes);
   stored.set_assist_chip(spec.assist_chip);
+  stored.set_holds_answers(spec.holds_answers);
   stored.mutable_chips()->Add(chips.begin(), chips.end());
   return stored;
 }
@@ -216,7 +217,8 @@ std::vector<control::VersionId> Restore(const state::State& state, control::Node
          .virtual_device = stored.virtual_device(),
          .kv_tokens = stored.kv_tokens(),
          .expert_budget_bytes = stored.expert_budget_bytes(),
-         .assist_chip = stored.assist_chip()},
+         .assist_chip = stored.assist_chip(),
+         .holds_answers = stored.holds_answers()},
         ToVector(stored.chips())));
   }
   return versions;

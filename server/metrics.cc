@@ -141,7 +141,8 @@ void AddQueues(const MetricLabels& labels, const Executor::Load& load, Families&
     out.Add("model_queue_depth", "Requests that wait for a job.", With(labels, "queue", queue),
             depth);
   }
-  out.Add("model_requests_running", "Requests that have been admitted.", labels, load.running);
+  out.Add("model_requests_running", "Requests that have been admitted.", labels,
+          load.running + load.held);
   out.Add("model_requests_dropped_total", "Requests that were cancelled or ran out of time.",
           labels, load.dropped);
   out.Add("model_admissions_total", "Admissions, those for replays included.", labels,
@@ -152,6 +153,9 @@ void AddQueues(const MetricLabels& labels, const Executor::Load& load, Families&
           load.preemptions);
   out.Add("model_tokens_reused_total", "Tokens found in KV pages, and not computed.", labels,
           load.reused_tokens);
+  out.Add("model_probes_total", "Runs of its golden that passed while it served.", labels,
+          load.probes);
+  out.Add("model_probe_seconds_total", "How long those took.", labels, ToSeconds(load.probe_time));
   out.Add("model_jobs_in_flight", "Its job slots in use.", labels, load.jobs_in_flight);
   out.Add("model_job_slots", "How many jobs it may have in flight now.", labels, load.job_slots);
 }
@@ -164,6 +168,8 @@ void AddRequests(const MetricLabels& labels, RequestStatistics requests, Familie
     out.Add("model_requests_finished_total", "Requests that have ended, refused ones included.",
             With(labels, "status", absl::StatusCodeToString(code)), count);
   }
+  out.Add("model_requests_suspect_total",
+          "Requests with output from a chip that then failed a probe.", labels, requests.suspects);
   out.AddTimes("model_first_token_seconds", "From a request's arrival to its first token.", labels,
                requests.first_token);
   out.AddTimes("model_token_gap_seconds", "Between two tokens of a request.", labels,

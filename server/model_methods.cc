@@ -13,16 +13,18 @@ namespace {
 using rpc::Context;
 
 absl::StatusOr<v1::Model> LoadModel(const Context& context, const v1::LoadModelRequest& request) {
-  BERTH_RETURN_IF_ERROR(
-      context.session->Load({.name = request.name(),
-                             .path = request.path(),
-                             .chips = {request.chips().begin(), request.chips().end()},
-                             .virtual_device = request.virtual_device(),
-                             .kv_tokens = request.kv_tokens(),
-                             .replace = request.replace(),
-                             .expert_budget_bytes = request.expert_budget_bytes(),
-                             .assist_chip = request.assist_chip()},
-                            context.wait()));
+  BERTH_RETURN_IF_ERROR(context.session->Load(
+      {.name = request.name(),
+       .path = request.path(),
+       .chips = {request.chips().begin(), request.chips().end()},
+       .virtual_device = request.virtual_device(),
+       .kv_tokens = request.kv_tokens(),
+       .replace = request.replace(),
+       .expert_budget_bytes = request.expert_budget_bytes(),
+       .assist_chip = request.assist_chip(),
+       .holds_answers =
+           request.has_hold_answers() ? std::optional(request.hold_answers()) : std::nullopt},
+      context.wait()));
   // Another caller may have unloaded it already. The load succeeded all the same.
   const absl::StatusOr<ModelReport> model = context.session->Model(request.name());
   return model.ok() ? ToApi(*model) : v1::Model();

@@ -80,7 +80,8 @@ absl::StatusOr<v1::ListRequestsResponse> ListRequests(const Context& context,
   std::vector<RequestHistory> requests = context.session->Requests();
   std::erase_if(requests, [&](const RequestHistory& request) {
     return (!query.id().empty() && request.id != query.id()) ||
-           (!query.model().empty() && request.model != query.model());
+           (!query.model().empty() && request.model != query.model()) ||
+           (query.suspect() && !request.is_suspect);
   });
   if (query.limit() > 0 && requests.size() > query.limit()) {
     if (query.slowest()) std::ranges::stable_sort(requests, {}, &RequestHistory::elapsed);

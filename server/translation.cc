@@ -169,13 +169,14 @@ v1::Model ToApi(const ModelReport& model) {
   result.set_path(Printable(model.path));
   Copy(model.chips, result.mutable_chips());
   result.set_pinned(model.pinned);
+  result.set_hold_answers(model.holds_answers);
   result.set_virtual_device(model.virtual_device);
   result.set_memory_bytes(model.memory_bytes);
   result.set_context_length(model.context_length);
   result.set_kv_tokens(model.kv_tokens);
   result.set_kv_tokens_used(model.kv_tokens_used);
   result.set_waiting_requests(model.load.waiting);
-  result.set_running_requests(model.load.running);
+  result.set_running_requests(model.load.running + model.load.held);
   result.set_requests(model.counters.requests);
   result.set_prefilled_tokens(model.counters.prefilled_tokens);
   result.set_decoded_tokens(model.counters.decoded_tokens);

@@ -54,6 +54,7 @@ struct ModelSpec {
   uint32_t kv_tokens = 0;
   uint64_t expert_budget_bytes = 0;
   std::string assist_chip;
+  bool holds_answers = false;
 };
 
 struct Cordon {

@@ -29,6 +29,8 @@ struct LoadArguments : ModelArguments {
   uint64_t expert_budget = 0;
   std::string assist_chip;
   bool replace = false;
+  bool holds_answers = false;
+  bool stops_holding = false;
 };
 
 struct GenerateArguments : ModelArguments {
@@ -63,6 +65,8 @@ absl::Status LoadCommand(const LoadArguments& arguments) {
   request.set_replace(arguments.replace);
   request.set_expert_budget_bytes(arguments.expert_budget);
   request.set_assist_chip(arguments.assist_chip);
+  if (arguments.holds_answers || arguments.stops_holding)
+    request.set_hold_answers(arguments.holds_answers);
   BERTH_ASSIGN_OR_RETURN(const v1::Model model, Client(arguments.endpoint).LoadModel(request));
   return Report(arguments.json, model,
                 absl::StrFormat("%s is ready on %s: generation %d, %s, from %s (digest %s)\n",
@@ -87,6 +91,12 @@ void AddLoad(Commands& commands) {
   AddKvTokensFlag(command, arguments.kv_tokens);
   AddExpertBudgetFlag(command, arguments.expert_budget);
   AddAssistFlag(command, arguments.assist_chip);
+  const Flag hold = command.AddSwitch("--hold-answers", arguments.holds_answers,
+                                      "Give clients output only once a later probe has passed");
+  command
+      .AddSwitch("--no-hold-answers", arguments.stops_holding,
+                 "Do not inherit --hold-answers from the model that it replaces")
+      .Excludes(hold);
   command.AddSwitch("--replace", arguments.replace,
                     "Swap it for the model of this name, failing no request");
 }

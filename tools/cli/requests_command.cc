@@ -18,6 +18,7 @@ struct RequestsArguments : CommonArguments {
   std::string model;
   uint32_t limit = 20;
   bool slowest = false;
+  bool suspect = false;
 };
 
 std::string Seconds(double seconds) { return seconds > 0 ? absl::StrFormat("%.3f", seconds) : ""; }
@@ -86,6 +87,7 @@ absl::Status RequestsCommand(const RequestsArguments& arguments) {
   query.set_model(arguments.model);
   query.set_limit(arguments.limit);
   query.set_slowest(arguments.slowest);
+  query.set_suspect(arguments.suspect);
   Client client(arguments.endpoint);
   BERTH_ASSIGN_OR_RETURN(const v1::ListRequestsResponse list, client.ListRequests(query));
   if (arguments.id.empty()) return Report(arguments.json, list, FormatList(list));
@@ -110,6 +112,7 @@ void AddRequestsCommand(Commands& commands) {
   command.Add("--model", arguments.model, "Only this model's requests").Utf8().Label("NAME");
   command.Add("--limit", arguments.limit, "How many to list; 0 lists all").ShowDefault();
   command.AddSwitch("--slowest", arguments.slowest, "List the slowest, and not the latest");
+  command.AddSwitch("--suspect", arguments.suspect, "Only those whose answers may be wrong");
 }
 
 }  // namespace berth::cli

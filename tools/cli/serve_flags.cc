@@ -79,7 +79,12 @@ void AddRuntimeFlags(Command serve, RuntimeOptions& runtime) {
   serve.AddSeconds("--drain-timeout", runtime.drain_timeout, 0,
                    "How long requests may go on at an unload, drain or SIGTERM");
   serve.AddSeconds("--probe-interval", runtime.probe_interval, 0,
-                   "Between runs of each model's golden; 0 turns them off");
+                   "Between probes, which run each model's golden; 0 turns all probes off");
+  serve
+      .Add("--probe-percent", runtime.probe_percent,
+           "The share of a busy model's time for further probes")
+      .BetweenReals(0, 50)
+      .ShowDefault();
   serve
       .Add("--reset-budget", runtime.reset_budget, "Recoveries of a reset domain within the window")
       .ShowDefault();
