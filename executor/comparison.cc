@@ -10,6 +10,7 @@
 #include "calbin/conversions.h"
 #include "calbin/verifier.h"
 #include "executor/resident_model.h"
+#include "executor/single_commands.h"
 #include "kernels/reference/rounded.h"
 #include "kernels/relative_error.h"
 #include "kernels/tensor.h"
@@ -43,53 +44,33 @@ double ErrorOf(uint32_t type, Bytes actual, Bytes expected) {
   return RelativeError(left, right, /*ignore_offset=*/false);
 }
 
-// Gives each command a segment of its own, which sends its results to the host. A collective shares
-// one with its peers. The chips' workspaces move to the end of the output region.
-manifest::Program Stepwise(const manifest::Manifest& manifest, const manifest::Program& whole) {
-  manifest::Program program = whole;
-  program.clear_segments();
-  program.clear_assists();
-  std::vector<uint64_t> workspaces;
-  for (const manifest::Chip& chip : manifest.chips()) {
-    workspaces.push_back(RoundUp(program.output_bytes(), kPortAlignment));
-    program.set_output_bytes(workspaces.back() + chip.reservations().workspace_bytes());
+// Has the one command of a chip's stream send its results to the host. The chip's workspace moves
+// to `workspace` in the output region.
+void Expose(manifest::Stream& stream, uint64_t workspace) {
+  stream.clear_sends();
+  manifest::Command& command = *stream.mutable_commands(0);
+  for (int i = 0; manifest::Operand& operand : *command.mutable_operands()) {
+    if (operand.space() == BERTH_SPACE_WORKSPACE) {
+      operand.set_space(BERTH_SPACE_OUTPUT);
+      operand.set_location(workspace + operand.location());
+    }
+    if ((ResultMask(command.op()) >> i++ & 1) == 0) continue;
+    manifest::Handoff& sent = *stream.add_sends();
+    sent.set_offset(operand.location() / kPortAlignment * kPortAlignment);
+    sent.set_size(
+        RoundUp(operand.location() + TensorBytes(FromManifest(operand.tensor())), uint64_t{4}) -
+        sent.offset());
   }
-  const auto add_segment = [&] {
-    manifest::Segment* added = program.add_segments();
-    while (added->streams_size() < manifest.chips_size()) added->add_streams();
-    return added;
-  };
-  for (const manifest::Segment& segment : whole.segments()) {
-    std::vector<int> next(manifest.chips_size());
-    const auto move_next = [&](int chip, manifest::Segment* to) {
-      manifest::Stream& stream = *to->mutable_streams(chip);
-      if (next[chip] == 0) *stream.mutable_receives() = segment.streams(chip).receives();
-      manifest::Command& command = *stream.add_commands() =
-          segment.streams(chip).commands(next[chip]++);
-      for (int i = 0; manifest::Operand& operand : *command.mutable_operands()) {
-        if (operand.space() == BERTH_SPACE_WORKSPACE) {
-          operand.set_space(BERTH_SPACE_OUTPUT);
-          operand.set_location(workspaces[chip] + operand.location());
-        }
-        if ((ResultMask(command.op()) >> i++ & 1) == 0) continue;
-        manifest::Handoff& sent = *stream.add_sends();
-        sent.set_offset(operand.location() / kPortAlignment * kPortAlignment);
-        sent.set_size(
-            RoundUp(operand.location() + TensorBytes(FromManifest(operand.tensor())), uint64_t{4}) -
-            sent.offset());
-      }
-    };
-    for (bool has_collective = true; has_collective;) {
-      for (int chip = 0; chip < manifest.chips_size(); ++chip) {
-        const auto& commands = segment.streams(chip).commands();
-        while (next[chip] < commands.size() &&
-               !berth_find_op(commands[next[chip]].op())->collective)
-          move_next(chip, add_segment());
-        has_collective = next[chip] < commands.size();
-      }
-      manifest::Segment* shared = has_collective ? add_segment() : nullptr;
-      for (int chip = 0; has_collective && chip < manifest.chips_size(); ++chip)
-        move_next(chip, shared);
+}
+
+// A program in which the host sees the results of each command.
+manifest::Program Stepwise(const manifest::Manifest& manifest, const manifest::Program& whole) {
+  manifest::Program program = WithOneCommandInEachSegment(whole);
+  for (int chip = 0; chip < manifest.chips_size(); ++chip) {
+    const uint64_t workspace = RoundUp(program.output_bytes(), kPortAlignment);
+    program.set_output_bytes(workspace + manifest.chips(chip).reservations().workspace_bytes());
+    for (manifest::Segment& segment : *program.mutable_segments()) {
+      if (!IsEmpty(segment.streams(chip))) Expose(*segment.mutable_streams(chip), workspace);
     }
   }
   return program;

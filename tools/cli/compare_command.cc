@@ -5,9 +5,9 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "base/utf8.h"
-#include "driver_shim/open_driver.h"
 #include "executor/comparison.h"
 #include "executor/tensor_ports.h"
+#include "tools/cli/bare_chips.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.pb.h"
 #include "tools/cli/tensor_files.h"
@@ -40,20 +40,6 @@ absl::StatusOr<std::vector<ComparedJob>> JobsFor(const manifest::Manifest& manif
   return jobs;
 }
 
-// The first chips of one driver, or else the first chip of each.
-absl::StatusOr<std::vector<Chip>> ChipsOf(std::span<const std::unique_ptr<Driver>> drivers,
-                                          size_t count) {
-  std::vector<Chip> chips;
-  for (const std::unique_ptr<Driver>& driver : drivers) {
-    const size_t own = std::min(drivers.size() > 1 ? 1 : count, driver->inventory().chips.size());
-    for (uint32_t index = 0; index < own; ++index)
-      chips.push_back({absl::StrCat(driver->name(), " chip ", index), driver.get(), index});
-  }
-  if (chips.size() == count) return chips;
-  return Invalid("the calbin is for ", count, count == 1 ? " chip" : " chips",
-                 ". Give one --driver that has as many, or one for each.");
-}
-
 void Fill(const CommandError& error, Comparison::Command& out) {
   out.set_program(Printable(error.program));
   out.set_chip(error.chip);
@@ -76,15 +62,12 @@ std::string Describe(const CommandError& error) {
 absl::Status CompareCommand(const CompareArguments& arguments) {
   BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(arguments.source));
   BERTH_ASSIGN_OR_RETURN(const auto jobs, JobsFor(calbin->manifest(), arguments.inputs));
-  std::vector<std::unique_ptr<Driver>> drivers;
-  for (const std::string& spec : arguments.drivers) {
-    BERTH_ASSIGN_OR_RETURN(drivers.emplace_back(), OpenDriver(spec));
-  }
-  BERTH_ASSIGN_OR_RETURN(const auto chips, ChipsOf(drivers, calbin->manifest().chips_size()));
+  BERTH_ASSIGN_OR_RETURN(const BareChips bare,
+                         BareChips::Open(arguments.drivers, calbin->manifest().chips_size()));
   BERTH_ASSIGN_OR_RETURN(
       const std::vector<CommandError> errors,
       CompareWithReference(
-          calbin, chips, jobs,
+          calbin, bare.chips, jobs,
           arguments.tolerance >= 0 ? std::optional(arguments.tolerance) : std::nullopt));
   Comparison comparison;
   Table table = {{"PROGRAM", "LAYER", "OP", "ERROR", "TOLERANCE"}};
