@@ -168,6 +168,14 @@ absl::StatusOr<DriverObject<berth_memory>> Driver::Allocate(uint32_t chip, uint6
   return Own(memory, api_.free);
 }
 
+absl::Status Driver::Write(const berth_span& to, const void* data) {
+  return Call(api_.write, &to, data);
+}
+
+absl::Status Driver::Read(const berth_span& from, void* data) {
+  return Call(api_.read, &from, data);
+}
+
 absl::Status Driver::WriteTensor(const berth_span& to, const berth_tensor_rows& rows) {
   return Call(api_.write_tensor, &to, &rows);
 }

@@ -70,6 +70,8 @@ class Driver {
   absl::Status CheckSupport(uint32_t chip, const Command& command) const;
 
   absl::StatusOr<DriverObject<berth_memory>> Allocate(uint32_t chip, uint64_t size);
+  absl::Status Write(const berth_span& to, const void* data);
+  absl::Status Read(const berth_span& from, void* data);
   absl::Status WriteTensor(const berth_span& to, const berth_tensor_rows& rows);
   absl::StatusOr<berth_memory_statistics> MemoryStatistics(uint32_t chip);
   absl::StatusOr<DriverObject<berth_host_memory>> Register(uint32_t chip, const Mapping& mapping);

@@ -40,6 +40,8 @@ class ChipActions {
   // A chip that cannot say how it is counts as lost.
   control::ChipHealth Examine(ChipIndex chip) const;
 
+  const std::shared_ptr<const Calbin>& witness() const { return witness_; }
+
  private:
   class Call;
 

@@ -33,6 +33,8 @@ class ControlCalls {
   absl::Status Drain(const std::string& target, const Wait& wait);
   absl::Status Uncordon(const std::string& target, const Wait& wait);
   absl::Status Reset(const std::string& target, const Scope& scope, const Wait& wait);
+  // The chips that Reset() is about.
+  absl::StatusOr<Chips> ChipsToReset(const std::string& target) const;
   absl::Status InjectFault(const std::string& chip, const std::string& kind, uint32_t after_jobs);
 
  private:

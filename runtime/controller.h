@@ -12,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
+#include "diagnosis/bench.h"
 #include "runtime/action_pool.h"
 #include "runtime/chip_actions.h"
 #include "runtime/control/node_state.h"
@@ -64,6 +65,8 @@ class Controller {
   RequestLog& requests() { return requests_; }
   const RequestLog& requests() const { return requests_; }
   const Timeline& timeline() const { return timeline_; }
+  const std::shared_ptr<const Calbin>& witness() const { return chip_actions_.witness(); }
+  AbandonedJobs& abandoned_jobs() { return abandoned_jobs_; }
   HealthMonitors& monitors() { return *monitors_; }
   StateWriter& writer() { return *writer_; }
 
@@ -91,6 +94,7 @@ class Controller {
 
   const RuntimeOptions options_;
   Fleet fleet_;
+  AbandonedJobs abandoned_jobs_;  // Of the chips' tests. They must go before the drivers do.
   EventLog events_;
   RequestLog requests_;
   Timeline timeline_;

@@ -131,6 +131,7 @@ Outcome Controller::Reset(const Action& action, const std::stop_token& cancellat
                                                                                        : "faulted",
                                                          ", with ", before.health.jobs_in_flight,
                                                          " jobs in flight")};
+  abandoned_jobs_.Sweep();
   return outcome;
 }
 

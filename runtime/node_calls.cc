@@ -187,7 +187,7 @@ absl::Status ControlCalls::AwaitRetries(const std::vector<VersionId>& versions, 
   });
 }
 
-absl::Status ControlCalls::Reset(const std::string& target, const Scope& scope, const Wait& wait) {
+absl::StatusOr<Chips> ControlCalls::ChipsToReset(const std::string& target) const {
   const control::Topology& topology = controller_.fleet().topology();
   BERTH_ASSIGN_OR_RETURN(Chips chips, topology.FindTarget(target));
   if (topology[chips[0]].is_absent) {
@@ -198,6 +198,11 @@ absl::Status ControlCalls::Reset(const std::string& target, const Scope& scope, 
   for (const ChipIndex chip : topology.Reach(chips[0], BERTH_RESET_DOMAIN)) {
     if (std::ranges::count(chips, chip) == 0) chips.push_back(chip);
   }
+  return chips;
+}
+
+absl::Status ControlCalls::Reset(const std::string& target, const Scope& scope, const Wait& wait) {
+  BERTH_ASSIGN_OR_RETURN(const Chips chips, ChipsToReset(target));
   std::vector<VersionId> retried;
   controller_.Change([&](NodeState& node, Servables&, Instant now) {
     node.RequestReset(chips, now);

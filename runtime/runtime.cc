@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "base/utf8.h"
 #include "driver_shim/open_driver.h"
+#include "runtime/chip_tests.h"
 #include "runtime/control/changes.h"
 #include "runtime/control_calls.h"
 #include "runtime/node_reports.h"
@@ -44,7 +45,8 @@ bool HasStarted(const NodeState& node) {
 struct Runtime::Parts {
   Parts(const RuntimeOptions& options, Fleet fleet, std::optional<StateFolder> folder,
         const state::State& stored)
-      : controller(options, std::move(fleet), std::move(folder), stored) {}
+      : controller(options, std::move(fleet), std::move(folder), stored),
+        tests(controller, stored) {}
 
   template <typename Kind>
   absl::StatusOr<std::shared_ptr<Answer>> Submit(const std::string& model, const Kind& request,
@@ -61,6 +63,7 @@ struct Runtime::Parts {
   Controller controller;
   ControlCalls calls{controller};
   RequestRouter router{controller};
+  ChipTests tests;
   std::vector<UnavailableDriver> unavailable_drivers;
 };
 
@@ -203,6 +206,27 @@ absl::Status Runtime::Reset(const std::string& target, const Wait& wait, const S
   return parts_->calls.Reset(target, scope, wait);
 }
 
+absl::Status Runtime::ResetAndDiagnose(const std::string& target, const Wait& wait,
+                                       const Scope& scope) {
+  BERTH_ASSIGN_OR_RETURN(const Chips chips, parts_->calls.ChipsToReset(target));
+  absl::Status status = Reset(target, wait, scope);
+  if (!status.ok()) return status;
+  for (const ChipIndex chip : chips) {
+    const auto reset_again = [&] {
+      return Reset(parts_->controller.fleet().topology()[chip].id, wait, scope);
+    };
+    status.Update(parts_->tests.CheckAfterReset(chip, reset_again, wait));
+  }
+  return status;
+}
+
+absl::StatusOr<Diagnosis> Runtime::Diagnose(const std::string& chip, DiagnosisLevel level,
+                                            const Wait& wait) {
+  return parts_->tests.Diagnose(chip, level, wait);
+}
+
+std::vector<Diagnosis> Runtime::Diagnoses() const { return parts_->tests.Diagnoses(); }
+
 absl::Status Runtime::InjectFault(const std::string& chip, const std::string& kind,
                                   uint32_t after_jobs) {
   return parts_->calls.InjectFault(chip, kind, after_jobs);
@@ -250,6 +274,7 @@ void Runtime::Shutdown(std::chrono::milliseconds timeout) {
   const Time deadline = std::chrono::steady_clock::now() + timeout;
   parts_->calls.Close();
   parts_->router.Close();
+  parts_->tests.Close();
   Controller::Servables servables;
   controller.Read([&](const NodeState&, const Controller::Servables& all) { servables = all; });
   for (const auto& [version, servable] : servables) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "diagnosis/report.h"
 #include "executor/answer.h"
 #include "runtime/options.h"
 #include "runtime/reports.h"
@@ -89,6 +90,15 @@ class Runtime {
   // Resets its domain, refills the budget, and succeeds only if its chips come back, and those of
   // its models that are in `scope`. The caller decides who may reset what.
   absl::Status Reset(const std::string& target, const Wait& wait = {}, const Scope& scope = {});
+  // Reset(), and then the quick level of Diagnose() on each of those chips. One that gives wrong
+  // results after two resets is taken out of service. One that is only slow passes.
+  absl::Status ResetAndDiagnose(const std::string& target, const Wait& wait = {},
+                                const Scope& scope = {});
+  // Tests a chip on the calling thread, once it is not recovering. The long level needs a chip with
+  // no model. A failed chip stays in service, unless a job of the test faulted or hung, or a
+  // model's golden fails: those are recovered as usual. kAborted means that a reset ended the test.
+  absl::StatusOr<Diagnosis> Diagnose(const std::string& chip, DiagnosisLevel level,
+                                     const Wait& wait = {});
   // This one calls the chip's driver, and so waits for it.
   absl::Status InjectFault(const std::string& chip, const std::string& kind,
                            uint32_t after_jobs = 0);
@@ -102,6 +112,7 @@ class Runtime {
   // A driver has 200 ms to give fresh figures. One that has missed that is not waited for again
   // until it has answered, and its chips keep their last figures.
   std::vector<ChipReport> Health() const;
+  std::vector<Diagnosis> Diagnoses() const;  // The latest of each chip.
   std::vector<DeviceReport> Devices() const;
   std::vector<UnavailableDriver> UnavailableDrivers() const;
   std::vector<VirtualDevice> VirtualDevices() const;

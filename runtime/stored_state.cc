@@ -30,6 +30,11 @@ void StoredState::Apply(const state::Change& change) {
     virtual_devices_[device.name()] = device;
   for (const std::string& name : change.removed_models()) models_.erase(name);
   for (const std::string& name : change.removed_virtual_devices()) virtual_devices_.erase(name);
+  for (const state::RateHistory& history : change.rates()) {
+    const auto old =
+        std::ranges::find(*rest_.mutable_rates(), history.chip(), &state::RateHistory::chip);
+    (old != rest_.mutable_rates()->end() ? *old : *rest_.add_rates()) = history;
+  }
   for (const state::Chip& cordon : change.cordons()) {
     state::Chip& chip = ChipNamed(cordon.id());
     chip.set_cordoned(cordon.cordoned());

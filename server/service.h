@@ -16,6 +16,7 @@ std::vector<rpc::Service> GrpcServices(bool allows_faults);
 std::vector<rpc::Method> ModelMethods();
 std::vector<rpc::Method> InferenceMethods();
 std::vector<rpc::Method> NodeMethods();
+std::vector<rpc::Method> DiagnosticMethods();
 std::vector<rpc::Method> FaultMethods();
 
 }  // namespace berth

@@ -60,6 +60,7 @@ Engine::Engine(const Options& options, Report report)
   for (uint32_t chip = 0; chip < options.chip_count(); ++chip) {
     chips_.push_back({.faults = {options.fault_period, options.fault_seed * 4096 + chip}});
   }
+  chips_[0].defects.stuck_address = options.stuck_address;
   thread_ = std::thread(&Engine::Run, this);
 }
 
@@ -194,10 +195,14 @@ void Engine::Step(Chip& chip, std::unique_lock<std::mutex>& lock) {
 
   const std::optional<Fault> corruption =
       job.faults[own] == Fault::kCorruptOnce ? job.faults[own] : chip.affliction;
+  std::optional<size_t> bad_sender;
+  for (size_t i = 0; i < job.plan->parts.size(); ++i) {
+    if (chips_[job.plan->parts[i].origin.chip].defects.has_bad_link) bad_sender = i;
+  }
   stepping_ = &job;
   lock.unlock();
   const Clock::time_point start = Clock::now();
-  Execute(job, own, step, corruption);
+  Execute(job, own, step, corruption, bad_sender);
   const Clock::duration elapsed = Clock::now() - start;
   Model(job, own, step);
   lock.lock();
@@ -249,31 +254,44 @@ void Engine::CountLinks(Job& job) {
   }
 }
 
-void Engine::Execute(const Job& job, size_t own, size_t step, std::optional<Fault> corruption) {
-  const std::vector<BoundPart>& parts = job.plan->parts;
-  const BoundPart& part = parts[own];
-  const auto run = [&](const Command& command, const cpu::Bindings& bindings) {
-    cpu::Execute(command, bindings, pool_);
-    if (command.op == options_.skewed_op) Skew(command, bindings.regions, options_.skew_percent);
-  };
+void Engine::Execute(const Job& job, size_t own, size_t step, std::optional<Fault> corruption,
+                     std::optional<size_t> bad_sender) {
+  const BoundPart& part = job.plan->parts[own];
   if (step == 0 || step == DownloadStep(part)) {
     for (const Copy& copy : step == 0 ? part.uploads : part.downloads) {
       std::ranges::copy(copy.from, copy.to.begin());
       if (step > 0 && corruption) Corrupt(*corruption, copy.to);
     }
   } else if (CollectiveAt(part, step) == nullptr) {
-    run(part.program->image.commands[step - 1], part.bindings);
+    RunCommand(part.program->image.commands[step - 1], part.bindings);
   } else {
+    RunCollective(job, bad_sender);
+  }
+}
+
+void Engine::RunCommand(const Command& command, const cpu::Bindings& bindings) {
+  cpu::Execute(command, bindings, pool_);
+  if (command.op == options_.skewed_op) Skew(command, bindings.regions, options_.skew_percent);
+}
+
+void Engine::RunCollective(const Job& job, std::optional<size_t> bad_sender) {
+  const std::vector<BoundPart>& parts = job.plan->parts;
+  const auto command_of = [&](size_t i) { return CollectiveAt(parts[i], job.next_steps[i]); };
+  std::vector<float> damaged;
+  for (size_t receiver = 0; receiver < parts.size(); ++receiver) {
     collective_parts_.clear();
-    for (size_t i = 0; i < parts.size(); ++i) {
-      collective_parts_.push_back(
-          parts[i].bindings.Find<const float>(*CollectiveAt(parts[i], job.next_steps[i]), 1));
+    for (size_t sender = 0; sender < parts.size(); ++sender) {
+      const auto* sent = parts[sender].bindings.Find<const float>(*command_of(sender), 1);
+      if (sender == bad_sender && sender != receiver) {
+        damaged.assign(sent, sent + ElementCount(command_of(sender)->tensor(1)));
+        for (size_t i = 0; i < damaged.size(); i += 16) damaged[i] = -damaged[i];
+        sent = damaged.data();
+      }
+      collective_parts_.push_back(sent);
     }
-    for (size_t i = 0; i < parts.size(); ++i) {
-      cpu::Bindings bindings = parts[i].bindings;
-      bindings.regions.parts = collective_parts_;
-      run(*CollectiveAt(parts[i], job.next_steps[i]), bindings);
-    }
+    cpu::Bindings bindings = parts[receiver].bindings;
+    bindings.regions.parts = collective_parts_;
+    RunCommand(*command_of(receiver), bindings);
   }
 }
 
@@ -299,12 +317,23 @@ bool Engine::Strike(uint32_t index, Job& job, size_t part) {
   return true;
 }
 
+int Engine::SlowdownOf(const Job& job) const {
+  const auto is_throttled = [&](const BoundPart& part) {
+    return chips_[part.origin.chip].defects.is_throttled;
+  };
+  return std::ranges::any_of(job.plan->parts, is_throttled) ? Defects::kThrottleFactor : 1;
+}
+
 void Engine::Retire(Job& job) {
+  const int slowdown = SlowdownOf(job);
+  for (PartCost& part : job.costs) part.compute *= slowdown;
   const PartCost cost = Slowest(job.costs);
   berth_completion& times = job.completion;
   times.modelled_ns = Nanoseconds(cost.upload + cost.compute + cost.download);
   const bool is_slow = std::ranges::count(job.faults, Fault::kSlowCompletion) > 0;
-  if (options_.pace == 0 && !is_slow) return Finish(job, absl::OkStatus(), 0);
+  if (options_.pace == 0 && !is_slow && slowdown == 1) return Finish(job, absl::OkStatus(), 0);
+  job.due = Clock::now() + std::chrono::nanoseconds(times.compute_ns * (slowdown - 1));
+  times.compute_ns *= slowdown;
   if (options_.pace > 0) {
     job.due = pacer_.Book(job.costs, job.submitted);
     times.upload_ns = pacer_.Scale(cost.upload).count();

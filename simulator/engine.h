@@ -15,6 +15,7 @@
 #include "absl/status/status.h"
 #include "driver_shim/faults.h"
 #include "kernels/cpu/thread_pool.h"
+#include "simulator/defects.h"
 #include "simulator/objects.h"
 #include "simulator/options.h"
 #include "simulator/pacer.h"
@@ -52,6 +53,8 @@ class Engine {
 
   absl::Status Inject(uint32_t chip, Fault fault, uint32_t after_jobs);
   bool TakeFault(uint32_t chip, Fault fault);
+  Defects DefectsOf(uint32_t chip);
+  void SetDefects(uint32_t chip, const Defects& defects);
 
   // When a write of `bytes` that starts now ends on a paced chip. Unpaced, that is long past.
   Clock::time_point BookWrite(uint32_t chip, uint64_t bytes);
@@ -80,6 +83,7 @@ class Engine {
     std::vector<std::pair<Job*, size_t>> queue;  // With the chip's part of the job.
     absl::Status fault;                          // Stays until a reset.
     std::optional<Fault> affliction;             // A hang or corruption, which does too.
+    Defects defects;
     uint64_t epoch = 0;
     Clock::duration time_used{};
     berth_chip_health counters = {};
@@ -95,6 +99,7 @@ class Engine {
   bool Strike(uint32_t index, Job& job, size_t part);
   void Break(uint32_t index, Fault fault);
   void CountLinks(Job& job);
+  int SlowdownOf(const Job& job) const;
   void Retire(Job& job);
   void Finish(Job& job, const absl::Status& status, uint32_t culprit);
   void FailJobsOn(uint32_t chip, const absl::Status& status);
@@ -103,9 +108,12 @@ class Engine {
   // Waits until no job that runs on one of `chips` is in the middle of a step.
   void AwaitStep(std::span<const uint32_t> chips, std::unique_lock<std::mutex>& lock);
 
-  // These two run with mutex_ released.
+  // These run with mutex_ released. `bad_sender` is a part whose chip has a bad link.
   void Model(Job& job, size_t own, size_t step) const;
-  void Execute(const Job& job, size_t own, size_t step, std::optional<Fault> corruption);
+  void Execute(const Job& job, size_t own, size_t step, std::optional<Fault> corruption,
+               std::optional<size_t> bad_sender);
+  void RunCollective(const Job& job, std::optional<size_t> bad_sender);
+  void RunCommand(const Command& command, const cpu::Bindings& bindings);
 
   const Options options_;
   const Report report_;

@@ -57,6 +57,16 @@ bool Engine::TakeFault(uint32_t chip, Fault fault) {
   return chips_[chip].faults.Take({fault}).has_value();
 }
 
+Defects Engine::DefectsOf(uint32_t chip) {
+  const std::lock_guard lock(mutex_);
+  return chips_[chip].defects;
+}
+
+void Engine::SetDefects(uint32_t chip, const Defects& defects) {
+  const std::lock_guard lock(mutex_);
+  chips_[chip].defects = defects;
+}
+
 Engine::Clock::time_point Engine::BookWrite(uint32_t chip, uint64_t bytes) {
   if (options_.pace == 0) return {};
   const std::lock_guard lock(mutex_);

@@ -41,6 +41,7 @@ struct BoundPart {
 struct berth_memory {
   berth::sim::Origin origin;
   berth::Mapping mapping;
+  uint64_t address = 0;  // On its chip. It lies above all that was allocated when it was.
 };
 
 struct berth_host_memory {

@@ -65,13 +65,17 @@ absl::Status Read(std::string_view key, std::string_view value, Options& options
     BERTH_ASSIGN_OR_RETURN(options.memory_bytes, ParseBytes(value));
     return options.memory_bytes > 0 ? absl::OkStatus() : Invalid("a chip needs some memory");
   }
+  if (key == "stuck_bit") {
+    BERTH_ASSIGN_OR_RETURN(options.stuck_address, ParseBytes(value));
+    return absl::OkStatus();
+  }
   if (key == "serial") {
     options.serial = value;
     return value.size() <= 48 ? absl::OkStatus() : Invalid("the limit is 48 bytes");
   }
   return Invalid(
       "the simulator's options are boards, chips, memory, reset, links, threads, serial, "
-      "profile, pace, reset_ms, lacks, skew, skew_percent, fault_period and fault_seed");
+      "profile, pace, reset_ms, lacks, skew, skew_percent, stuck_bit, fault_period and fault_seed");
 }
 
 }  // namespace

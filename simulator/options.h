@@ -36,7 +36,8 @@ struct Options {
   // If not 0, the op whose results are finite but wrong, by `skew_percent`.
   uint32_t skewed_op = 0;
   uint32_t skew_percent = 50;
-  std::set<uint32_t> lacking_ops;  // Those that its chips refuse.
+  std::optional<uint64_t> stuck_address;  // Of the first chip: see Defects.
+  std::set<uint32_t> lacking_ops;         // Those that its chips refuse.
 };
 
 }  // namespace berth::sim

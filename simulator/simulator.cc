@@ -82,7 +82,8 @@ absl::Status Simulator::Allocate(uint32_t chip, uint64_t size, berth_memory** me
                  " on a chip that has ", FormatBytes(free), " free");
   }
   BERTH_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Private(size));
-  auto owned = std::make_unique<berth_memory>(berth_memory{origin, std::move(mapping)});
+  auto owned = std::make_unique<berth_memory>(
+      berth_memory{origin, std::move(mapping), options_.memory_bytes - free});
   *memory = owned.get();
   memory_[chip].allocations.emplace(*memory, std::move(owned));
   return absl::OkStatus();
@@ -106,6 +107,7 @@ absl::Status Simulator::Write(const berth_span* to, const void* data) {
 
 absl::Status Simulator::Read(const berth_span* from, void* data) {
   BERTH_ASSIGN_OR_RETURN(const MutableBytes bytes, Access(*from));
+  StickBit(*from);
   std::ranges::copy(bytes, static_cast<std::byte*>(data));
   return absl::OkStatus();
 }
@@ -130,6 +132,7 @@ absl::Status Simulator::PaceWrite(const berth_span& to, uint64_t bytes,
   const Origin origin = to.memory->origin;
   const Engine::Clock::time_point end = engine_.BookWrite(origin.chip, bytes);
   write();
+  StickBit(to);
   // A reset may have come meanwhile.
   BERTH_RETURN_IF_ERROR(engine_.Check(origin));
   return engine_.Stall(origin.chip, end);
@@ -233,8 +236,24 @@ absl::Status Simulator::Reset(uint32_t chip, uint32_t level) {
 
 absl::Status Simulator::Inject(uint32_t chip, const char* kind, uint32_t after_jobs) {
   BERTH_RETURN_IF_ERROR(CheckChip(chip));
-  BERTH_ASSIGN_OR_RETURN(const Fault fault, ParseFault(kind, /*lacks=*/{Fault::kIllegalAddress}));
-  return engine_.Inject(chip, fault, after_jobs);
+  const absl::StatusOr<Fault> fault = ParseFault(kind, /*lacks=*/{Fault::kIllegalAddress});
+  if (fault.ok()) return engine_.Inject(chip, *fault, after_jobs);
+  const std::lock_guard lock(memory_[chip].mutex);
+  Defects defects = engine_.DefectsOf(chip);
+  if (!defects.Change(kind, memory_[chip].UsedBytes()))
+    return Unimplemented(fault.status().message(), " For its hardware, it has ", Defects::kNames,
+                         ".");
+  if (after_jobs > 0) return Invalid(kind, " cannot wait for jobs");
+  engine_.SetDefects(chip, defects);
+  return absl::OkStatus();
+}
+
+void Simulator::StickBit(const berth_span& span) {
+  if (span.memory == nullptr) return;
+  const std::optional<uint64_t> stuck = engine_.DefectsOf(span.memory->origin.chip).stuck_address;
+  const uint64_t start = span.memory->address + span.offset;
+  if (stuck && *stuck >= start && *stuck - start < span.size)
+    span.memory->mapping.bytes()[*stuck - span.memory->address] |= std::byte{1 << 6};
 }
 
 absl::Status Simulator::CheckChip(uint32_t chip) const {

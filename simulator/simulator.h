@@ -62,6 +62,8 @@ class Simulator {
 
   absl::Status CheckChip(uint32_t chip) const;
   absl::StatusOr<MutableBytes> Access(const berth_span& span);
+  // Sets the chip's stuck bit, if the span has it.
+  void StickBit(const berth_span& span);
   int32_t LinkGroup(uint32_t chip) const;
   int32_t ResetGroup(uint32_t chip, uint32_t level) const;
   // Calls `write`, and then waits for what is left of the modelled time of `bytes`.

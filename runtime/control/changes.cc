@@ -45,7 +45,7 @@ absl::Status CheckMayTake(const NodeState& node, const VirtualDevice& device, Ch
   }
   if (!device.exclusive) return absl::OkStatus();
   for (const Ledger::Entry& entry : node.ledger().entries()) {
-    if (Overlap(entry.chips, {&chip, 1}))
+    if (!entry.is_test && Overlap(entry.chips, {&chip, 1}))
       return refuse("it has the model ", Quoted(entry.model->name));
   }
   return absl::OkStatus();

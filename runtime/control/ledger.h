@@ -24,6 +24,7 @@ class Ledger {
     Chips chips;
     std::vector<uint64_t> bytes;  // For each of `chips`.
     bool counts_against_quota = true;
+    bool is_test = false;  // It is for a test of the chip, which gives it back soon.
 
     uint64_t total_bytes() const;
   };

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -86,6 +87,14 @@ class NodeState {
   void RequestReset(const Chips& chips, Instant now);
   // Ends the back-off of the stopped models that belong on these chips, and returns them.
   std::vector<VersionId> RetryNow(const Chips& chips);
+
+  // Sets free memory aside for a test of the first of `chips`, which must have no other test. A
+  // load that needs that memory waits for EndTest().
+  void BeginTest(const Chips& chips, std::vector<uint64_t> bytes);
+  void EndTest(ChipIndex chip);
+  bool IsUnderTest(ChipIndex chip) const { return tests_.contains(chip); }
+  // Takes a healthy chip out of service, because a test found that it gives wrong results.
+  void FailTestedChip(ChipIndex chip, std::string reason, Instant now);
 
   // What an earlier server stored. These come before any step.
   VersionId RestoreModel(ModelSpec spec, std::vector<std::string> last_chips);
@@ -171,6 +180,8 @@ class NodeState {
   std::map<std::string, ModelEntry> models_;
   std::map<VersionId, ModelVersion> versions_;
   std::map<ActionId, RunningAction> actions_;
+  const ModelSpec test_spec_ = {.name = "(a test)"};
+  std::map<ChipIndex, std::unique_ptr<Ledger::Reservation>> tests_;
 
   // A calbin's digest, and a kind of chip.
   using Pairing = std::pair<std::string, std::string>;

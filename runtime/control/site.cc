@@ -141,6 +141,9 @@ class SiteFinder {
           Credit(replica.witness_room()->entry(), /*on_chips=*/true);
       }
     }
+    for (const Ledger::Entry& entry : node_.ledger().entries()) {
+      if (entry.is_test) Credit(entry, /*on_chips=*/true);
+    }
     return credited_.size() > before;
   }
 

@@ -108,6 +108,23 @@ std::vector<VersionId> NodeState::RetryNow(const Chips& chips) {
   return retried;
 }
 
+void NodeState::BeginTest(const Chips& chips, std::vector<uint64_t> bytes) {
+  CHECK(!IsUnderTest(chips[0]));
+  tests_[chips[0]] = ledger_.Reserve(
+      {&test_spec_, chips, std::move(bytes), /*counts_against_quota=*/false, /*is_test=*/true});
+}
+
+void NodeState::EndTest(ChipIndex chip) {
+  tests_.erase(chip);
+  ++capacity_epoch_;
+}
+
+void NodeState::FailTestedChip(ChipIndex chip, std::string reason, Instant now) {
+  if (chips_[chip].condition != ChipStatus::Condition::kHealthy) return;
+  chips_[chip].reason = std::move(reason);
+  Do(step::FailChip{chip, "no reset cured it"}, now);
+}
+
 void NodeState::RestoreFailure(ChipIndex chip, std::string reason) {
   chips_[chip].condition = ChipStatus::Condition::kFailed;
   chips_[chip].reason = std::move(reason);

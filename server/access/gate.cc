@@ -299,7 +299,7 @@ absl::Status Session::CheckOwnsAlone(const std::string& target) const {
 absl::Status Session::Reset(const std::string& target, const Wait& wait) const {
   return Change(target, "reset it", [&] {
     if (caller_.owner) BERTH_RETURN_IF_ERROR(CheckOwnsAlone(target));
-    return runtime_.Reset(target, wait, caller_.owner);
+    return runtime_.ResetAndDiagnose(target, wait, caller_.owner);
   });
 }
 
@@ -322,6 +322,16 @@ absl::Status Session::Drain(const std::string& target, const Wait& wait) const {
 
 absl::Status Session::Uncordon(const std::string& target, const Wait& wait) const {
   return ChangeNode(target, "uncordon it", [&] { return runtime_.Uncordon(target, wait); });
+}
+
+absl::StatusOr<Diagnosis> Session::Diagnose(const std::string& chip, DiagnosisLevel level,
+                                            const Wait& wait) const {
+  absl::StatusOr<Diagnosis> diagnosis;
+  BERTH_RETURN_IF_ERROR(ChangeNode(chip, "diagnose it", [&] {
+    diagnosis = runtime_.Diagnose(chip, level, wait);
+    return diagnosis.status();
+  }));
+  return diagnosis;
 }
 
 absl::Status Session::InjectFault(const std::string& chip, const std::string& kind,

@@ -142,6 +142,8 @@ class Session {
   absl::Status Cordon(const std::string& target) const;
   absl::Status Drain(const std::string& target, const Wait& wait = {}) const;
   absl::Status Uncordon(const std::string& target, const Wait& wait = {}) const;
+  absl::StatusOr<Diagnosis> Diagnose(const std::string& chip, DiagnosisLevel level,
+                                     const Wait& wait = {}) const;
   absl::Status InjectFault(const std::string& chip, const std::string& kind,
                            uint32_t after_jobs) const;
 

@@ -82,6 +82,7 @@ TABLE = [
     ("UploadCalbin", "admin", "blind", PART),
     ("DeleteUpload", "admin", "NOT_FOUND", {"name": "ours-file"}),
     ("Reset", "admin", "PERMISSION_DENIED", CHIP),
+    ("Diagnose", "admin", "node", {"chip": "sim0-2"}),
     ("Cordon", "admin", "node", CHIP),
     ("Drain", "admin", "node", CHIP),
     ("Uncordon", "admin", "node", CHIP),

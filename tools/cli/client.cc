@@ -242,6 +242,10 @@ absl::StatusOr<v1::Health> Client::Reset(const v1::Target& target) {
   return connection_->Call(&Stub::Reset, target);
 }
 
+absl::StatusOr<v1::Diagnosis> Client::Diagnose(const v1::DiagnoseRequest& request) {
+  return connection_->Call(&Stub::Diagnose, request);
+}
+
 absl::StatusOr<v1::Fault> Client::Inject(const v1::Fault& fault) {
   absl::StatusOr<v1::Fault> result = connection_->Call(&v1::Faults::Stub::Inject, fault);
   if (absl::IsUnimplemented(result.status()) && result.status().message().empty()) {

@@ -64,6 +64,7 @@ Commands::Commands()
   AddClassifierCommands(*this);
   AddUploadCommands(*this);
   AddNodeCommands(*this);
+  AddDiagnoseCommand(*this);
   AddRequestsCommand(*this);
   AddTopCommand(*this);
   AddTimelineCommand(*this);

@@ -81,6 +81,7 @@ void AddModelCommands(Commands& commands);
 void AddClassifierCommands(Commands& commands);
 void AddUploadCommands(Commands& commands);
 void AddNodeCommands(Commands& commands);
+void AddDiagnoseCommand(Commands& commands);
 void AddRequestsCommand(Commands& commands);
 void AddTopCommand(Commands& commands);
 void AddTimelineCommand(Commands& commands);
