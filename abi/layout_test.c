@@ -147,6 +147,9 @@ AT(berth_chip_health, temperature_celsius, 360);
 
 AT(berth_faults_extension, inject, 8);
 
+AT(berth_profile_extension, set_timing, 8);
+AT(berth_profile_extension, get_command_times, 16);
+
 AT(berth_driver_api, abi_major, 8);
 AT(berth_driver_api, open, 16);
 AT(berth_driver_api, close, 24);

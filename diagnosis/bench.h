@@ -22,6 +22,10 @@
 
 namespace berth {
 
+inline bool CannotRun(const absl::Status& status) {
+  return absl::IsUnimplemented(status) || absl::IsResourceExhausted(status);
+}
+
 // Owns the buffers of jobs that were given up, until their chips are done with them. Destroy it
 // after the drivers have been closed, and before they are destroyed. Thread-safe.
 class AbandonedJobs {

@@ -19,10 +19,6 @@ using Clock = std::chrono::steady_clock;
 using Result = Diagnosis::Check::Result;
 using Verdict = Diagnosis::Verdict;
 
-bool CannotRun(const absl::Status& status) {
-  return absl::IsUnimplemented(status) || absl::IsResourceExhausted(status);
-}
-
 class Examination {
  public:
   Examination(const Bench& bench, const DiagnosisInputs& inputs)

@@ -97,14 +97,12 @@ Finding CheckTransfers(const Bench& bench, std::string& part) {
   part = "transfers to and from the host";
   const uint64_t size = std::min(bench.room / 2, 4 * kMiB) / kKiB * kKiB;
   if (size == 0) return absl::ResourceExhaustedError("the chip has no free memory");
-  auto job = TestJob::Create({&bench.chip, 1}, {.block_bytes = size}, bench.room);
-  if (absl::IsInvalidArgument(job.status()))
-    return Unimplemented("the driver takes no job without a command");
-  BERTH_RETURN_IF_ERROR(job.status());
+  BERTH_ASSIGN_OR_RETURN(const auto job,
+                         TestJob::Create({&bench.chip, 1}, {.block_bytes = size}, bench.room));
   for (const Pattern& pattern : kPatterns) {
-    Fill(pattern, 0, (*job)->sent(0));
-    BERTH_RETURN_IF_ERROR((*job)->Run(bench).status());
-    BERTH_RETURN_IF_ERROR(CompareBytes((*job)->received(0), (*job)->sent(0), 0));
+    Fill(pattern, 0, job->sent(0));
+    BERTH_RETURN_IF_ERROR(job->Run(bench).status());
+    BERTH_RETURN_IF_ERROR(CompareBytes(job->received(0), job->sent(0), 0));
   }
   return absl::StrCat(kPatterns.size(), " round trips of ", FormatBytes(size));
 }

@@ -36,11 +36,6 @@ absl::StatusOr<Completion> Fastest(const Bench& bench, const TestJob::Program& p
   return best;
 }
 
-bool CannotRun(const absl::Status& status) {
-  return absl::IsUnimplemented(status) || absl::IsResourceExhausted(status) ||
-         absl::IsInvalidArgument(status);
-}
-
 // The longest that `amount` may take before its rate is slow.
 Duration PatienceFor(const Rates& usual, const std::string& name, double amount) {
   if (!usual.contains(name)) return Duration::max();

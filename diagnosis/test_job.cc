@@ -95,8 +95,11 @@ absl::StatusOr<PlanPart> TestJob::Bind(size_t index, const Program& program, uin
     // An id that no command uses gets a span too, in case the driver looks at all of them.
     part.parameters.resize(id + 1, span);
   }
-  BERTH_ASSIGN_OR_RETURN(const berth_program_size size, driver.MeasureProgram(chip.index, image));
-  BERTH_ASSIGN_OR_RETURN(part.workspace, Allocate(chip, size.workspace_bytes, room));
+  const absl::StatusOr<berth_program_size> size = driver.MeasureProgram(chip.index, image);
+  if (image.commands.empty() && absl::IsInvalidArgument(size.status()))
+    return Unimplemented("the driver takes no job without a command");
+  BERTH_RETURN_IF_ERROR(size.status());
+  BERTH_ASSIGN_OR_RETURN(part.workspace, Allocate(chip, size->workspace_bytes, room));
   BERTH_ASSIGN_OR_RETURN(part.output, Allocate(chip, block_bytes_, room));
   BERTH_ASSIGN_OR_RETURN(programs_.emplace_back(), driver.LoadProgram(chip.index, image));
   BERTH_ASSIGN_OR_RETURN(registrations_.emplace_back(), driver.Register(chip.index, host_));

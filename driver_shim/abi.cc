@@ -31,6 +31,13 @@ const void* FindExtension(const berth_driver_api& api, berth_driver* driver, con
   return has_extensions ? api.get_extension(driver, name) : nullptr;
 }
 
+const berth_profile_extension* FindProfile(const berth_driver_api& api, berth_driver* driver,
+                                           berth_error* error) {
+  const void* found = FindExtension(api, driver, BERTH_PROFILE_EXTENSION);
+  if (found == nullptr) SetText(error->message, "this driver cannot time the commands of a job");
+  return static_cast<const berth_profile_extension*>(found);
+}
+
 }  // namespace
 
 absl::Status FromAbi(berth_status status, std::string_view message) {
@@ -145,6 +152,21 @@ berth_status InjectFault(const berth_driver_api& api, berth_driver* driver, uint
       FindExtension(api, driver, BERTH_FAULTS_EXTENSION));
   if (faults == nullptr) return ToAbi(Unimplemented("this driver cannot inject faults"), error);
   return faults->inject(driver, chip, kind.c_str(), after_jobs, error);
+}
+
+berth_status SetTiming(const berth_driver_api& api, berth_driver* driver, berth_plan* plan,
+                       bool is_on, berth_error* error) {
+  const berth_profile_extension* profile = FindProfile(api, driver, error);
+  return profile != nullptr ? profile->set_timing(driver, plan, is_on ? 1 : 0, error)
+                            : BERTH_UNSUPPORTED;
+}
+
+berth_status GetCommandTimes(const berth_driver_api& api, berth_driver* driver, berth_plan* plan,
+                             uint32_t part, std::span<uint64_t> nanoseconds, berth_error* error) {
+  const berth_profile_extension* profile = FindProfile(api, driver, error);
+  if (profile == nullptr) return BERTH_UNSUPPORTED;
+  return profile->get_command_times(driver, plan, part, static_cast<uint32_t>(nanoseconds.size()),
+                                    nanoseconds.data(), error);
 }
 
 absl::StatusOr<Inventory> Inventory::Take(const berth_driver_api& api, berth_driver* driver) {

@@ -124,6 +124,12 @@ berth_status CreatePlan(const berth_driver_api& api, berth_driver* driver,
 berth_status InjectFault(const berth_driver_api& api, berth_driver* driver, uint32_t chip,
                          const std::string& kind, uint32_t after_jobs, berth_error* error);
 
+// Likewise.
+berth_status SetTiming(const berth_driver_api& api, berth_driver* driver, berth_plan* plan,
+                       bool is_on, berth_error* error);
+berth_status GetCommandTimes(const berth_driver_api& api, berth_driver* driver, berth_plan* plan,
+                             uint32_t part, std::span<uint64_t> nanoseconds, berth_error* error);
+
 // The worker proxy always has supports_command(). It offers this extension, which has no calls, if
 // its plugin does not.
 inline constexpr const char* kOriginalOpsExtension = "berth.original-ops";

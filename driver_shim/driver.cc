@@ -279,6 +279,15 @@ uint64_t Driver::stray_completions() const {
   return stray_completions_;
 }
 
+absl::Status Driver::SetTiming(berth_plan* plan, bool is_on) {
+  return Call(std::bind_front(berth::SetTiming, std::cref(api_)), plan, is_on);
+}
+
+absl::Status Driver::GetCommandTimes(berth_plan* plan, uint32_t part,
+                                     std::span<uint64_t> nanoseconds) {
+  return Call(std::bind_front(berth::GetCommandTimes, std::cref(api_)), plan, part, nanoseconds);
+}
+
 absl::StatusOr<berth_chip_health> Driver::QueryHealth(uint32_t chip) {
   auto health = Sized<berth_chip_health>();
   BERTH_RETURN_IF_ERROR(Call(api_.query_health, chip, &health));

@@ -89,6 +89,10 @@ class Driver {
   void Forget(const CompletionListener& listener);
   uint64_t stray_completions() const;
 
+  // Both fail with kUnimplemented if the driver lacks the extension "profile".
+  absl::Status SetTiming(berth_plan* plan, bool is_on);
+  absl::Status GetCommandTimes(berth_plan* plan, uint32_t part, std::span<uint64_t> nanoseconds);
+
   absl::StatusOr<berth_chip_health> QueryHealth(uint32_t chip);
   // Gives up with kDeadlineExceeded or kCancelled, and leaves the driver's call to go on. Time for
   // which this process was stopped hardly counts (see timeout.h). kResourceExhausted means that

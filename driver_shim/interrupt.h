@@ -22,12 +22,16 @@ struct InterruptExtension {
   void (*interrupt)(berth_driver* driver);
 };
 
-// A get_extension() for a class with the methods Inject() and Interrupt().
+// A get_extension() for a class with the methods Inject(), Interrupt(), SetTiming() and
+// GetCommandTimes().
 template <typename Class>
-const void* FaultsAndInterruptExtensions(berth_driver* driver, const char* name) {
+const void* AllExtensions(berth_driver* driver, const char* name) {
   static constexpr InterruptExtension kInterrupt = {
       sizeof(InterruptExtension), [](berth_driver* self) { DriverAs<Class>(self).Interrupt(); }};
   if (name != nullptr && std::string_view(name) == InterruptExtension::kName) return &kInterrupt;
+  static constexpr berth_profile_extension kProfile = {sizeof(kProfile), kThunk<&Class::SetTiming>,
+                                                       kThunk<&Class::GetCommandTimes>};
+  if (name != nullptr && std::string_view(name) == BERTH_PROFILE_EXTENSION) return &kProfile;
   return FaultsExtension<&Class::Inject>(driver, name);
 }
 

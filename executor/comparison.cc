@@ -178,14 +178,8 @@ class Judge : public SegmentHook {
 absl::StatusOr<std::vector<std::vector<std::string>>> RunJobs(
     const std::shared_ptr<const Calbin>& calbin, std::span<const Chip> chips,
     std::span<const ComparedJob> jobs, std::unique_ptr<SegmentHook> hook) {
-  std::vector<Footprint> footprints;
-  for (int logical = 0; const Chip& chip : chips) {
-    BERTH_ASSIGN_OR_RETURN(footprints.emplace_back(),
-                           Footprint::Measure(*calbin, logical++, chip, 1, 1));
-  }
-  BERTH_ASSIGN_OR_RETURN(auto model, ResidentModel::Load(calbin, chips, footprints, 1));
-  model->SetSegmentHook(std::move(hook));
-  BERTH_RETURN_IF_ERROR(model->StartGeneration(1));
+  BERTH_ASSIGN_OR_RETURN(const auto model,
+                         ResidentModel::LoadAlone(calbin, chips, /*kv_pages=*/1, std::move(hook)));
   std::vector<std::vector<std::string>> outputs;
   JobSlot& slot = model->slot(0);
   for (int program = 0; const ComparedJob& job : jobs) {
@@ -193,13 +187,7 @@ absl::StatusOr<std::vector<std::vector<std::string>>> RunJobs(
     slot.Submit();
     while (!slot.Await(kPatience)) {
     }
-    if (slot.failure()) {
-      // A job that hangs may still use the model's memory.
-      for (const Chip& chip : chips) {
-        if (model->in_use_by_device()) chip.driver->Close();
-      }
-      return slot.failure()->cause;
-    }
+    if (slot.failure()) return model->GiveUp(*slot.failure());
     std::vector<std::string>& own = outputs.emplace_back();
     for (const manifest::Port& port : calbin->manifest().programs(program++).outputs()) {
       const berth_tensor tensor = FromManifest(port.tensor());

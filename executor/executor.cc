@@ -1,5 +1,6 @@
 #include "executor/executor.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
@@ -131,6 +132,21 @@ std::optional<bool> Executor::Probe(const std::stop_token& give_up) {
                                                                   : std::nullopt;
 }
 
+bool Executor::RunBetweenJobs(const Task& task, const std::stop_token& give_up) {
+  const std::stop_callback wake(give_up, [this] {
+    const std::lock_guard lock(mutex_);
+    progress_.notify_all();
+  });
+  std::unique_lock lock(mutex_);
+  tasks_.push_back(&task);
+  work_.notify_one();
+  progress_.wait(lock, [&] {
+    return running_task_ != &task &&
+           (std::ranges::count(tasks_, &task) == 0 || !CanRun() || give_up.stop_requested());
+  });
+  return std::erase(tasks_, &task) == 0;
+}
+
 void Executor::NotifyWhenIdle() {
   {
     const std::lock_guard lock(mutex_);
@@ -207,31 +223,38 @@ void Executor::Run() {
       lock.lock();
       continue;
     }
-    const bool is_empty = pipeline_.jobs_in_flight() == 0;
-    if (is_empty && !(CanRun() && (probe_requested_ || load_.requests() > 0))) {
-      Idle(lock);
-      continue;
-    }
-    // All of these need the jobs in flight to end first.
-    const bool may_start = CanRun() && !probe_requested_ && pending_failure_.ok();
-    const bool probe = is_empty && std::exchange(probe_requested_, false);
-    ResidentModel& residence = *residence_;
-    ChipTurns::Client& turn_client = *turn_client_;
-    running_ = true;
-    if (probe) ++probes_begun_;
-    lock.unlock();
-    const Time start = Clock::now();
-    const std::optional<JobFailure> fault =
-        probe ? residence.RunGolden(options_.pipeline.watchdog)
-              : pipeline_.Advance(residence, turn_client, may_start);
-    lock.lock();
-    fault_ = fault;
-    if (fault) downtime_->Begin(probe ? start : pipeline_.last_job_began());
-    if (probe && !fault) Trust(start);
-    if (probe || fault) progress_.notify_all();
-    if (fault && fault->kind != JobFailure::Kind::kInterrupted) ReportFault(*fault, lock);
-    running_ = pipeline_.jobs_in_flight() > 0;
+    const bool has_work = probe_requested_ || !tasks_.empty() || load_.requests() > 0;
+    pipeline_.jobs_in_flight() > 0 || (CanRun() && has_work) ? Work(lock) : Idle(lock);
   }
+}
+
+void Executor::Work(std::unique_lock<std::mutex>& lock) {
+  const bool is_empty = pipeline_.jobs_in_flight() == 0;
+  // All of these need the jobs in flight to end first.
+  const bool may_start = CanRun() && !probe_requested_ && tasks_.empty() && pending_failure_.ok();
+  const bool probe = is_empty && std::exchange(probe_requested_, false);
+  const Task* task = is_empty && !probe && !tasks_.empty() ? tasks_.front() : nullptr;
+  std::erase(tasks_, task);
+  running_task_ = task;
+  ResidentModel& residence = *residence_;
+  ChipTurns::Client& turn_client = *turn_client_;
+  running_ = true;
+  if (probe) ++probes_begun_;
+  lock.unlock();
+  const Time start = Clock::now();
+  const std::optional<JobFailure> fault =
+      probe             ? residence.RunGolden(options_.pipeline.watchdog)
+      : task != nullptr ? (*task)(residence)
+                        : pipeline_.Advance(residence, turn_client, may_start);
+  lock.lock();
+  running_task_ = nullptr;
+  fault_ = fault;
+  const bool ran_alone = probe || task != nullptr;
+  if (fault) downtime_->Begin(ran_alone ? start : pipeline_.last_job_began());
+  if (probe && !fault) Trust(start);
+  if (ran_alone || fault) progress_.notify_all();
+  if (fault && fault->kind != JobFailure::Kind::kInterrupted) ReportFault(*fault, lock);
+  running_ = pipeline_.jobs_in_flight() > 0;
 }
 
 }  // namespace berth

@@ -84,6 +84,13 @@ class Executor {
   // The same, and returns whether the golden passed. Null if it could not run, or `give_up` came.
   std::optional<bool> Probe(const std::stop_token& give_up);
 
+  // Runs jobs of the caller's own, which may use KV page 0 and no other. What it returns is a
+  // fault.
+  using Task = std::function<std::optional<JobFailure>(ResidentModel&)>;
+  // Calls `task` on the executor's thread, once the jobs in flight have ended. Requests wait for
+  // it. Returns false, and never calls it, if the model is off its chips or `give_up` comes first.
+  bool RunBetweenJobs(const Task& task, const std::stop_token& give_up);
+
   Load load() const;
 
  private:
@@ -91,6 +98,8 @@ class Executor {
   // These need mutex_.
   void TakeRequests();
   void Idle(std::unique_lock<std::mutex>& lock);
+  // Runs a probe, a task or the pipeline, with the lock released meanwhile.
+  void Work(std::unique_lock<std::mutex>& lock);
   void Wake();
   // Takes note of a probe that began at `start`, and has passed.
   void Trust(Time start);
@@ -118,6 +127,8 @@ class Executor {
   absl::Status pending_failure_;  // For the requests that the scheduler has.
   bool kv_is_lost_ = false;
   bool probe_requested_ = false;
+  std::vector<const Task*> tasks_;  // Those that have not begun.
+  const Task* running_task_ = nullptr;
   ProbePacer pacer_;
   Time last_passed_;
   uint64_t probes_begun_ = 0;

@@ -87,6 +87,7 @@ MutableBytes JobSlot::Prepare(int program) {
     state_ = State::kPreparing;
   }
   position_ = {program, 0};
+  stream_times_ = nullptr;
   const MutableBytes input = host_.bytes().first(manifest_.programs(program).input_bytes());
   std::ranges::fill(input, std::byte{0});
   for (const manifest::Port& port : manifest_.programs(program).outputs())
@@ -97,6 +98,35 @@ MutableBytes JobSlot::Prepare(int program) {
 MutableBytes JobSlot::output() const {
   return host_.bytes().subspan(chips_[0].footprint.input_bytes,
                                manifest_.programs(position_.program).output_bytes());
+}
+
+void JobSlot::TimeCommands(Timer timer, std::vector<StreamTimes>& times) {
+  timer_ = timer;
+  stream_times_ = &times;
+}
+
+absl::Status JobSlot::CollectTimes(const Completion& completion) {
+  const manifest::Segment& segment =
+      manifest_.programs(position_.program).segments(position_.segment);
+  const Duration whole =
+      completion.compute > Duration() ? completion.compute : ended_ - segment_submitted_;
+  Driver& own = driver(plan().chips[0]);
+  for (uint32_t part = 0; const int chip : plan().chips) {
+    std::vector<uint64_t> times(segment.streams(chip).commands_size(),
+                                std::chrono::nanoseconds(whole).count() / plan().chips.size());
+    if (timer_ == Timer::kDriver)
+      BERTH_RETURN_IF_ERROR(own.GetCommandTimes(plan().handle.get(), part++, times));
+    stream_times_->push_back({position_, chip, std::move(times)});
+  }
+  return timer_ == Timer::kDriver ? own.SetTiming(plan().handle.get(), false) : absl::OkStatus();
+}
+
+absl::Status JobSlot::SubmitSegment() {
+  Driver& own = driver(plan().chips[0]);
+  if (stream_times_ != nullptr && timer_ == Timer::kDriver)
+    BERTH_RETURN_IF_ERROR(own.SetTiming(plan().handle.get(), true));
+  segment_submitted_ = Clock::now();
+  return own.Submit(plan().handle.get(), *this);
 }
 
 void JobSlot::Submit() {
@@ -124,9 +154,7 @@ bool JobSlot::GoTo(SegmentHook::Position next, JobFailure::Kind if_refused) {
   completion_.reset();
   has_more_segments_ = next.segment + 1 < segments;
   lock.unlock();
-  if (segments > 1 || !spans_.empty()) segment_submitted_ = Clock::now();
-  if (const absl::Status status = driver(plan().chips[0]).Submit(plan().handle.get(), *this);
-      !status.ok()) {
+  if (const absl::Status status = SubmitSegment(); !status.ok()) {
     lock.lock();
     state_ = State::kFree;
     lock.unlock();
@@ -175,6 +203,10 @@ bool JobSlot::Complete(std::unique_lock<std::mutex>& lock) {
   const bool is_one_of_several = has_more_segments_ || !spans_.empty();
   lock.unlock();
   if (!completion.status.ok()) return Fail({kFailed, completion.status});
+  if (stream_times_ != nullptr) {
+    if (const absl::Status status = CollectTimes(completion); !status.ok())
+      return Fail({kFailed, status});
+  }
   times_.upload += completion.upload;
   times_.compute += completion.compute;
   times_.download += completion.download;

@@ -28,6 +28,13 @@ struct SlotSignal {
   bool is_set = false;
 };
 
+// How long the commands took that one chip ran in one segment of a job.
+struct StreamTimes {
+  SegmentHook::Position position;
+  int chip = 0;  // The logical one.
+  std::vector<uint64_t> command_ns;
+};
+
 // The buffers of one job, on the host and on each chip, and the plans that are bound
 // to them. From Submit() until the completion arrives, they are the device's alone.
 //
@@ -46,6 +53,13 @@ class JobSlot final : private CompletionListener {
   // are filled with NaNs: nothing of the last job stays, and an output that
   // never arrives shows. The slot must not be quarantined.
   MutableBytes Prepare(int program);
+
+  // Who times the commands. Without the driver's help, a segment must have one command for each
+  // chip, and that gets the segment's time.
+  enum class Timer { kDriver, kSegments };
+  // Until the next Prepare(), adds the times of each segment to `times`. If the driver cannot give
+  // them, the job is refused with kUnimplemented.
+  void TimeCommands(Timer timer, std::vector<StreamTimes>& times);
 
   // Hands the job to the driver. A refusal ends it at once.
   void Submit();
@@ -110,6 +124,8 @@ class JobSlot final : private CompletionListener {
   bool Complete(std::unique_lock<std::mutex>& lock);
   bool Quarantine(JobFailure failure, std::unique_lock<std::mutex>& lock);
   bool Fail(JobFailure failure);
+  absl::Status SubmitSegment();
+  absl::Status CollectTimes(const Completion& completion);
   std::vector<std::string> StuckChips();
   void OnCompletion(Completion completion) override;
   void OnRepeatedCompletion() override { repeated_completion_ = true; }
@@ -125,6 +141,8 @@ class JobSlot final : private CompletionListener {
   std::vector<std::vector<Plan>> plans_;                        // By program and segment.
 
   SegmentHook::Position position_;
+  Timer timer_ = Timer::kDriver;
+  std::vector<StreamTimes>* stream_times_ = nullptr;
   Time segment_submitted_;
   std::vector<SegmentSpan> spans_;
   Completion times_;

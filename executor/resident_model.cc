@@ -26,6 +26,28 @@ absl::StatusOr<std::unique_ptr<ResidentModel>> ResidentModel::Load(
   return model;
 }
 
+absl::StatusOr<std::unique_ptr<ResidentModel>> ResidentModel::LoadAlone(
+    std::shared_ptr<const Calbin> calbin, std::span<const Chip> chips, uint32_t kv_pages,
+    std::unique_ptr<SegmentHook> hook) {
+  std::vector<Footprint> footprints;
+  for (int logical = 0; const Chip& chip : chips) {
+    BERTH_ASSIGN_OR_RETURN(
+        footprints.emplace_back(),
+        Footprint::Measure(*calbin, logical++, chip, kv_pages, /*most_slots=*/1));
+  }
+  BERTH_ASSIGN_OR_RETURN(auto model, Load(std::move(calbin), chips, footprints, kv_pages));
+  model->SetSegmentHook(std::move(hook));
+  BERTH_RETURN_IF_ERROR(model->StartGeneration(1));
+  return model;
+}
+
+absl::Status ResidentModel::GiveUp(const JobFailure& failure) {
+  for (const ChipImage& image : chips_) {
+    if (in_use_by_device()) image.chip.driver->Close();
+  }
+  return failure.cause;
+}
+
 absl::Status ResidentModel::StartGeneration(uint64_t generation) {
   generation_ = generation;
   slots_.clear();

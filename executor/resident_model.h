@@ -28,6 +28,15 @@ class ResidentModel {
       std::span<const Footprint> footprints, uint32_t kv_pages,
       const std::stop_token& cancellation = {});
 
+  // For a tool that has the chips to itself: measures, loads, and starts a generation with one
+  // slot.
+  static absl::StatusOr<std::unique_ptr<ResidentModel>> LoadAlone(
+      std::shared_ptr<const Calbin> calbin, std::span<const Chip> chips, uint32_t kv_pages,
+      std::unique_ptr<SegmentHook> hook = nullptr);
+  // For such a tool, which cannot reset a chip: closes the drivers if they still run the job that
+  // failed, so that the model can be destroyed. Returns the failure's cause.
+  absl::Status GiveUp(const JobFailure& failure);
+
   // Before the first generation.
   void SetSegmentHook(std::unique_ptr<SegmentHook> hook) { hook_ = std::move(hook); }
 

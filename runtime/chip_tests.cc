@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/status.h"
+#include "executor/kv_pages.h"
+#include "runtime/control/changes.h"
 
 namespace berth {
 namespace {
@@ -216,6 +218,49 @@ absl::Status ChipTests::CheckAfterReset(ChipIndex chip, const std::function<absl
     break;
   }
   return status;
+}
+
+absl::StatusOr<Profile> ChipTests::ProfileModel(const std::string& model,
+                                                const ProfileRequest& request, const Scope& scope,
+                                                const Wait& wait) {
+  absl::Status status;
+  std::shared_ptr<Servable> servable;
+  ChipIndex chip = 0;
+  controller_.Read([&](const NodeState& node, const Servables& servables) {
+    const auto version = control::FindModel(node, model, scope);
+    const control::Replica* replica =
+        version.ok() ? (*version)->Attached(/*is_helper=*/false) : nullptr;
+    status = version.status();
+    if (replica == nullptr) return;
+    servable = servables.at((*version)->id);
+    chip = replica->chips()[0];
+  });
+  BERTH_RETURN_IF_ERROR(status);
+  const auto is_away = [] { return absl::UnavailableError("the model is not on its chips now"); };
+  if (servable == nullptr) return is_away();
+  BERTH_ASSIGN_OR_RETURN(const auto jobs, ChooseJobs(servable->interface().calbin()->manifest(),
+                                                     request, kGoldenPages));
+  Profile profile;
+  const Executor::Task task = [&](ResidentModel& residence) -> std::optional<JobFailure> {
+    auto failure = TimeJobs(residence, jobs, controller_.options().watchdog, profile);
+    if (failure) status = failure->cause;
+    return failure && failure->kind != JobFailure::Kind::kRefused ? failure : std::nullopt;
+  };
+  if (!servable->executor().RunBetweenJobs(task, wait.cancellation)) return is_away();
+  if (absl::IsUnimplemented(status)) {
+    return Unimplemented(status.message(),
+                         ". `berth profile FILE` times them as jobs of their own, ",
+                         "on a chip that no server has.");
+  }
+  if (!status.ok())
+    return Error(absl::StatusCode::kAborted, "a job of the profile failed: ", status.message());
+
+  Session session(*this, chip, wait);
+  BERTH_RETURN_IF_ERROR(session.Begin(DiagnosisLevel::kQuick, kPeakBytes));
+  status = MeasurePeaks(session.bench(), profile);
+  if (status.ok()) return profile;
+  session.Recover(status, /*counts_peers=*/false);
+  return Error(absl::StatusCode::kAborted, "a job of the profile failed: ", status.message());
 }
 
 std::vector<Diagnosis> ChipTests::Diagnoses() const {

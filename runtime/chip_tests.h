@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
 #include "diagnosis/diagnosis.h"
+#include "diagnosis/profile.h"
 #include "runtime/controller.h"
 #include "runtime/rate_histories.h"
 
@@ -29,6 +30,8 @@ class ChipTests {
   // The quick level on a chip that `reset` has just reset. It may call that again.
   absl::Status CheckAfterReset(ChipIndex chip, const std::function<absl::Status()>& reset,
                                const Wait& wait);
+  absl::StatusOr<Profile> ProfileModel(const std::string& model, const ProfileRequest& request,
+                                       const Scope& scope, const Wait& wait);
   // The latest of each chip.
   std::vector<Diagnosis> Diagnoses() const;
 

@@ -225,6 +225,12 @@ absl::StatusOr<Diagnosis> Runtime::Diagnose(const std::string& chip, DiagnosisLe
   return parts_->tests.Diagnose(chip, level, wait);
 }
 
+absl::StatusOr<Profile> Runtime::ProfileModel(const std::string& model,
+                                              const ProfileRequest& request, const Scope& scope,
+                                              const Wait& wait) {
+  return parts_->tests.ProfileModel(model, request, scope, wait);
+}
+
 std::vector<Diagnosis> Runtime::Diagnoses() const { return parts_->tests.Diagnoses(); }
 
 absl::Status Runtime::InjectFault(const std::string& chip, const std::string& kind,

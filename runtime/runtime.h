@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "diagnosis/profile.h"
 #include "diagnosis/report.h"
 #include "executor/answer.h"
 #include "runtime/options.h"
@@ -99,6 +100,9 @@ class Runtime {
   // model's golden fails: those are recovered as usual. kAborted means that a reset ended the test.
   absl::StatusOr<Diagnosis> Diagnose(const std::string& chip, DiagnosisLevel level,
                                      const Wait& wait = {});
+  // Times the commands of a few jobs of its own, on the model's chips. Its requests wait meanwhile.
+  absl::StatusOr<Profile> ProfileModel(const std::string& model, const ProfileRequest& request,
+                                       const Scope& scope = {}, const Wait& wait = {});
   // This one calls the chip's driver, and so waits for it.
   absl::Status InjectFault(const std::string& chip, const std::string& kind,
                            uint32_t after_jobs = 0);

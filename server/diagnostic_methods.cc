@@ -21,10 +21,20 @@ absl::StatusOr<v1::Diagnosis> DiagnoseChip(const Context& context,
   return ToApi(diagnosis);
 }
 
+absl::StatusOr<v1::Profile> ProfileModel(const Context& context,
+                                         const v1::ProfileRequest& request) {
+  ProfileRequest asked = {{request.programs().begin(), request.programs().end()}};
+  if (request.has_context_tokens()) asked.context_tokens = request.context_tokens();
+  BERTH_ASSIGN_OR_RETURN(const Profile profile,
+                         context.session->ProfileModel(request.model(), asked, context.wait()));
+  return ToApi(profile);
+}
+
 }  // namespace
 
 std::vector<rpc::Method> DiagnosticMethods() {
-  return {rpc::Unary("Diagnose", Role::kAdmin, CallKind::kMaintenance, DiagnoseChip)};
+  return {rpc::Unary("Diagnose", Role::kAdmin, CallKind::kMaintenance, DiagnoseChip),
+          rpc::Unary("ProfileModel", Role::kAdmin, CallKind::kMaintenance, ProfileModel)};
 }
 
 }  // namespace berth

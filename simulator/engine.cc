@@ -204,6 +204,7 @@ void Engine::Step(Chip& chip, std::unique_lock<std::mutex>& lock) {
   const Clock::time_point start = Clock::now();
   Execute(job, own, step, corruption, bad_sender);
   const Clock::duration elapsed = Clock::now() - start;
+  const Seconds modelled_before = job.costs[own].compute;
   Model(job, own, step);
   lock.lock();
   stepping_ = nullptr;
@@ -217,8 +218,14 @@ void Engine::Step(Chip& chip, std::unique_lock<std::mutex>& lock) {
              : times.compute_ns) += std::chrono::nanoseconds(elapsed).count();
   const bool collective = CollectiveAt(part, step) != nullptr;
   if (collective) CountLinks(job);
+  // A collective is one step for all chips, whose real time they share.
+  const Seconds command_time = options_.pace > 0
+                                   ? pacer_.Scale(job.costs[own].compute - modelled_before)
+                                   : Seconds(elapsed) / (collective ? job.next_steps.size() : 1);
   for (size_t i = 0; i < job.next_steps.size(); ++i) {
     if (i != own && !collective) continue;
+    if (auto& timed = job.plan->parts[i].command_ns; timed && step > 0 && !last)
+      (*timed)[job.next_steps[i] - 1] = Nanoseconds(command_time) * SlowdownOf(job);
     ++job.next_steps[i];
     ++chips_[job.plan->parts[i].origin.chip].counters.progress;
   }

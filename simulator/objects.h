@@ -4,6 +4,7 @@
 #define BERTH_SIMULATOR_OBJECTS_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/bytes.h"
@@ -34,6 +35,8 @@ struct BoundPart {
   cpu::Bindings bindings;
   std::vector<Copy> uploads;
   std::vector<Copy> downloads;
+  // Of the latest job, while timing is on. The engine writes it while a job is in flight.
+  mutable std::optional<std::vector<uint64_t>> command_ns;
 };
 
 }  // namespace berth::sim

@@ -92,7 +92,7 @@ constexpr berth_driver_api kApi = {
     .submit = kThunk<&Simulator::Submit>,
     .query_health = kThunk<&Simulator::QueryHealth>,
     .reset = kThunk<&Simulator::Reset>,
-    .get_extension = FaultsAndInterruptExtensions<Simulator>,
+    .get_extension = AllExtensions<Simulator>,
     .supports_command = SupportsCommand,
 };
 

@@ -208,6 +208,27 @@ absl::Status Simulator::Submit(const berth_job* job) {
   return job->plan != nullptr ? engine_.Submit(job->id, *job->plan) : Invalid("a job needs a plan");
 }
 
+absl::Status Simulator::SetTiming(berth_plan* plan, uint32_t is_on) {
+  for (const BoundPart& part : plan->parts) {
+    BERTH_RETURN_IF_ERROR(engine_.Check(part.origin));
+    part.command_ns.reset();
+    if (is_on != 0) part.command_ns.emplace(part.program->image.commands.size());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::GetCommandTimes(berth_plan* plan, uint32_t part, uint32_t count,
+                                        uint64_t* nanoseconds) {
+  if (part >= plan->parts.size()) return Invalid("the plan has no part ", part);
+  BERTH_RETURN_IF_ERROR(engine_.Check(plan->parts[part].origin));
+  const std::optional<std::vector<uint64_t>>& times = plan->parts[part].command_ns;
+  if (!times) return Invalid("the plan's timing is off");
+  if (count != times->size())
+    return Invalid("the part has ", times->size(), " commands, not ", count);
+  std::ranges::copy(*times, nanoseconds);
+  return absl::OkStatus();
+}
+
 absl::Status Simulator::QueryHealth(uint32_t chip, berth_chip_health* health) {
   BERTH_RETURN_IF_ERROR(CheckChip(chip));
   CopyOut(engine_.Health(chip), health);

@@ -45,6 +45,9 @@ class Simulator {
   void Release(void* object);
 
   absl::Status Submit(const berth_job* job);
+  absl::Status SetTiming(berth_plan* plan, uint32_t is_on);
+  absl::Status GetCommandTimes(berth_plan* plan, uint32_t part, uint32_t count,
+                               uint64_t* nanoseconds);
   absl::Status QueryHealth(uint32_t chip, berth_chip_health* health);
   absl::Status Reset(uint32_t chip, uint32_t level);
   absl::Status Inject(uint32_t chip, const char* kind, uint32_t after_jobs);

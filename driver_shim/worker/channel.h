@@ -53,6 +53,8 @@ enum class Call : uint8_t {
   kReset,
   kInjectFault,
   kSupportsCommand,
+  kSetTiming,
+  kGetCommandTimes,
   kPing,  // The worker answers it without calling its driver.
 };
 

@@ -223,6 +223,20 @@ class Proxy {
         Sized<berth_job>({.id = job->id, .plan = static_cast<berth_plan*>(plan.object)}));
   }
 
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): likewise.
+  absl::Status SetTiming(berth_plan* plan, uint32_t is_on) {
+    return AskAbout(plan, Call::kSetTiming, is_on != 0).status();
+  }
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): likewise.
+  absl::Status GetCommandTimes(berth_plan* plan, uint32_t part, uint32_t count,
+                               uint64_t* nanoseconds) {
+    BERTH_ASSIGN_OR_RETURN(Message reply, AskAbout(plan, Call::kGetCommandTimes, part, count));
+    auto times = reply.Take<std::vector<uint64_t>>();
+    times.resize(count);
+    std::ranges::copy(times, nanoseconds);
+    return absl::OkStatus();
+  }
+
   absl::Status QueryHealth(uint32_t chip, berth_chip_health* out) {
     BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
     absl::StatusOr<Message> reply =
@@ -338,6 +352,13 @@ class Proxy {
     return process->Ask(call, Message::Of(call, chip, arguments...));
   }
 
+  template <typename... Arguments>
+  static absl::StatusOr<Message> AskAbout(const berth_plan* plan, Call call,
+                                          const Arguments&... arguments) {
+    const Remote& remote = RemoteOf(plan);
+    return remote.process->Ask(call, Message::Of(call, remote.chip, remote.object, arguments...));
+  }
+
   template <typename T>
   absl::Status Create(uint32_t chip, Call call, const Message& request, T** handle) {
     BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
@@ -396,7 +417,7 @@ berth_status Open(const berth_open_args* args, berth_driver** driver, berth_erro
 const void* GetExtension(berth_driver* driver, const char* name) {
   if (name != nullptr && std::string_view(name) == kOriginalOpsExtension)
     return DriverAs<Proxy>(driver).inventory().judges_commands ? nullptr : kOriginalOpsExtension;
-  return FaultsAndInterruptExtensions<Proxy>(driver, name);
+  return AllExtensions<Proxy>(driver, name);
 }
 
 }  // namespace

@@ -119,6 +119,12 @@ class Session {
       case Call::kSupportsCommand:
         return Reply(shared_.api->supports_command(
             shared_.driver, chip, SentCommand(request.Take<Command>()).get(), &error_));
+      case Call::kSetTiming: {
+        auto* plan = request.Take<berth_plan*>();
+        return Reply(SetTiming(*shared_.api, shared_.driver, plan, request.Take<bool>(), &error_));
+      }
+      case Call::kGetCommandTimes:
+        return CommandTimes(request);
       case Call::kPing:
         return Reply(BERTH_OK);
     }
@@ -204,6 +210,15 @@ class Session {
     const auto kind = request.Take<std::string>();
     return Reply(
         InjectFault(*shared_.api, shared_.driver, chip, kind, request.Take<uint32_t>(), &error_));
+  }
+
+  Message CommandTimes(Message& request) {
+    auto* plan = request.Take<berth_plan*>();
+    const auto part = request.Take<uint32_t>();
+    std::vector<uint64_t> times(request.Take<uint32_t>());
+    const berth_status status =
+        GetCommandTimes(*shared_.api, shared_.driver, plan, part, times, &error_);
+    return Reply(status, times);
   }
 
   static void Forward(void* context, const berth_completion* completion) {

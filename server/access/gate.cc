@@ -303,6 +303,17 @@ absl::Status Session::Reset(const std::string& target, const Wait& wait) const {
   });
 }
 
+absl::StatusOr<Profile> Session::ProfileModel(const std::string& model,
+                                              const ProfileRequest& request,
+                                              const Wait& wait) const {
+  absl::StatusOr<Profile> profile;
+  BERTH_RETURN_IF_ERROR(Change(model, "profile it", [&] {
+    profile = runtime_.ProfileModel(model, request, caller_.owner, wait);
+    return profile.status();
+  }));
+  return profile;
+}
+
 absl::Status Session::CreateVirtualDevice(const VirtualDevice& device) const {
   return ChangeNode(device.name, "create it for the owner " + Quoted(device.owner),
                     [&] { return runtime_.CreateVirtualDevice(device); });

@@ -133,6 +133,8 @@ class Session {
   absl::StatusOr<std::unique_ptr<IncomingUpload>> BeginUpload(const Upload& upload) const;
   absl::Status EndUpload(std::unique_ptr<IncomingUpload> incoming, absl::Status outcome) const;
   absl::StatusOr<Upload> DeleteUpload(const std::string& name) const;
+  absl::StatusOr<Profile> ProfileModel(const std::string& model, const ProfileRequest& request,
+                                       const Wait& wait = {}) const;
   // A confined caller may reset only domains that are its alone.
   absl::Status Reset(const std::string& target, const Wait& wait = {}) const;
 

@@ -81,6 +81,7 @@ TABLE = [
     ("UnloadModel", "admin", "NOT_FOUND", {"name": "ours"}),
     ("UploadCalbin", "admin", "blind", PART),
     ("DeleteUpload", "admin", "NOT_FOUND", {"name": "ours-file"}),
+    ("ProfileModel", "admin", "NOT_FOUND", OURS),
     ("Reset", "admin", "PERMISSION_DENIED", CHIP),
     ("Diagnose", "admin", "node", {"chip": "sim0-2"}),
     ("Cordon", "admin", "node", CHIP),

@@ -97,6 +97,12 @@ def test_the_toy_runs_the_products_of_an_onnx_model_and_the_simulator_the_rest(t
     berth(*request, "--driver", "sim", "--driver", target, cwd=toy)
     np.testing.assert_allclose(np.load(toy / "y.npy"), network(x).detach().numpy(), 1e-4)
 
+    # The toy cannot time commands, so each runs as a job of its own.
+    profile = berth("profile", toy / "net.calbin", "--driver", target, "--driver", "sim")
+    assert not profile["timed_by_driver"]
+    timed = {row["op"]: row for row in profile["jobs"][0]["ops"] if row["seconds"] > 0}
+    assert (timed["matmul f32"]["commands"], timed["softmax f32"]["chip"]) == (2, "sim chip 0")
+
 
 def test_the_suite_needs_no_grpc(prefix):
     libraries = invoke(prefix / "bin/berth-conformance", program="ldd").stdout
@@ -116,6 +122,9 @@ def test_a_native_model_keeps_its_chip_through_faults_and_resets(toy):
         resets = {chip["id"]: chip["resets"] for chip in server("health")["chips"]}
         assert resets == {"sim0-0": 0, "sim0-1": 0, "toy0-0": 0, "toy0-1": 4}
         assert server("models")["models"][0]["chips"] == ["toy0-1"]
+        checks = {check["name"]: check for check in server("diagnose", "toy0-1")["checks"]}
+        assert "of 3 ops" in checks["ops"]["detail"]
+        assert (checks["witness"]["result"], checks["models"]["result"]) == ("skipped", "passed")
 
 
 def test_a_native_model_needs_leave_and_a_true_golden(toy):

@@ -246,6 +246,10 @@ absl::StatusOr<v1::Diagnosis> Client::Diagnose(const v1::DiagnoseRequest& reques
   return connection_->Call(&Stub::Diagnose, request);
 }
 
+absl::StatusOr<v1::Profile> Client::ProfileModel(const v1::ProfileRequest& request) {
+  return connection_->Call(&Stub::ProfileModel, request);
+}
+
 absl::StatusOr<v1::Fault> Client::Inject(const v1::Fault& fault) {
   absl::StatusOr<v1::Fault> result = connection_->Call(&v1::Faults::Stub::Inject, fault);
   if (absl::IsUnimplemented(result.status()) && result.status().message().empty()) {

@@ -53,6 +53,7 @@ Commands::Commands()
   AddRunCommand(*this);
   AddBenchCommand(*this);
   AddCompareCommand(*this);
+  AddProfileCommand(*this);
   // main() hands this one over to its own program before the flags are parsed.
   AddBare("conformance", "Check a driver against the rules of the driver guide");
   AddCompletion();

@@ -72,6 +72,7 @@ void AddInspectCommand(Commands& commands);
 void AddPlanCommand(Commands& commands);
 void AddRunCommand(Commands& commands);
 void AddCompareCommand(Commands& commands);
+void AddProfileCommand(Commands& commands);
 void AddBenchCommand(Commands& commands);
 
 // With a server.

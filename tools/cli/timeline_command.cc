@@ -2,7 +2,6 @@
 // track in it for each of a model's slots. Segments have a further track for each chip.
 
 #include <algorithm>
-#include <map>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -13,6 +12,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/output.pb.h"
 #include "tools/cli/terminal.h"
+#include "tools/cli/trace_writer.h"
 
 namespace berth::cli {
 namespace {
@@ -24,9 +24,8 @@ struct TimelineArguments : CommonArguments {
 class TraceBuilder {
  public:
   void Add(const v1::Job& job) {
-    process_ = IdOf(job.chips(), "process_name", job.chips());
     const std::string track = job.model() + (job.slot() == 0 ? " ping" : " pong");
-    track_ = IdOf(job.chips() + " " + track, "thread_name", track);
+    writer_.UseTrack(job.chips(), track);
     auto& args = *Slice(job.program(), job.submitted_ns(), job.completed_ns()).mutable_args();
     args["generation"] = absl::StrCat(job.generation());
     args["lanes"] = absl::StrCat(job.lanes());
@@ -37,13 +36,12 @@ class TraceBuilder {
     Slice("deliver", job.completed_ns(), job.delivered_ns());
     if (job.segments().empty()) return AddStages(job);
     for (const v1::Job::Segment& segment : job.segments()) {
-      const std::string own = track + " on " + segment.chip();
-      track_ = IdOf(job.chips() + " " + own, "thread_name", own);
+      writer_.UseTrack(job.chips(), track + " on " + segment.chip());
       Slice("segment", segment.submitted_ns(), segment.completed_ns());
     }
   }
 
-  const Trace& trace() const { return trace_; }
+  const Trace& trace() const { return writer_.trace(); }
 
  private:
   // A driver gives durations and no times, so these are laid back from the end.
@@ -59,37 +57,14 @@ class TraceBuilder {
     Slice("queued", job.submitted_ns(), end);
   }
 
-  uint32_t IdOf(const std::string& key, std::string_view kind, const std::string& label) {
-    const auto [entry, is_new] = ids_.try_emplace(key, ids_.size() + 1);
-    if (is_new) {
-      Trace::Event& event = *trace_.add_traceevents();
-      event.set_name(kind);
-      event.set_ph("M");
-      event.set_pid(kind == "process_name" ? entry->second : process_);
-      event.set_tid(entry->second);
-      (*event.mutable_args())["name"] = label;
-    }
-    return entry->second;
-  }
-
   Trace::Event& Slice(std::string_view name, uint64_t start_ns, uint64_t end_ns) {
     // Whole microseconds, so that rounding cannot push a slice out of its parent.
     const uint64_t start = start_ns / 1000;
     const uint64_t end = end_ns / 1000;
-    Trace::Event& event = *trace_.add_traceevents();
-    event.set_name(name);
-    event.set_ph("X");
-    event.set_pid(process_);
-    event.set_tid(track_);
-    event.set_ts(static_cast<double>(start));
-    event.set_dur(static_cast<double>(end - start));
-    return event;
+    return writer_.AddSlice(name, static_cast<double>(start), static_cast<double>(end - start));
   }
 
-  Trace trace_;
-  std::map<std::string, uint32_t> ids_;
-  uint32_t process_ = 0;
-  uint32_t track_ = 0;
+  TraceWriter writer_;
 };
 
 absl::Status TimelineCommand(const TimelineArguments& arguments) {
