@@ -93,7 +93,12 @@ class ChipActions::Call {
   // A helper has no golden of its own: its model's probe tries it.
   void Golden() {
     outcome_.status = residence_.model->StartGeneration(action_.generation);
-    if (outcome_.status.ok() && !subject_.is_helper) Note(RunGolden(*residence_.model));
+    if (!outcome_.status.ok() || subject_.is_helper) return;
+    const std::optional<JobFailure> failure = RunGolden(*residence_.model);
+    Note(failure);
+    if (!failure || !failure->golden_program || absl::IsAborted(failure->cause)) return;
+    servable_.NoteFailedJob(*failure->golden_program, /*is_golden=*/true, failure->cause,
+                            fleet_.topology().Ids(action_.chips));
   }
 
   void Detach() {

@@ -174,7 +174,7 @@ void Controller::CarryOut(const control::Step& step) {
   } else if (const auto* attach = std::get_if<step::Attach>(&step)) {
     const control::Replica& replica = node_.versions().at(attach->version).Get(attach->replica);
     ServableOf(attach->version)
-        ->Attach(replica.id(), replica.is_helper(), fleet_.topology().Join(replica.chips()));
+        ->Attach(replica.id(), replica.is_helper(), fleet_.topology().Ids(replica.chips()));
   } else if (const auto* skip = std::get_if<step::SkipHelper>(&step)) {
     ServableOf(skip->version)->assistance()->ExplainAbsence(std::string(skip->why.message()));
   } else if (const auto* close = std::get_if<step::CloseIntake>(&step)) {

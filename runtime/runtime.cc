@@ -271,6 +271,10 @@ std::vector<TimelineEntry> Runtime::RecentJobs(bool names_requests) const {
   return jobs;
 }
 
+std::optional<FailedJob> Runtime::LastFailedJob() const {
+  return parts_->controller.timeline().last_failure();
+}
+
 std::vector<RequestHistory> Runtime::Requests() const {
   return parts_->controller.requests().Histories();
 }

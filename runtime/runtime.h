@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -124,6 +125,8 @@ class Runtime {
   std::vector<Event> EventsAfter(uint64_t sequence, std::chrono::milliseconds patience = {}) const;
   // `names_requests` fills in the ids of each job's requests.
   std::vector<TimelineEntry> RecentJobs(bool names_requests = false) const;
+  // One that a reset ended does not count. A golden's does.
+  std::optional<FailedJob> LastFailedJob() const;
   // The unfinished ones and the latest finished ones, in the order of their arrival.
   std::vector<RequestHistory> Requests() const;
 

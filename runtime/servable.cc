@@ -123,6 +123,9 @@ Executor::Options Servable::ExecutorOptions() {
          /*is_warning=*/true);
   };
   const auto on_failed_probe = [this](const JobFailure& failure, Time last_passed) {
+    if (!absl::IsAborted(failure.cause))
+      NoteFailedJob(failure.golden_program.value(), /*is_golden=*/true, failure.cause,
+                    ServingChips());
     Tell("probe_failed", std::string(failure.cause.message()), /*is_warning=*/true);
     if (failure.kind == JobFailure::Kind::kWrongNumbers)
       surroundings_.on_wrong_numbers(*this, last_passed);
@@ -210,13 +213,13 @@ void Servable::Forget(control::ReplicaId replica) {
   residences_.erase(replica);
 }
 
-void Servable::Attach(control::ReplicaId replica, bool is_helper, const std::string& chips) {
+void Servable::Attach(control::ReplicaId replica, bool is_helper, std::vector<std::string> chips) {
   std::unique_ptr<ResidentModel> model = std::move(ResidenceOf(replica).model);
   if (is_helper) {
     assistance_->Attach(std::move(model));
     return executor_->RequestProbe();
   }
-  Track track = {spec_.name, chips, spec_.assist_chip};
+  Track track = {spec_.name, std::move(chips), spec_.assist_chip};
   for (const manifest::Program& program : interface_.calbin()->manifest().programs())
     track.programs.push_back(program.name());
   {
@@ -236,8 +239,21 @@ void Servable::Record(const JobRecord& record) {
   surroundings_.timeline.Add(std::move(entry));
   const absl::Status& status = record.times.status;
   if (status.ok() || absl::IsAborted(status)) return;
+  NoteFailedJob(record.job.program, /*is_golden=*/false, status, ServingChips());
   Tell("job_failed", std::string(status.message()), /*is_warning=*/true,
        surroundings_.requests.IdsOf(record.job.requests));
+}
+
+std::vector<std::string> Servable::ServingChips() const {
+  const MutexLock lock(mutex_);
+  return track_->chips;
+}
+
+void Servable::NoteFailedJob(int program, bool is_golden, const absl::Status& cause,
+                             std::vector<std::string> chips) const {
+  surroundings_.timeline.SetLastFailure({std::chrono::system_clock::now(), spec_.name, spec_.digest,
+                                         std::move(chips), std::string(cause.message()), is_golden,
+                                         arranged_->manifest().programs(program)});
 }
 
 void Servable::Tell(std::string kind, std::string message, bool is_warning,

@@ -73,7 +73,10 @@ class Servable {
   Residence& ResidenceOf(control::ReplicaId replica);
   void Forget(control::ReplicaId replica);
   // Hands the replica, whose golden has passed, to the executor. It does not block.
-  void Attach(control::ReplicaId replica, bool is_helper, const std::string& chips);
+  void Attach(control::ReplicaId replica, bool is_helper, std::vector<std::string> chips);
+  // Keeps a job of this program as the node's last failed one.
+  void NoteFailedJob(int program, bool is_golden, const absl::Status& cause,
+                     std::vector<std::string> chips) const;
 
   void CountRequest(bool is_refused);
   // Fills in the counters, the KV figures and the rest that only an open calbin has.
@@ -96,6 +99,7 @@ class Servable {
   absl::Status CheckCanHoldAnswers() const;
   Executor::Options ExecutorOptions();
   void Record(const JobRecord& record);
+  std::vector<std::string> ServingChips() const;
   void Tell(std::string kind, std::string message, bool is_warning,
             std::vector<std::string> requests = {}) const;
   uint32_t kv_pages() const;

@@ -5,17 +5,19 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "executor/pipeline.h"
+#include "runtime/failed_job.h"
 
 namespace berth {
 
 // What the jobs of one generation have in common.
 struct Track {
   std::string model;
-  std::string chips;
+  std::vector<std::string> chips;
   std::string helper;
   std::vector<std::string> programs;
 };
@@ -48,11 +50,21 @@ class Timeline {
     return entries;
   }
 
+  void SetLastFailure(FailedJob job) {
+    const std::lock_guard lock(mutex_);
+    last_failure_ = std::move(job);
+  }
+  std::optional<FailedJob> last_failure() const {
+    const std::lock_guard lock(mutex_);
+    return last_failure_;
+  }
+
  private:
   mutable std::mutex mutex_;
-  // These two are guarded by mutex_.
+  // The rest is guarded by mutex_.
   std::vector<TimelineEntry> ring_{kCapacity};
   uint64_t added_ = 0;
+  std::optional<FailedJob> last_failure_;
 };
 
 }  // namespace berth

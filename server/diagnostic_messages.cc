@@ -6,8 +6,10 @@
 #include <span>
 
 #include "base/utf8.h"
+#include "calbin/conversions.h"
 #include "executor/time_histogram.h"
 #include "kernels/tensor.h"
+#include "server/access/access_log.h"
 
 namespace berth {
 namespace {
@@ -74,6 +76,27 @@ v1::Profile ToApi(const Profile& profile) {
     *added.mutable_total() = Sum(commands, profile);
     SumBy(OpOf, commands, profile, *added.mutable_ops());
     SumBy(LayerOf, commands, profile, *added.mutable_layers());
+  }
+  return result;
+}
+
+v1::SupportDetails::FailedJob ToApi(const FailedJob& job) {
+  v1::SupportDetails::FailedJob result;
+  result.set_time(FormatTime(job.time));
+  result.set_model(job.model);
+  result.set_digest(job.digest);
+  result.set_program(Printable(job.program.name()));
+  result.set_golden(job.is_golden);
+  result.set_error(Printable(job.error));
+  result.mutable_chips()->Add(job.chips.begin(), job.chips.end());
+  for (int index = 0; const manifest::Segment& segment : job.program.segments()) {
+    for (int chip = 0; const manifest::Stream& stream : segment.streams()) {
+      const std::string place = absl::StrCat("segment ", index, " chip ", chip++, ": ");
+      if (stream.has_native_section()) result.add_commands(place + "a native binary");
+      for (const manifest::Command& command : stream.commands())
+        result.add_commands(place + Disassemble(FromManifest(command)));
+    }
+    ++index;
   }
   return result;
 }

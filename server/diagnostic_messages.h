@@ -6,11 +6,13 @@
 #include "diagnosis/profile.h"
 #include "diagnosis/report.h"
 #include "proto/berth.pb.h"
+#include "runtime/failed_job.h"
 
 namespace berth {
 
 v1::Diagnosis ToApi(const Diagnosis& diagnosis);
 v1::Profile ToApi(const Profile& profile);
+v1::SupportDetails::FailedJob ToApi(const FailedJob& job);
 
 }  // namespace berth
 

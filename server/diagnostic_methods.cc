@@ -1,5 +1,9 @@
 // The calls of berth.v1 that look into a chip or a model.
 
+#include <sys/utsname.h>
+
+#include "base/utf8.h"
+#include "base/version.h"
 #include "server/diagnostic_messages.h"
 #include "server/service.h"
 
@@ -30,11 +34,25 @@ absl::StatusOr<v1::Profile> ProfileModel(const Context& context,
   return ToApi(profile);
 }
 
+absl::StatusOr<v1::SupportDetails> GetSupportDetails(const Context& context,
+                                                     const v1::SupportDetailsRequest& /*request*/) {
+  BERTH_ASSIGN_OR_RETURN(const Runtime* node, context.session->WholeNode());
+  v1::SupportDetails details;
+  details.set_server_version(kVersion);
+  if (utsname host = {}; uname(&host) == 0)
+    details.set_system(Printable(absl::StrCat(host.sysname, " ", host.release, " ", host.machine)));
+  for (const Diagnosis& diagnosis : node->Diagnoses()) *details.add_diagnoses() = ToApi(diagnosis);
+  if (const std::optional<FailedJob> job = node->LastFailedJob())
+    *details.mutable_last_failed_job() = ToApi(*job);
+  return details;
+}
+
 }  // namespace
 
 std::vector<rpc::Method> DiagnosticMethods() {
   return {rpc::Unary("Diagnose", Role::kAdmin, CallKind::kMaintenance, DiagnoseChip),
-          rpc::Unary("ProfileModel", Role::kAdmin, CallKind::kMaintenance, ProfileModel)};
+          rpc::Unary("ProfileModel", Role::kAdmin, CallKind::kMaintenance, ProfileModel),
+          rpc::Unary("GetSupportDetails", Role::kAdmin, CallKind::kQuery, GetSupportDetails)};
 }
 
 }  // namespace berth

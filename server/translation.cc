@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "absl/strings/str_split.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/time.h"
 #include "base/status.h"
 #include "base/utf8.h"
@@ -328,7 +328,7 @@ v1::Job ToApi(const TimelineEntry& entry) {
   result.set_model(entry.track->model);
   result.set_generation(record.generation);
   result.set_program(entry.program());
-  result.set_chips(entry.track->chips);
+  result.set_chips(absl::StrJoin(entry.track->chips, ","));
   result.set_lanes(record.job.lanes);
   result.set_tokens(record.job.tokens);
   result.set_error(record.times.status.message());
@@ -341,7 +341,7 @@ v1::Job ToApi(const TimelineEntry& entry) {
   result.set_modelled_ns(record.times.modelled.count());
   result.set_slot(record.slot);
   Copy(entry.requests, result.mutable_requests());
-  const std::vector<std::string> chips = absl::StrSplit(entry.track->chips, ',');
+  const std::vector<std::string>& chips = entry.track->chips;
   for (const SegmentSpan& span : record.segments) {
     v1::Job::Segment& segment = *result.add_segments();
     segment.set_chip(span.chip == SegmentSpan::kHelper ? entry.track->helper : chips[span.chip]);

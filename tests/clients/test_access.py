@@ -84,6 +84,7 @@ TABLE = [
     ("ProfileModel", "admin", "NOT_FOUND", OURS),
     ("Reset", "admin", "PERMISSION_DENIED", CHIP),
     ("Diagnose", "admin", "node", {"chip": "sim0-2"}),
+    ("GetSupportDetails", "admin", "node", {}),
     ("Cordon", "admin", "node", CHIP),
     ("Drain", "admin", "node", CHIP),
     ("Uncordon", "admin", "node", CHIP),

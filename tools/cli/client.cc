@@ -250,6 +250,10 @@ absl::StatusOr<v1::Profile> Client::ProfileModel(const v1::ProfileRequest& reque
   return connection_->Call(&Stub::ProfileModel, request);
 }
 
+absl::StatusOr<v1::SupportDetails> Client::GetSupportDetails() {
+  return connection_->Read(&Stub::GetSupportDetails);
+}
+
 absl::StatusOr<v1::Fault> Client::Inject(const v1::Fault& fault) {
   absl::StatusOr<v1::Fault> result = connection_->Call(&v1::Faults::Stub::Inject, fault);
   if (absl::IsUnimplemented(result.status()) && result.status().message().empty()) {

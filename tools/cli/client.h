@@ -59,6 +59,7 @@ class Client {
   absl::StatusOr<v1::Health> Reset(const v1::Target& target);
   absl::StatusOr<v1::Diagnosis> Diagnose(const v1::DiagnoseRequest& request);
   absl::StatusOr<v1::Profile> ProfileModel(const v1::ProfileRequest& request);
+  absl::StatusOr<v1::SupportDetails> GetSupportDetails();
   absl::StatusOr<v1::Fault> Inject(const v1::Fault& fault);
 
  private:

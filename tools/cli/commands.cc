@@ -67,6 +67,7 @@ Commands::Commands()
   AddNodeCommands(*this);
   AddDiagnoseCommand(*this);
   AddRequestsCommand(*this);
+  AddSupportBundleCommand(*this);
   AddTopCommand(*this);
   AddTimelineCommand(*this);
 }

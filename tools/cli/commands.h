@@ -84,6 +84,7 @@ void AddUploadCommands(Commands& commands);
 void AddNodeCommands(Commands& commands);
 void AddDiagnoseCommand(Commands& commands);
 void AddRequestsCommand(Commands& commands);
+void AddSupportBundleCommand(Commands& commands);
 void AddTopCommand(Commands& commands);
 void AddTimelineCommand(Commands& commands);
 
