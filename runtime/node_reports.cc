@@ -180,7 +180,10 @@ std::vector<ChipReport> ReportChips(Controller& controller) {
       report.action = ActionFor(report, topology[index]);
     }
   });
-  for (ChipReport& report : reports) RemoveRepeats(report.models);
+  for (ChipReport& report : reports) {
+    RemoveRepeats(report.models);
+    report.busy_time = controller.timeline().BusyTime(report.id);
+  }
   return reports;
 }
 

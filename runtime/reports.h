@@ -127,7 +127,8 @@ struct ChipReport {
   uint64_t jobs_completed = 0;
   uint64_t jobs_failed = 0;
   uint64_t resets = 0;
-  uint64_t faults = 0;  // Those that quarantined it, since the runtime started.
+  uint64_t faults = 0;   // Those that quarantined it, since the runtime started.
+  Duration busy_time{};  // With a job of a request in flight.
   uint64_t link_bytes = 0;
   uint64_t link_ns = 0;
   // These five are 0 where the driver cannot tell.

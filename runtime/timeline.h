@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,6 +17,10 @@ namespace berth {
 
 // What the jobs of one generation have in common.
 struct Track {
+  const std::string& ChipOf(const SegmentSpan& span) const {
+    return span.chip == SegmentSpan::kHelper ? helper : chips[span.chip];
+  }
+
   std::string model;
   std::vector<std::string> chips;
   std::string helper;
@@ -30,14 +35,29 @@ struct TimelineEntry {
   std::vector<std::string> requests;  // Their ids. Only in reports.
 };
 
-// The latest jobs of all models. Adding one allocates nothing. Thread-safe.
+// The latest jobs of all models, and how busy each chip has been. Adding a job allocates nothing,
+// unless it is a chip's first. Thread-safe.
 class Timeline {
  public:
   static constexpr size_t kCapacity = 4096;
 
   void Add(TimelineEntry entry) {
     const std::lock_guard lock(mutex_);
+    const JobRecord& record = entry.record;
+    if (record.segments.empty()) {
+      for (const std::string& chip : entry.track->chips)
+        CountBusy(chip, record.submitted, record.completed);
+    }
+    for (const SegmentSpan& span : record.segments)
+      CountBusy(entry.track->ChipOf(span), span.submitted, span.completed);
     ring_[added_++ % kCapacity] = std::move(entry);
+  }
+
+  // For how long the chip has had a job of a request in flight.
+  Duration BusyTime(const std::string& chip) const {
+    const std::lock_guard lock(mutex_);
+    const auto found = busy_.find(chip);
+    return found != busy_.end() ? found->second.time : Duration();
   }
 
   // Oldest first.
@@ -60,10 +80,23 @@ class Timeline {
   }
 
  private:
+  struct Busy {
+    Duration time{};
+    Time until;
+  };
+
+  // Jobs overlap, and each moment counts once. Needs the mutex.
+  void CountBusy(const std::string& chip, Time from, Time to) {
+    Busy& busy = busy_[chip];
+    busy.time += std::max(to - std::max(from, busy.until), Duration());
+    busy.until = std::max(busy.until, to);
+  }
+
   mutable std::mutex mutex_;
   // The rest is guarded by mutex_.
   std::vector<TimelineEntry> ring_{kCapacity};
   uint64_t added_ = 0;
+  std::map<std::string, Busy> busy_;  // By chip.
   std::optional<FailedJob> last_failure_;
 };
 

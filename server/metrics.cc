@@ -88,6 +88,9 @@ void AddChip(const ChipReport& chip, Families& out) {
   out.Add("chip_memory_bytes", "The chip's memory.", labels, chip.memory_bytes);
   out.Add("chip_memory_used_bytes", "What is allocated of it.", labels, chip.memory_used_bytes);
   out.Add("chip_jobs_in_flight", "Jobs submitted and not completed.", labels, chip.jobs_in_flight);
+  out.Add("chip_busy_seconds_total",
+          "Time with a request's job in flight. Its rate is the utilisation.", labels,
+          ToSeconds(chip.busy_time));
   out.Add("chip_jobs_completed_total", "Jobs that succeeded.", labels, chip.jobs_completed);
   out.Add("chip_jobs_failed_total", "Jobs that failed or were aborted.", labels, chip.jobs_failed);
   out.Add("chip_resets_total", "Resets that reached the chip.", labels, chip.resets);

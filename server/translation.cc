@@ -260,6 +260,7 @@ v1::ChipHealth ToApi(const ChipReport& chip) {
   result.set_jobs_completed(chip.jobs_completed);
   result.set_jobs_failed(chip.jobs_failed);
   result.set_resets(chip.resets);
+  result.set_busy_seconds(ToSeconds(chip.busy_time));
   result.set_recoveries_left(chip.recoveries_left);
   if (chip.labels.contains("pod")) result.set_pod(chip.labels.at("pod"));
   result.set_submissions(chip.submissions);
@@ -341,10 +342,9 @@ v1::Job ToApi(const TimelineEntry& entry) {
   result.set_modelled_ns(record.times.modelled.count());
   result.set_slot(record.slot);
   Copy(entry.requests, result.mutable_requests());
-  const std::vector<std::string>& chips = entry.track->chips;
   for (const SegmentSpan& span : record.segments) {
     v1::Job::Segment& segment = *result.add_segments();
-    segment.set_chip(span.chip == SegmentSpan::kHelper ? entry.track->helper : chips[span.chip]);
+    segment.set_chip(entry.track->ChipOf(span));
     segment.set_submitted_ns(Nanoseconds(span.submitted));
     segment.set_completed_ns(Nanoseconds(span.completed));
   }

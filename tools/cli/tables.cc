@@ -27,8 +27,6 @@ std::string WithNotes(const Table& table, const std::string& notes) {
   return FormatTable(table) + (notes.empty() ? "" : "\n" + PrintableLines(notes));
 }
 
-}  // namespace
-
 Table ModelsTable(const v1::ListModelsResponse& models) {
   Table table = {{"NAME", "STATE", "GENERATION", "CHIPS", "VDEVICE", "MEMORY", "RUNNING", "WAITING",
                   "DIGEST"}};
@@ -54,6 +52,8 @@ Table HealthTable(const v1::Health& health) {
   AddPods(health.chips(), table);
   return table;
 }
+
+}  // namespace
 
 std::string NotesOn(const v1::Model& model) {
   std::string notes;

@@ -10,9 +10,6 @@
 
 namespace berth::cli {
 
-Table ModelsTable(const v1::ListModelsResponse& models);
-Table HealthTable(const v1::Health& health);
-
 // The tables, each with the reasons and advice that are too long for a column.
 std::string FormatModels(const v1::ListModelsResponse& models);
 std::string FormatHealth(const v1::Health& health);

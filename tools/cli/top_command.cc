@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <ftxui/component/component.hpp>
 #include <ftxui/component/loop.hpp>
@@ -12,12 +13,13 @@
 #include <thread>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "tools/cli/client.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/tables.h"
+#include "tools/cli/terminal.h"
 
 namespace berth::cli {
 namespace {
@@ -41,26 +43,85 @@ absl::StatusOr<Snapshot> TakeSnapshot(Client& client) {
   return snapshot;
 }
 
-// ModelsTable(), with token rates in the place of the digest.
-Table RatesTable(const Snapshot& now, const Snapshot& before) {
-  const double seconds = std::chrono::duration<double>(now.time - before.time).count();
-  Table table = ModelsTable(now.models);
-  table[0].back() = "PREFILL/S";
-  table[0].emplace_back("DECODE/S");
-  for (int i = 0; i < now.models.models_size(); ++i) {
-    const v1::Model& model = now.models.models(i);
-    const auto old = std::ranges::find(before.models.models(), model.name(), &v1::Model::name);
-    const auto rate = [&](uint64_t (v1::Model::*count)() const) {
-      // A count falls when its model is replaced.
-      if (old == before.models.models().end() || (model.*count)() < (*old.*count)())
-        return std::string();
-      return absl::StrFormat("%.0f",
-                             static_cast<double>((model.*count)() - (*old.*count)()) / seconds);
-    };
-    table[i + 1].back() = rate(&v1::Model::prefilled_tokens);
-    table[i + 1].push_back(rate(&v1::Model::decoded_tokens));
+// With the borders of a panel, neither table is wider than 80 columns.
+constexpr size_t kWidth = 78;
+
+// Names and ids are ASCII, but for an owner's.
+std::string Clip(std::string text, size_t width) {
+  if (text.size() <= width) return text;
+  text.resize(width - 1);
+  while (!IsValidUtf8(text)) text.pop_back();
+  return text + "~";
+}
+
+// In five characters at most.
+std::string Brief(double count) {
+  if (count < 99'999) return absl::StrFormat("%.0f", count);
+  return count < 9e6 ? absl::StrFormat("%.0fk", count / 1e3)
+                     : absl::StrFormat("%.0fM", count / 1e6);
+}
+
+std::string Share(double part, double whole) {
+  return whole > 0 ? absl::StrFormat("%.0f%%", std::min(100 * part / whole, 100.0)) : "";
+}
+
+// Shortens the cells of one column until the table fits.
+Table Fitted(Table table, size_t column) {
+  for (size_t width = kWidth; width > table[0][column].size(); --width) {
+    for (std::vector<std::string>& row : table) row[column] = Clip(row[column], width);
+    const std::vector<std::string> lines = absl::StrSplit(FormatTable(table), '\n');
+    if (std::ranges::all_of(lines, [](const auto& line) { return line.size() <= kWidth; })) break;
   }
   return table;
+}
+
+// How much a counter has grown between two snapshots. It has not if it has started again.
+template <typename Row, typename Count>
+double Growth(const Row& now, const Row* before, Count (Row::*count)() const) {
+  if (before == nullptr || (now.*count)() < (before->*count)()) return 0;
+  return static_cast<double>((now.*count)() - (before->*count)());
+}
+
+template <typename Rows, typename Key>
+const Rows::value_type* Find(const Rows& rows, const std::string& name, Key key) {
+  const auto found = std::ranges::find(rows, name, key);
+  return found != rows.end() ? &*found : nullptr;
+}
+
+double SecondsBetween(const Snapshot& now, const Snapshot& before) {
+  return std::chrono::duration<double>(now.time - before.time).count();
+}
+
+Table ChipsTable(const Snapshot& now, const Snapshot& before) {
+  using Chip = v1::ChipHealth;
+  const double seconds = SecondsBetween(now, before);
+  Table table = {{"CHIP", "STATE", "BUSY", "MEMORY", "JOBS/S", "RESETS", "MODELS"}};
+  for (const Chip& chip : now.health.chips()) {
+    const Chip* old = Find(before.health.chips(), chip.id(), &Chip::id);
+    table.push_back({Clip(chip.id(), 16), Chip::State_Name(chip.state()),
+                     Share(Growth(chip, old, &Chip::busy_seconds), seconds),
+                     Share(static_cast<double>(chip.memory_used_bytes()),
+                           static_cast<double>(chip.memory_bytes())),
+                     Brief(Growth(chip, old, &Chip::jobs_completed) / seconds),
+                     Brief(static_cast<double>(chip.resets())), absl::StrJoin(chip.models(), ",")});
+  }
+  return Fitted(table, table[0].size() - 1);
+}
+
+Table RatesTable(const Snapshot& now, const Snapshot& before) {
+  using v1::Model;
+  const double seconds = SecondsBetween(now, before);
+  Table table = {{"MODEL", "STATE", "PREFILL/S", "DECODE/S", "RUNNING", "QUEUED", "KV"}};
+  for (const Model& model : now.models.models()) {
+    const Model* old = Find(before.models.models(), model.name(), &Model::name);
+    table.push_back({model.name(), Model::State_Name(model.state()),
+                     Brief(Growth(model, old, &Model::prefilled_tokens) / seconds),
+                     Brief(Growth(model, old, &Model::decoded_tokens) / seconds),
+                     absl::StrCat(model.running_requests()), absl::StrCat(model.waiting_requests()),
+                     Share(static_cast<double>(model.kv_tokens_used()),
+                           static_cast<double>(model.kv_tokens()))});
+  }
+  return Fitted(table, 0);
 }
 
 // The second column of both tables is a state.
@@ -83,12 +144,14 @@ ftxui::Element Panel(const std::string& title, const Table& table) {
 ftxui::Element Draw(const Snapshot& now, const Snapshot& before, const absl::Status& trouble) {
   ftxui::Elements events;
   for (const v1::Event& event : now.events.events() | std::views::reverse) {
-    std::string line = FormatEvent(event);
-    line.pop_back();
+    // Only the time of day, from "2026-01-31T12:34:56.789Z".
+    const std::string time = event.time().substr(event.time().find('T') + 1, 8);
+    const std::string line = Printable(
+        absl::StrCat(time, " ", event.kind(), " ", event.subject(), ": ", event.message()));
     events.push_back(ftxui::text(line) |
                      (event.warning() ? ftxui::color(ftxui::Color::Yellow) : ftxui::nothing));
   }
-  return ftxui::vbox({Panel("Chips", HealthTable(now.health)),
+  return ftxui::vbox({Panel("Chips", ChipsTable(now, before)),
                       Panel("Models", RatesTable(now, before)),
                       ftxui::window(ftxui::text("Events, latest first"),
                                     ftxui::vbox(std::move(events)) | ftxui::yframe) |
@@ -108,7 +171,9 @@ absl::Status TopCommand(const CommonArguments& arguments) {
     return absl::OkStatus();
   }
   if (isatty(STDIN_FILENO) == 0 || isatty(STDOUT_FILENO) == 0) {
-    Print(FormatHealth(now.health) + "\n" + FormatModels(now.models));
+    std::this_thread::sleep_for(kRefreshInterval);
+    BERTH_ASSIGN_OR_RETURN(const Snapshot later, TakeSnapshot(client));
+    Print(FormatTable(ChipsTable(later, now)) + "\n" + FormatTable(RatesTable(later, now)));
     return absl::OkStatus();
   }
 
@@ -139,7 +204,7 @@ absl::Status TopCommand(const CommonArguments& arguments) {
 }  // namespace
 
 void AddTopCommand(Commands& commands) {
-  commands.Add("top", "Watch chips, models and events", TopCommand);
+  commands.Add("top", "Watch utilisation, token rates, queues and events", TopCommand);
 }
 
 }  // namespace berth::cli
