@@ -40,6 +40,7 @@ environment_programs(
     programs = [
         "curl",
         "grpcurl",
+        "promtool",
         "python",
     ],
     spec = "//tools:environments/oracle.yml",

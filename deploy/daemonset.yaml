@@ -15,6 +15,13 @@ spec:
       labels: {app.kubernetes.io/name: berth}
     spec:
       priorityClassName: system-node-critical
+      # Nodes with accelerators are often tainted to keep other pods off them.
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists}
+        - {key: amd.com/gpu, operator: Exists}
+        - {key: aws.amazon.com/neuron, operator: Exists}
+        - {key: google.com/tpu, operator: Exists}
+        - {key: accelerator, operator: Exists}
       automountServiceAccountToken: false
       # More than --drain-timeout.
       terminationGracePeriodSeconds: 45

@@ -154,9 +154,6 @@ def test_a_fault_shows_in_events_metrics_and_the_timeline(server, tmp_path):
     samples = samples_of(server)
     assert [one.value for one in samples if one.name == "berth_chip_resets_total"] == [0, 1]
     assert 'a "quoted" \\ name' in {one.labels.get("owner") for one in samples}
-    rules = yaml.safe_load(Path("deploy/prometheus-alerts.yaml").read_text())["groups"][0]["rules"]
-    used = {name for rule in rules for name in re.findall(r"berth_\w+", rule["expr"])}
-    assert used and used <= {one.name for one in samples}
 
     server("timeline", "-o", tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
