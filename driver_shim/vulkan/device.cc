@@ -275,6 +275,10 @@ class Device final : public gpu::Device {
     const VkBufferDeviceAddressInfo address = {VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                                nullptr, buffer->handle};
     buffer->address = vk_.GetBufferDeviceAddress(context_.device, &address);
+    // When the host refuses it memory, lavapipe reports success, with mmap()'s error as the
+    // address.
+    if (buffer->address == UINT64_MAX)
+      return absl::ResourceExhaustedError("the host has no memory for the software device");
     if (needed != kMappable) {
       BERTH_RETURN_IF_ERROR(RunNow([&](const Commands&, VkCommandBuffer handle) {
         vk_.CmdFillBuffer(handle, buffer->handle, 0, size, 0);
