@@ -68,7 +68,6 @@ void Executor::Attach(std::unique_ptr<ResidentModel> residence) {
   refusal_ = absl::OkStatus();
   last_passed_ = Clock::now();
   downtime_->End(last_passed_);
-  pacer_.NoteProbe(residence_->golden_time());
   Wake();
 }
 

@@ -23,7 +23,8 @@ class ProbePacer {
       : share_(holds_answers ? std::max(share, kHoldingShare) : share),
         least_work_(holds_answers ? Duration() : kLeastWork) {}
 
-  // The golden has passed, and took this long.
+  // A probe has passed, and took this long. The first is due soon: the golden of a load ran on cold
+  // memory, and says little about the cost of the next.
   void NoteProbe(Duration cost) {
     // One probe that was held up must not put the next one far off.
     cost_ = cost_ > Duration() ? std::min(cost, cost_ * 5 / 4) : cost;

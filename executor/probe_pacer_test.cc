@@ -22,6 +22,11 @@ TEST(ProbePacerTest, ProbesTakeTheirShareOfABusyModelsTime) {
   EXPECT_NEAR(JobsUntilDue(pacer), 495, 1);
 }
 
+TEST(ProbePacerTest, TheFirstProbeComesAfterTheLeastWork) {
+  ProbePacer pacer(0.01, /*holds_answers=*/false);
+  EXPECT_EQ(JobsUntilDue(pacer), 201);
+}
+
 TEST(ProbePacerTest, OneSlowProbeHardlyDelaysTheNext) {
   ProbePacer pacer(0.01, /*holds_answers=*/false);
   pacer.NoteProbe(milliseconds(8));
