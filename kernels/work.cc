@@ -74,6 +74,7 @@ Work WorkOf(const Command& command, const Regions& regions, size_t kv_page_count
   const berth_tensor& result = command.tensor(ResultIndex(command.op));
   const double rows = Real(regions.LiveRows(command));
   const double live = rows / result.dimensions[0];
+  if (command.op == BERTH_OP_GATHER) return {.bytes = 2 * live * Real(TensorBytes(result))};
   Work work;
   if (command.op == BERTH_OP_PAGED_ATTENTION)
     work = PagedAttentionWork(command, regions, kv_page_count);

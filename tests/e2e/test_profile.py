@@ -34,6 +34,12 @@ def test_every_command_is_timed_and_the_rows_add_up(root, options):
     assert len(slices) == sum(len(job["commands"]) for job in profile["jobs"])
 
 
+def test_picking_one_row_counts_only_that_rows_bytes(root):
+    width = json.loads((root / "source/config.json").read_text())["hidden_size"]
+    prefill = berth("profile", root / "tiny.calbin")["jobs"][-1]
+    assert {row["bytes"] for row in prefill["commands"] if "gather" in row["op"]} == {2 * 4 * width}
+
+
 def test_a_decode_step_counts_the_products_of_the_checkpoint(root):
     config = json.loads((root / "source/config.json").read_text())
     width, inner = config["hidden_size"], config["intermediate_size"]
