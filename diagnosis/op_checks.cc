@@ -80,8 +80,7 @@ absl::Status CheckLink(const Bench& bench, const Chip& peer, uint32_t seed, std:
   const std::array chips = {bench.chip, peer};
   // The reference gives both chips the same part. Twice that part and zeros have the same sum.
   const size_t sender = seed % 2;
-  OpCase op_case = CaseOf(BERTH_OP_ALL_REDUCE_NORM, BERTH_TYPE_F32,
-                          {{'r', 16}, {'d', 512}}, seed);
+  OpCase op_case = CaseOf(BERTH_OP_ALL_REDUCE_NORM, BERTH_TYPE_F32, {{'r', 16}, {'d', 512}}, seed);
   std::vector<float> expected = ReferenceResults(op_case);
   BERTH_ASSIGN_OR_RETURN(const auto job, TestJob::Create(chips, ProgramOf(op_case),
                                                          std::min(bench.room, Bench::kPeerRoom)));
@@ -99,7 +98,10 @@ absl::Status CheckLink(const Bench& bench, const Chip& peer, uint32_t seed, std:
     part = i == sender ? "the op all_reduce_norm on " + chips[i].id
                        : absl::StrCat("the link from ", chips[sender].id, " to ", chips[i].id);
     std::ranges::copy(part_in(job->sent(i)), part_in(AsMutableBytes(expected)).begin());
-    BERTH_RETURN_IF_ERROR(Judge(op_case.commands(), job->received(i), expected));
+    const absl::Status verdict = Judge(op_case.commands(), job->received(i), expected);
+    if (!verdict.ok() && i == sender && i != 0)
+      return Unimplemented(peer.id, " gives wrong results by itself. Diagnose that chip");
+    BERTH_RETURN_IF_ERROR(verdict);
   }
   return absl::OkStatus();
 }
@@ -125,7 +127,8 @@ Finding CheckOps(const Bench& bench, std::string& part) {
 Finding CheckLinks(const Bench& bench, std::string& part) {
   if (bench.peers.empty()) return Unimplemented("no linked chip is free for the test");
   for (const Chip& peer : bench.peers) {
-    for (uint32_t seed = 0; seed < (bench.is_long() ? kSeeds : 2); ++seed)
+    // The peer sends first, so that a fault of its own is not taken for the link's.
+    for (uint32_t seed = 1; seed <= (bench.is_long() ? kSeeds : 2); ++seed)
       BERTH_RETURN_IF_ERROR(CheckLink(bench, peer, seed, part));
   }
   return absl::StrCat("both ways, with ", bench.peers.size(),

@@ -50,7 +50,7 @@ absl::StatusOr<Duration> TimeMatmul(const Bench& bench, const MatmulShape& shape
   const berth_tensor x = MakeTensor(BERTH_TYPE_F32, {shape.rows, shape.inputs});
   const berth_tensor weight = MakeTensor(shape.type, {shape.outputs, shape.inputs});
   const berth_tensor out = MakeTensor(BERTH_TYPE_F32, {shape.rows, shape.outputs});
-  Command matmul = Completed({.op = BERTH_OP_MATMUL});
+  Command matmul = Completed({.op = BERTH_OP_MATMUL, .attributes = {BERTH_ACTIVATION_NONE}});
   matmul.operands[BERTH_MATMUL_X] = {.space = BERTH_SPACE_WORKSPACE, .tensor = x};
   matmul.operands[BERTH_MATMUL_WEIGHT] = {.space = BERTH_SPACE_PARAMETER, .tensor = weight};
   matmul.operands[BERTH_MATMUL_OUT] = {

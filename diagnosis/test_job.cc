@@ -50,7 +50,7 @@ absl::StatusOr<std::shared_ptr<TestJob>> TestJob::Create(std::span<const Chip> c
                                                          const Program& program, uint64_t room) {
   BERTH_ASSIGN_OR_RETURN(Mapping host,
                          Mapping::Shareable(2 * chips.size() * Stride(program.block_bytes)));
-  const std::shared_ptr<TestJob> job(new TestJob(chips, program.block_bytes, std::move(host)));
+  std::shared_ptr<TestJob> job(new TestJob(chips, program.block_bytes, std::move(host)));
   std::vector<PlanPart> parts;
   for (size_t i = 0; i < chips.size(); ++i) {
     BERTH_ASSIGN_OR_RETURN(parts.emplace_back(), job->Bind(i, program, room));

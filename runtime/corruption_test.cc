@@ -13,7 +13,7 @@ using testing::HasSubstr;
 
 class CorruptionTest : public testing::Test {
  protected:
-  void Start(bool holds_answers, RuntimeOptions options = TestOptions()) {
+  void Start(bool holds_answers, const RuntimeOptions& options = TestOptions()) {
     runtime_ = Must(Runtime::Create(options));
     ASSERT_OK(runtime_->Load(
         {.name = "tiny", .path = TinyPath(), .chips = {"sim0-0"}, .holds_answers = holds_answers}));

@@ -76,6 +76,15 @@ def test_a_fault_is_found_and_its_part_is_named(root, fault, part):
         assert "chip_diagnosis_failed" in {event["kind"] for event in server("events")["events"]}
 
 
+def test_a_neighbours_wrong_numbers_are_not_blamed_on_the_chip_or_the_link(root):
+    with serving(root) as server:
+        server("fault", "sim0-1", "silent-corruption")
+        report = diagnose(server, "sim0-0")
+        links = next(check for check in report["checks"] if check["name"] == "links")
+        assert (report["verdict"], links["result"]) == ("PASSED", "skipped")
+        assert "sim0-1 gives wrong results" in links["detail"]
+
+
 def test_a_lost_chip_that_is_out_of_service_is_found_lost(root):
     with serving(root, "--reset-budget", 0) as server:
         server("fault", "sim0-0", "device-lost")
@@ -103,7 +112,7 @@ def test_a_throttled_chip_is_slow_beside_its_history_even_after_a_restart(root):
     with serving(*options, spec=",pace=1") as server:
         assert "no history" in diagnose(server, "sim0-0")["checks"][-1]["detail"]
     with serving(*options, spec=",pace=1") as server:
-        assert "(100%)" in diagnose(server, "sim0-0")["checks"][-1]["detail"]
+        assert diagnose(server, "sim0-0")["checks"][-1]["detail"].count("(100%)") == 4
         for chip in ("sim0-0", "sim0-1"):
             server("fault", chip, "throttle")
             report = diagnose(server, chip)
