@@ -40,7 +40,6 @@ environment_programs(
     programs = [
         "curl",
         "grpcurl",
-        "promtool",
         "python",
     ],
     spec = "//tools:environments/oracle.yml",

@@ -1,9 +1,11 @@
 """The shipped alerts and dashboard, checked by promtool and against a real server's metrics."""
 
 import json
+import os
 import re
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.e2e.scrape import page_of, samples_of
@@ -66,7 +68,10 @@ def scenario(alert, name, own, values, target, fires):
 
 
 def promtool(*arguments, **options):
-    result = invoke(*arguments, program="promtool", **options)
+    program = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth/promtool"
+    if not program.exists():
+        pytest.skip("there is no promtool: run tests/e2e/prepare.sh")
+    result = invoke(*arguments, program=program, **options)
     assert result.returncode == 0, result.stdout + result.stderr
 
 

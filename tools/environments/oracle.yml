@@ -17,8 +17,6 @@ dependencies:
   - curl
   - grpcurl=1
   - prometheus_client
-  # For promtool.
-  - prometheus=2
   - tree_sitter
   - tree-sitter-c
   - pytest
