@@ -25,7 +25,7 @@ def server(root):
 
 
 def generation(name, prompt_tokens=3, new_tokens=20):
-    sizes = ("--tokens", ids(range(1, prompt_tokens + 1)), "--max-tokens", new_tokens)
+    sizes = ("--tokens", ids([5] * prompt_tokens), "--max-tokens", new_tokens)
     return ("generate", "tiny", *sizes, "--ignore-eos", "--request-id", name, "--owner", name)
 
 

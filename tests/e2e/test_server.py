@@ -6,10 +6,8 @@ import re
 import signal
 import stat
 import subprocess
-from pathlib import Path
 
 import pytest
-import yaml
 
 from tests.e2e.scrape import metric, samples_of
 from tests.harness import Server, berth, eventually, invoke, refusal
