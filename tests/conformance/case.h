@@ -27,6 +27,7 @@ struct Case {
   std::string name;
   std::string rule;  // Of the driver guide.
   std::function<void(Rig&)> body;
+  bool repeats_after_resets = false;  // A further case runs it after each level of reset.
 };
 
 // For cases that depend on the subject, or on a table.
@@ -36,10 +37,15 @@ bool AddCases(CaseSource source) noexcept;
 // In the order in which a driver is brought up.
 std::vector<Case> AllCases(const Subject& subject);
 
-#define CONFORMANCE_CASE(suite, name, rule)                                    \
+#define CONFORMANCE_CASE(suite, name, rule) CONFORMANCE_CASE_OF(suite, name, rule, false)
+// For a rule that a driver may keep with state that a reset can spoil.
+#define CONFORMANCE_CASE_AND_AFTER_RESETS(suite, name, rule) \
+  CONFORMANCE_CASE_OF(suite, name, rule, true)
+
+#define CONFORMANCE_CASE_OF(suite, name, rule, repeats)                        \
   void suite##name(Rig& rig);                                                  \
   std::vector<Case> List##suite##name(const Subject&) {                        \
-    return {{#suite, #name, #rule, suite##name}};                              \
+    return {{#suite, #name, #rule, suite##name, repeats}};                     \
   }                                                                            \
   [[maybe_unused]] const bool kHas##suite##name = AddCases(List##suite##name); \
   void suite##name(Rig& rig)

@@ -85,12 +85,24 @@ Reply TryLoad(Rig& rig, uint32_t chip, ProgramImage image, berth_program** progr
   });
 }
 
+Reply TryMeasure(Rig& rig, uint32_t chip, ProgramImage image, berth_program_size* size) {
+  return WithDesc(rig, image, [&](const berth_program_desc* desc) {
+    return CALL(rig, measure_program, chip, desc, size);
+  });
+}
+
 berth_program_size Measure(Rig& rig, uint32_t chip, ProgramImage image) {
   auto size = rig.Wrap<berth_program_size>();
-  WithDesc(rig, image, [&](const berth_program_desc* desc) {
-    return CALL(rig, measure_program, chip, desc, &size.value);
-  }).Must();
+  TryMeasure(rig, chip, std::move(image), &size.value).Must();
   return size.value;
+}
+
+Reply TryWriteRows(Rig& rig, const berth_span& to, const berth_tensor& tensor, uint64_t first_row,
+                   uint64_t row_count) {
+  const std::string zeros(row_count * RowBytes(tensor), '\0');
+  const auto rows = rig.Wrap<berth_tensor_rows>(
+      {.tensor = tensor, .first_row = first_row, .row_count = row_count, .data = zeros.data()});
+  return CALL(rig, write_tensor, &to, &rows.value);
 }
 
 Reply AskAbout(Rig& rig, uint32_t chip, const Command& command) {

@@ -32,7 +32,12 @@ class GuardedSpan {
 
 // Loads or measures `image`, through structs that are wiped as soon as the call returns.
 Reply TryLoad(Rig& rig, uint32_t chip, ProgramImage image, berth_program** program);
+Reply TryMeasure(Rig& rig, uint32_t chip, ProgramImage image, berth_program_size* size);
 berth_program_size Measure(Rig& rig, uint32_t chip, ProgramImage image);
+
+// Sends rows of zeros, which need not be among the tensor's.
+Reply TryWriteRows(Rig& rig, const berth_span& to, const berth_tensor& tensor, uint64_t first_row,
+                   uint64_t row_count);
 
 // Calls supports_command(), which the driver must have.
 Reply AskAbout(Rig& rig, uint32_t chip, const Command& command);

@@ -26,6 +26,7 @@ struct Arguments {
   std::string junit;
   bool json = false;
   bool list = false;
+  bool stops_at_failure = false;
 };
 
 std::string ShellWord(std::string_view word) {
@@ -94,6 +95,7 @@ Report RunAll(const Arguments& arguments, const std::vector<Case>& cases, bool i
     if (!arguments.json) cli::Print(FormatResult(result));
     // It has never opened, so the other cases could only say the same.
     if (report.description().empty()) break;
+    if (arguments.stops_at_failure && result.outcome() == Result::FAILED) break;
   }
   Conclude(report, is_partial);
   return report;
@@ -143,6 +145,7 @@ int Main(int argc, char** argv) {
       .ShowDefault();
   command.Add("--junit", arguments.junit, "Write a JUnit report too").Label("FILE");
   command.AddSwitch("--json", arguments.json, "Print one JSON object");
+  command.AddSwitch("--fail-fast", arguments.stops_at_failure, "Stop at the first case that fails");
   command.AddSwitch("--list", arguments.list, "List the cases, and run none");
   const absl::StatusOr<bool> has_work = line.Parse(argc, argv);
   if (!has_work.ok()) {

@@ -152,6 +152,15 @@ std::vector<uint32_t> Rig::Reach(uint32_t chip, uint32_t level) const {
   return chips;
 }
 
+std::vector<uint32_t> Rig::ResetLevels(uint32_t lowest) const {
+  std::vector<uint32_t> levels;
+  for (uint32_t level = lowest; level < BERTH_RESET_LEVEL_COUNT; ++level) {
+    if (!Reach(chip(), level).empty()) levels.push_back(level);
+  }
+  if (levels.empty()) Unsupported("the chip has no such reset");
+  return levels;
+}
+
 std::vector<uint32_t> Rig::LinkedChips(uint32_t chip) const {
   std::vector chips = {chip};
   const int32_t group = info(chip).link_group;

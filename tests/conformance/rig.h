@@ -114,6 +114,8 @@ class Rig {
   berth_chip_health Health(uint32_t chip);
   // The chips that a reset reaches. Empty if the chip has none of that level.
   std::vector<uint32_t> Reach(uint32_t chip, uint32_t level) const;
+  // Those that the rig's chip has, from `lowest` up. Without any, the case is unsupported.
+  std::vector<uint32_t> ResetLevels(uint32_t lowest = 0) const;
   // `chip` first, and then all that are linked to it.
   std::vector<uint32_t> LinkedChips(uint32_t chip) const;
 

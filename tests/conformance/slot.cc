@@ -148,4 +148,26 @@ void Slot::CheckHostMemory() const {
   }
 }
 
+std::list<Slot> AllSlots(Loaded& loaded, uint32_t most) {
+  std::list<Slot> slots;
+  const uint32_t count = loaded.rig().info(loaded.chips()[0]).max_jobs_in_flight;
+  while (slots.size() < std::min(count, most)) slots.emplace_back(loaded);
+  return slots;
+}
+
+std::chrono::nanoseconds TimeAndPrepare(std::list<Slot>& slots) {
+  slots.front().Prepare(0);
+  const auto start = std::chrono::steady_clock::now();
+  slots.front().TrySubmit().Must();
+  slots.front().Await().Must();
+  const auto time = std::chrono::steady_clock::now() - start;
+  for (Slot& slot : slots) slot.Prepare(0);
+  return time;
+}
+
+void SubmitAll(std::list<Slot>& slots, std::chrono::nanoseconds pause) {
+  for (Slot& slot : slots) slot.TrySubmit().Must();
+  std::this_thread::sleep_for(pause);
+}
+
 }  // namespace berth::conformance

@@ -1,8 +1,10 @@
 #ifndef BERTH_TESTS_CONFORMANCE_SLOT_H_
 #define BERTH_TESTS_CONFORMANCE_SLOT_H_
 
+#include <chrono>
 #include <cstdint>
 #include <cstring>
+#include <list>
 #include <string>
 #include <vector>
 
@@ -28,6 +30,9 @@ class Slot {
 
   // What its own plans were made from.
   std::vector<PlanPart> Parts(size_t segment = 0) const;
+
+  // The size of the host memory that those have their transfers in.
+  uint64_t host_bytes() const { return host_.bytes().size(); }
 
   // Writes a step's input, and poisons the output on the host and on the chips.
   void Prepare(size_t step);
@@ -64,6 +69,14 @@ class Slot {
   size_t segment_ = 0;
   uint64_t job_ = 0;
 };
+
+// As many as the chip takes jobs at once, up to `most`.
+std::list<Slot> AllSlots(Loaded& loaded, uint32_t most = 8);
+
+// Runs one job to see how long it takes, and prepares step 0 on every slot. Then SubmitAll() can
+// return in the middle of a job.
+std::chrono::nanoseconds TimeAndPrepare(std::list<Slot>& slots);
+void SubmitAll(std::list<Slot>& slots, std::chrono::nanoseconds pause);
 
 }  // namespace berth::conformance
 

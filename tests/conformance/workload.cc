@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 
 #include "base/arithmetic.h"
 #include "base/status.h"
@@ -20,6 +21,8 @@ namespace {
 // So that a job lasts long enough to be caught in flight.
 constexpr int kRepeats = 16;
 constexpr uint32_t kMostDraws = 16;
+constexpr std::string_view kNoWorkload =
+    "the driver has no op to make a job of, and there is no --model";
 
 template <typename T>
 T Checked(absl::StatusOr<T> result) {
@@ -42,8 +45,18 @@ Workload::Program ProgramOf(const Calbin& calbin, const manifest::Program& sourc
   return program;
 }
 
-Workload FromAnyOp(Rig& rig, const std::string& otherwise =
-                                 "the driver has no op to make a job of, and there is no --model") {
+std::optional<Workload> TryModel(Rig& rig) {
+  if (rig.subject().model.empty()) return std::nullopt;
+  Workload workload = FromCalbin(rig.subject().model);
+  if (workload.chips.size() > 1 || workload.programs[0].segments.size() > 1) return std::nullopt;
+  // With KV, a later golden continues the one before it.
+  if (!workload.chips[0].kv.empty()) workload.steps.resize(1);
+  std::erase_if(workload.steps, [](const Workload::Step& step) { return step.program != 0; });
+  workload.programs.resize(1);
+  return workload;
+}
+
+std::optional<Workload> TryAnyOp(Rig& rig) {
   auto kernels = AllKernels();
   std::ranges::stable_partition(kernels,
                                 [](const auto& one) { return one.first == BERTH_OP_MATMUL; });
@@ -60,7 +73,13 @@ Workload FromAnyOp(Rig& rig, const std::string& otherwise =
       return workload;
     }
   }
-  Unsupported(otherwise);
+  return std::nullopt;
+}
+
+Workload FromAnyOp(Rig& rig, std::string_view otherwise = kNoWorkload) {
+  std::optional<Workload> workload = TryAnyOp(rig);
+  if (!workload) Unsupported(std::string(otherwise));
+  return *std::move(workload);
 }
 
 }  // namespace
@@ -122,14 +141,22 @@ Letters JobLetters() {
 }
 
 Workload AnyWorkload(Rig& rig) {
-  if (rig.subject().model.empty()) return FromAnyOp(rig);
-  Workload workload = FromCalbin(rig.subject().model);
-  if (workload.chips.size() > 1 || workload.programs[0].segments.size() > 1) return FromAnyOp(rig);
-  // With KV, a later golden continues the one before it.
-  if (!workload.chips[0].kv.empty()) workload.steps.resize(1);
-  std::erase_if(workload.steps, [](const Workload::Step& step) { return step.program != 0; });
-  workload.programs.resize(1);
-  return workload;
+  std::optional<Workload> workload = TryModel(rig);
+  return workload ? *std::move(workload) : FromAnyOp(rig);
+}
+
+std::vector<Workload> WorkloadsIfAny(Rig& rig) {
+  std::vector<Workload> workloads;
+  for (const auto make : {TryModel, TryAnyOp}) {
+    if (std::optional<Workload> workload = make(rig)) workloads.push_back(*std::move(workload));
+  }
+  return workloads;
+}
+
+std::vector<Workload> WorkloadsOfEachKind(Rig& rig) {
+  std::vector<Workload> workloads = WorkloadsIfAny(rig);
+  if (workloads.empty()) Unsupported(std::string(kNoWorkload));
+  return workloads;
 }
 
 Workload VariedWorkload(Rig& rig) {

@@ -76,6 +76,11 @@ Letters JobLetters();
 // an op that the chip has. Without either, the case is unsupported.
 Workload AnyWorkload(Rig& rig);
 
+// AnyWorkload(), and one from an op too if the chip has both kinds of program.
+std::vector<Workload> WorkloadsOfEachKind(Rig& rig);
+// The same, but it is empty where that would end the case.
+std::vector<Workload> WorkloadsIfAny(Rig& rig);
+
 // AnyWorkload(), with a first and a second step that have different answers.
 Workload VariedWorkload(Rig& rig);
 

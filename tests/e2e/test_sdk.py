@@ -68,7 +68,7 @@ def test_the_guide_leads_to_a_proven_driver_whose_model_survives_a_lost_chip(gui
 
 
 @pytest.mark.parametrize("isolate", ["false", "true"])
-def test_the_toy_lacks_only_links_crashes_and_most_ops(toy, isolate):
+def test_the_toy_lacks_only_links_crashes_timing_and_most_ops(toy, isolate):
     spec = f"{toy}/libberth_toy.so:isolate={isolate}"
     report = berth("conformance", "--driver", spec, "--model", toy / "toy.calbin")
     assert report["profiles"] == ["core", "ops"]
@@ -78,7 +78,11 @@ def test_the_toy_lacks_only_links_crashes_and_most_ops(toy, isolate):
     }
     core = [case for case in report["cases"] if case["profile"] == "core"]
     reasons = {case["message"] for case in core if case["outcome"] != "PASSED"}
-    assert reasons <= {"the chip has no links", "it cannot inject driver-crash"}
+    assert reasons <= {
+        "the chip has no links",
+        "it cannot inject driver-crash",
+        "the driver cannot time commands",
+    }
 
 
 def test_the_toy_runs_the_products_of_an_onnx_model_and_the_simulator_the_rest(toy):

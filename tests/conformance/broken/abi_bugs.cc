@@ -99,6 +99,25 @@ BUG(DirtyMemory) {
   };
 }
 
+// It clears memory in free(), but not what a reset has made stale.
+BUG(ResetLeavesMemoryDirty) {
+  static bool is_dirty = false;
+  api.free = [](auto driver, berth_memory* memory) {
+    const berth_span span = {memory, 0, 1};
+    char byte = 0;
+    berth_error error = {};
+    is_dirty = Sim().read(driver, &span, &byte, &error) == BERTH_ABORTED;
+    Sim().free(driver, memory);
+  };
+  api.allocate = [](auto driver, auto chip, uint64_t size, berth_memory** memory, auto error) {
+    const berth_status status = Sim().allocate(driver, chip, size, memory, error);
+    const berth_span span = {*memory, 0, 1};
+    return status == BERTH_OK && std::exchange(is_dirty, false)
+               ? Sim().write(driver, &span, "s", error)
+               : status;
+  };
+}
+
 BUG(CountsWholeKibibytes) {
   api.get_memory_statistics = [](auto driver, auto chip, berth_memory_statistics* statistics,
                                  auto error) {

@@ -32,6 +32,7 @@ SubmitWaitsForTheJob     Faults.AHangShowsAndIsCured                A9  s, in su
 AcceptsWhatItCannotLoad  Abi.LoadsTheCommandsThatItAccepts          A10 accepted softmax
 IgnoresLaterLists        Abi.RefusesTheCommandsOfALaterBerth        A10 one more list
 DirtyMemory              Memory.HoldsNothingOfItsLastOwner          M1  is not zero
+ResetLeavesMemoryDirty   Reset.LeavesNothingOfTheLastOwner          M1  is not zero
 CountsWholeKibibytes     Memory.IsCounted                           M2  should have
 SizeOverflows            Memory.RefusesMoreThanTheChipHas           M3  gave BERTH_OK
 OffsetsHave32Bits        Memory.ReachesFarOffsets                   M4  4294967296
@@ -51,9 +52,9 @@ RunsTheLatestFirst       Queues.JobsComputeInOrder                  Q4  the late
 SlotsShareAnUpload       Queues.PingAndPongStayApart                Q5  should be
 DropsAbortedJobs         Faults.AHangDoesNotStopClose               Q7  close() returned
 ShowsNoProgress          Queues.HealthCountsTheJobs                 Q8  stood still
-TrustsSpanSizes          Queues.RefusesPlansThatWouldOverrun        Q9  too small an input
+TrustsSpanSizes          Queues.RefusesPlansThatWouldOverrun        Q9  the input too small
 UsesTheFirstChipForAll   Chips.WorkStaysOnItsChip                   C1  counted on another
-UsesTheFirstChipForAll   Chips.CannotAddressEachOthersMemory        C2  another chip's
+UsesTheFirstChipForAll   Chips.CannotAddressEachOthersMemory        C2  on another chip
 RunsOnlyTheFirstPart     Chips.LinkedOnesShareAJob                  C3  part 1
 EveryResetIsFull         Reset.RefusesALevelThatTheChipLacks        R1  of level 3
 DropsAbortedJobs         Faults.AHangShowsAndIsCured                R2  no completion
@@ -133,7 +134,7 @@ def test_without_fault_injection_recovery_is_unproven():
     status, report = conformance("NoOptionalCalls", "--profile", "core")
     assert (status, report["profiles"], report["recovery"]) == (0, ["core"], "unproven")
     lacking = {case["name"] for case in report["cases"] if case["outcome"] != "PASSED"}
-    optional = [case for case in report["cases"] if case["rule"][0] == "F" or case["rule"] == "A10"]
+    optional = [case for case in report["cases"] if re.fullmatch(r"F\d|A10|Q10", case["rule"])]
     assert lacking == {case["name"] for case in optional}
 
 

@@ -19,6 +19,14 @@ void RequireText(std::span<const char> array, std::string_view member) {
           " is not UTF-8 that ends in a NUL");
 }
 
+// Programs that the chip takes. There may be none.
+std::vector<ProgramImage> ImagesOfEachKind(Rig& rig) {
+  std::vector<ProgramImage> images;
+  for (const Workload& workload : WorkloadsIfAny(rig))
+    images.push_back(workload.programs[0].segments[0][0]);
+  return images;
+}
+
 // Calls `visit(fill, a struct of its type)` for each call that fills a struct.
 template <typename Visit>
 void ForEachQuery(Rig& rig, const Visit& visit) {
@@ -29,6 +37,8 @@ void ForEachQuery(Rig& rig, const Visit& visit) {
   visit([&](auto* out) { return CALL(rig, query_health, chip, out); }, berth_chip_health{});
   visit([&](auto* out) { return CALL(rig, get_memory_statistics, chip, out); },
         berth_memory_statistics{});
+  for (const ProgramImage& image : ImagesOfEachKind(rig))
+    visit([&](auto* out) { return TryMeasure(rig, chip, image, out); }, berth_program_size{});
 }
 
 // Has a struct of `size` bytes filled. Up to `known`, it must say what a whole one says.
@@ -149,11 +159,14 @@ CONFORMANCE_CASE(Abi, RefusesAnUnknownOption, A6) {
           "the error does not name the option");
 }
 
-CONFORMANCE_CASE(Abi, RefusesChipsThatDoNotExist, A6) {
+CONFORMANCE_CASE_AND_AFTER_RESETS(Abi, RefusesChipsThatDoNotExist, A6) {
   const Mapping host = Mapping::Shareable(4096).value();
   const auto range = Sized<berth_host_range>(
       {.address = host.bytes().data(), .size = 4096, .descriptor = host.descriptor()});
   const berth_tensor tensor = MakeTensor(BERTH_TYPE_F32, {4});
+  const auto* faults =
+      static_cast<const berth_faults_extension*>(rig.Extension(BERTH_FAULTS_EXTENSION));
+  const std::vector<ProgramImage> images = ImagesOfEachKind(rig);
   for (const uint32_t chip : {rig.inventory().info.chip_count, UINT32_MAX}) {
     auto device = Sized<berth_device_info>();
     auto info = Sized<berth_chip_info>();
@@ -161,15 +174,27 @@ CONFORMANCE_CASE(Abi, RefusesChipsThatDoNotExist, A6) {
     auto health = Sized<berth_chip_health>();
     berth_memory* memory = nullptr;
     berth_host_memory* registered = nullptr;
+    berth_program* program = nullptr;
+    auto size = Sized<berth_program_size>();
+    const uint32_t no_device = chip == UINT32_MAX ? chip : rig.inventory().info.device_count;
     uint64_t bytes = 0;
     for (const Reply& reply :
-         {CALL(rig, get_device_info, chip, &device), CALL(rig, get_chip_info, chip, &info),
+         {CALL(rig, get_device_info, no_device, &device), CALL(rig, get_chip_info, chip, &info),
           CALL(rig, allocate, chip, 64, &memory),
           CALL(rig, get_memory_statistics, chip, &statistics),
           CALL(rig, register_host_memory, chip, &range, &registered),
           CALL(rig, measure_tensor, chip, BERTH_SPACE_PARAMETER, &tensor, &bytes),
           CALL(rig, query_health, chip, &health), CALL(rig, reset, chip, BERTH_RESET_DOMAIN)}) {
-      reply.MustBe({BERTH_INVALID_ARGUMENT}, absl::StrCat("for the index ", chip));
+      reply.MustBe({BERTH_INVALID_ARGUMENT}, "for an index past the last");
+    }
+    if (faults != nullptr) {
+      rig.Call("inject", faults->inject, rig.driver(), chip, "hang", 0)
+          .MustBe({BERTH_INVALID_ARGUMENT, BERTH_UNSUPPORTED}, "for an index past the last");
+    }
+    for (const ProgramImage& image : images) {
+      for (const Reply& reply :
+           {TryMeasure(rig, chip, image, &size), TryLoad(rig, chip, image, &program)})
+        reply.MustBe({BERTH_INVALID_ARGUMENT}, "for an index past the last");
     }
   }
 }
@@ -183,20 +208,57 @@ CONFORMANCE_CASE(Abi, RefusesValuesThatMeanNothing, A6) {
   uint64_t bytes = 0;
   CALL(rig, measure_tensor, rig.chip(), BERTH_SPACE_PARAMETER, &tensor, &bytes)
       .MustBe(refusals, "for an unknown type");
+  const berth_tensor plain = MakeTensor(BERTH_TYPE_F32, {4});
+  CALL(rig, measure_tensor, rig.chip(), kUnknown, &plain, &bytes)
+      .MustBe(refusals, "for an unknown space");
 }
 
-CONFORMANCE_CASE(Abi, RefusesProgramsThatItCannotRun, A8) {
+CONFORMANCE_CASE_AND_AFTER_RESETS(Abi, RefusesProgramsThatItCannotRun, A8) {
   Require(rig.api().supports(rig.driver(), rig.chip(), kUnknown, BERTH_TYPE_F32) == 0 &&
               rig.api().supports(rig.driver(), rig.chip(), BERTH_OP_MATMUL, kUnknown) == 0,
           "supports() claims an op or a type that does not exist");
   const RegionSizes regions = {.input = 256, .output = 256};
-  berth_program* program = nullptr;
-  TryLoad(rig, rig.chip(), {.commands = {{.op = kUnknown}}, .regions = regions}, &program)
-      .MustBe({BERTH_UNSUPPORTED}, "for an unknown op");
-  TryLoad(rig, rig.chip(), {.native_binary = "This is no program.", .regions = regions}, &program)
-      .MustBe({rig.inventory().info.runs_native_programs != 0 ? BERTH_INVALID_ARGUMENT
-                                                              : BERTH_UNSUPPORTED},
-              "for a foreign native binary");
+  const auto refuse = [&](const ProgramImage& image, berth_status status, std::string_view what) {
+    berth_program* program = nullptr;
+    auto size = Sized<berth_program_size>();
+    TryLoad(rig, rig.chip(), image, &program).MustBe({status}, what);
+    TryMeasure(rig, rig.chip(), image, &size).MustBe({status}, what);
+  };
+  refuse({.commands = {{.op = kUnknown}}, .regions = regions}, BERTH_UNSUPPORTED,
+         "for an unknown op");
+  const bool runs_native = rig.inventory().info.runs_native_programs != 0;
+  const berth_status foreign = runs_native ? BERTH_INVALID_ARGUMENT : BERTH_UNSUPPORTED;
+  for (const size_t size : {1, 4, 19, 20, 4100}) {
+    refuse({.native_binary = std::string(size, '?'), .regions = regions}, foreign,
+           "for a foreign native binary");
+  }
+  for (ProgramImage image : ImagesOfEachKind(rig)) {
+    if (image.commands.empty()) continue;
+    image.commands.insert(image.commands.begin(), {.op = kUnknown});
+    refuse(image, BERTH_UNSUPPORTED, "for an unknown op before known ones");
+    std::ranges::reverse(image.commands);
+    refuse(image, BERTH_UNSUPPORTED, "for an unknown op after known ones");
+  }
+}
+
+// It may take such a binary for its own, which is then never run. It must not crash.
+CONFORMANCE_CASE(Abi, SurvivesADamagedBinaryOfItsOwn, A9) {
+  for (const ProgramImage& whole : ImagesOfEachKind(rig)) {
+    const std::string& binary = whole.native_binary;
+    const auto offer = [&](std::string damaged) {
+      ProgramImage image = whole;
+      image.native_binary = std::move(damaged);
+      berth_program* program = nullptr;
+      const Reply reply = TryLoad(rig, rig.chip(), image, &program);
+      reply.MustBe({BERTH_OK, BERTH_INVALID_ARGUMENT, BERTH_UNSUPPORTED}, "for a damaged binary");
+      if (reply.status == BERTH_OK)
+        rig.Own("unload_program", rig.api().unload_program, program).reset();
+    };
+    for (size_t size = 1; size < std::min<size_t>(binary.size(), 64); ++size)
+      offer(binary.substr(0, size));
+    for (size_t extra = 1; !binary.empty() && extra <= 65536; extra *= 4)
+      offer(binary + std::string(extra, '\1'));
+  }
 }
 
 }  // namespace

@@ -58,18 +58,6 @@ CONFORMANCE_CASE(Chips, HaveMemoryOfTheirOwn, C2) {
   Require(rig.Read({first.get(), 0, 5}) == "first", "a write on one chip changed another's memory");
 }
 
-CONFORMANCE_CASE(Chips, CannotAddressEachOthersMemory, C2) {
-  const uint32_t other = AnotherChip(rig);
-  Loaded loaded(rig, AnyWorkload(rig));
-  const Slot slot(loaded);
-  std::vector<PlanPart> parts = slot.Parts();
-  const GuardedSpan foreign(rig, other, parts[0].output.size, "another chip's");
-  parts[0].output = foreign.span();
-  parts[0].downloads.clear();
-  berth_plan* plan = nullptr;
-  TryCreatePlan(rig, parts, &plan).MustBe({BERTH_INVALID_ARGUMENT}, "with another chip's memory");
-}
-
 CONFORMANCE_CASE(Chips, LinkedOnesShareAJob, C3) {
   std::vector<uint32_t> chips = rig.LinkedChips(rig.chip());
   if (chips.size() < 2) Unsupported("the chip has no links");

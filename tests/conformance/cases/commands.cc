@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <numeric>
 
 #include "absl/log/check.h"
 #include "kernels/general_case.h"
@@ -111,6 +112,43 @@ CONFORMANCE_CASE(Ops, LongLinesAndLargeMatricesAreWhole, O1) {
          {{Reals({2, 130, 3, 36}), Reals({2, 400, 3, 36}), Reals({2, 400, 3, 66}),
            Reals({1, 3, 1, 400}), MakeTensor(kI32, {2, 400})}});
   Run(rig, std::move(op_case));
+}
+
+// In the other cases, inputs come from the input region and results go to the output region.
+CONFORMANCE_CASE(Ops, CommandsPassResultsThroughTheWorkspace, O1) {
+  constexpr uint32_t kCount = 100;
+  constexpr uint64_t kBytes = kCount * sizeof(float);
+  const auto add = [](berth_operand a, berth_operand b, berth_operand out) {
+    Command command = Completed({.op = BERTH_OP_ELEMENTWISE, .attributes = {BERTH_FUNCTION_ADD}});
+    command.operands[BERTH_ELEMENTWISE_A] = a;
+    command.operands[BERTH_ELEMENTWISE_B] = b;
+    command.operands[BERTH_ELEMENTWISE_OUT] = out;
+    return command;
+  };
+  const auto at = [](uint32_t space, uint64_t location) {
+    return berth_operand{space, 0, location, Reals({kCount})};
+  };
+  const berth_operand x = at(BERTH_SPACE_INPUT, 0);
+  const berth_operand twice = at(BERTH_SPACE_WORKSPACE, 0);
+  const berth_operand thrice = at(BERTH_SPACE_WORKSPACE, 4096);
+  const ProgramImage image = {
+      .commands = {add(x, x, twice), add(twice, x, thrice),
+                   add(twice, thrice, at(BERTH_SPACE_OUTPUT, 0))},
+      .regions = {.workspace = 4096 + kBytes, .input = kBytes, .output = kBytes}};
+  if (!Accepts(rig, image.commands[0])) Unsupported("the chip lacks these commands");
+  std::vector<float> values(kCount);
+  std::iota(values.begin(), values.end(), 1.0F);
+  const auto judge = [&](Bytes output) {
+    return std::ranges::equal(ViewAs<float>(output), values, {}, {},
+                              [](float one) { return 5 * one; })
+               ? absl::OkStatus()
+               : absl::InternalError("(x + x) + (x + x + x) is not 5 x");
+  };
+  const std::span input = ViewAs<char>(AsBytes(values));
+  Loaded(rig, {.chips = {{}},
+               .programs = {{{{image}}, {{.size = kBytes}}}},
+               .steps = {{.input = {input.begin(), input.end()}, .judge = judge}}})
+      .RunAllSteps();
 }
 
 // Each with both signs. There are ties to round, the limits of f16 and of i32, and angles that are

@@ -107,6 +107,15 @@ CONFORMANCE_CASE(Faults, ALossSticksUntilTheDomainIsReset, F2) {
           TryCreatePlan(rig, slot.Parts(), &plan)}) {
       reply.MustBe({BERTH_DEVICE_LOST}, "on a lost chip");
     }
+    const Mapping host = Mapping::Shareable(4096).value();
+    const auto range = Sized<berth_host_range>(
+        {.address = host.bytes().data(), .size = 4096, .descriptor = host.descriptor()});
+    berth_host_memory* registered = nullptr;
+    CALL(rig, register_host_memory, chip, &range, &registered)
+        .MustBe({BERTH_DEVICE_LOST}, "on a lost chip");
+    for (size_t id = 0; const auto& [tensor, bytes] : workload.chips[0].parameters)
+      TryWriteRows(rig, slot.Parts()[0].parameters[id++], tensor, 0, 1)
+          .MustBe({BERTH_DEVICE_LOST}, "on a lost chip");
     if (rig.Reach(chip, level).empty()) continue;
     CALL(rig, reset, chip, level)
         .MustBe({BERTH_DEVICE_LOST}, "below the domain's level, on a lost chip");

@@ -1,10 +1,13 @@
 // Allocation, accounting, offsets and parameters.
 
 #include <algorithm>
+#include <functional>
 #include <random>
 
 #include "base/arithmetic.h"
 #include "base/byte_size.h"
+#include "kernels/tensor.h"
+#include "tests/conformance/host_limits.h"
 #include "tests/conformance/slot.h"
 
 namespace berth::conformance {
@@ -27,7 +30,7 @@ uint64_t InOnePiece(const Rig& rig, uint64_t size) {
   return most > 0 ? std::min(size, most) : size;
 }
 
-CONFORMANCE_CASE(Memory, HoldsNothingOfItsLastOwner, M1) {
+CONFORMANCE_CASE_AND_AFTER_RESETS(Memory, HoldsNothingOfItsLastOwner, M1) {
   for (const uint64_t size :
        {uint64_t{1}, uint64_t{1000}, AtMost(rig, 70'000), AtMost(rig, 3 * kMiB)}) {
     for (int owner = 0; owner < 3; ++owner) {
@@ -39,7 +42,7 @@ CONFORMANCE_CASE(Memory, HoldsNothingOfItsLastOwner, M1) {
   }
 }
 
-CONFORMANCE_CASE(Memory, IsCounted, M2) {
+CONFORMANCE_CASE_AND_AFTER_RESETS(Memory, IsCounted, M2) {
   berth_memory_statistics expected = rig.Statistics(rig.chip());
   const uint64_t alignment = rig.info(rig.chip()).alignment;
   const auto check = [&](std::string_view call, uint64_t size) {
@@ -76,7 +79,7 @@ CONFORMANCE_CASE(Memory, RefusesMoreThanTheChipHas, M3) {
   Require(rig.Health(rig.chip()).status == BERTH_OK, "a refusal left the chip unhealthy");
 }
 
-CONFORMANCE_CASE(Memory, RunsOutAndComesBack, M3) {
+CONFORMANCE_CASE_AND_AFTER_RESETS(Memory, RunsOutAndComesBack, M3) {
   const uint64_t total = rig.info(rig.chip()).memory_bytes;
   const uint64_t piece = InOnePiece(rig, total / 16);
   const auto fill = [&] {
@@ -119,6 +122,17 @@ CONFORMANCE_CASE(Memory, KeepsWhatIsWrittenAtEachOffset, M4) {
   }
 }
 
+// A driver may keep a chip's memory in the host's, or map it there.
+CONFORMANCE_CASE(Memory, IsRefusedIfTheHostHasNone, A9) {
+  const uint64_t size = InOnePiece(rig, std::min(rig.info(rig.chip()).memory_bytes, 256 * kMiB));
+  // It may start its device only when that is first used.
+  rig.Allocate(rig.chip(), 1);
+  berth_memory* memory = nullptr;
+  Reply reply;
+  WithScarceHostMemory([&] { reply = CALL(rig, allocate, rig.chip(), size, &memory); });
+  if (reply.status == BERTH_OK) rig.Own("free", rig.api().free, memory);
+}
+
 CONFORMANCE_CASE(Memory, ReachesFarOffsets, M4) {
   const uint64_t far = std::min(
       std::bit_floor(InOnePiece(rig, rig.info(rig.chip()).memory_bytes / 2 + 256) - 256), 4 * kGiB);
@@ -129,20 +143,44 @@ CONFORMANCE_CASE(Memory, ReachesFarOffsets, M4) {
           "the offsets 0 and ", far, " do not hold what was written there");
 }
 
-CONFORMANCE_CASE(Memory, RefusesSpansOutsideTheirAllocation, M5) {
+CONFORMANCE_CASE_AND_AFTER_RESETS(Memory, RefusesSpansOutsideTheirAllocation, M5) {
   constexpr uint64_t kSize = 1024;
   const Owned<berth_memory> memory = rig.Allocate(rig.chip(), kSize);
   std::string data(2 * kSize, 'x');
   for (const berth_span span :
        {berth_span{memory.get(), 0, kSize + 1}, berth_span{memory.get(), kSize - 256, 512},
-        berth_span{memory.get(), kSize, 1}, berth_span{memory.get(), UINT64_MAX - 255, 512}}) {
+        berth_span{memory.get(), kSize, 1}, berth_span{nullptr, 0, 4},
+        berth_span{memory.get(), 2 * kSize, 4}, berth_span{memory.get(), UINT64_MAX - 255, 512}}) {
     const std::string occasion =
         absl::StrCat("for ", span.size, " bytes at ", span.offset, " in ", kSize);
     CALL(rig, write, &span, data.data()).MustBe({BERTH_INVALID_ARGUMENT}, occasion);
     CALL(rig, read, &span, data.data()).MustBe({BERTH_INVALID_ARGUMENT}, occasion);
   }
+  Require(data == std::string(2 * kSize, 'x'), "a read that was refused changed the host's memory");
   Require(rig.Read({memory.get(), 0, kSize}) == std::string(kSize, '\0'),
           "a write that was refused changed the memory");
+}
+
+CONFORMANCE_CASE_AND_AFTER_RESETS(Memory, RefusesRowsOutsideTheirParameter, M5) {
+  const Workload workload = AnyWorkload(rig);
+  if (workload.chips[0].parameters.empty()) Unsupported("the model has no parameter");
+  Loaded loaded(rig, workload);
+  for (size_t id = 0; const auto& [tensor, bytes] : workload.chips[0].parameters) {
+    const berth_span whole = loaded.PartFor(0, 0, 0).parameters[id++];
+    const uint64_t rows = RowCount(tensor);
+    const auto refuse = [&](const berth_span& to, uint64_t first, uint64_t count,
+                            std::string_view flaw) {
+      TryWriteRows(rig, to, tensor, first, count)
+          .MustBe({BERTH_INVALID_ARGUMENT}, absl::StrCat("for ", Describe(tensor), " with ", flaw));
+    };
+    refuse({whole.memory, whole.offset, 1}, 0, rows, "a span of one byte");
+    refuse({whole.memory, whole.offset + 4 * kGiB, whole.size}, 0, rows,
+           "a span outside its allocation");
+    // A driver's own layout may have room for some more rows.
+    for (const uint64_t first : {whole.size, UINT64_MAX})
+      refuse(whole, first, 1, "a row past its end");
+  }
+  loaded.RunAllSteps();
 }
 
 CONFORMANCE_CASE(Memory, TakesParametersInPiecesOfAnySize, M6) {
@@ -166,6 +204,69 @@ CONFORMANCE_CASE(Memory, ProgramsTakeNoMoreThanWasMeasured, M2) {
 CONFORMANCE_CASE(Memory, ComesBackFromManyLoads, M8) {
   const Workload workload = AnyWorkload(rig);
   for (int i = 0; i < 20; ++i) Loaded(rig, workload).RunAllSteps();
+}
+
+// The statistics may be right while the memory behind them is lost. That shows where it is the
+// host's, as a simulator's is.
+CONFORMANCE_CASE(Memory, GoesBackToTheHost, M8) {
+  constexpr int kRounds = 8;
+  const uint64_t size = InOnePiece(rig, std::min(rig.info(rig.chip()).memory_bytes / 2, 16 * kMiB));
+  const std::string bytes(size, 'x');
+  for (const bool closes : {false, true}) {
+    uint64_t before = 0;
+    for (int round = -2; round < kRounds; ++round) {
+      if (round == 0) before = ResidentBytesInUse();
+      const Owned<berth_memory> memory = rig.Allocate(rig.chip(), size);
+      rig.Write({memory.get()}, bytes);
+      if (!closes) continue;
+      rig.Close();
+      rig.TryOpen().Must();
+    }
+    const uint64_t after = ResidentBytesInUse();
+    Require(after < before + std::max(kRounds * size * 3 / 4, 32 * kMiB), "after ", kRounds,
+            " allocations of ", FormatBytes(size), " were released by ",
+            closes ? "close()" : "free()", ", the process has grown by ",
+            FormatBytes(after - before));
+  }
+}
+
+// A cache may grow for a while. Only a leak makes the heap grow in every batch.
+CONFORMANCE_CASE(Memory, NoObjectStaysOnTheHostsHeap, M8) {
+  constexpr int kBatches = 128;
+  constexpr int kRounds = 16;
+  constexpr int kSmallestBlock = 16;
+  const Workload workload = AnyWorkload(rig);
+  Loaded loaded(rig, workload);
+  const Slot slot(loaded);
+  const auto repeat = [](std::string_view call, const std::function<void()>& make_and_release) {
+    for (int batch = 0; batch < kBatches; ++batch) {
+      const uint64_t before = HeapBytes();
+      for (int round = 0; round < kRounds; ++round) make_and_release();
+      if (HeapBytes() < before + uint64_t{kRounds} * kSmallestBlock) return;
+    }
+    Require(false, "each ", call, " leaves memory on the host's heap");
+  };
+  repeat("free()", [&] { rig.Allocate(rig.chip(), 100); });
+  repeat("destroy_plan()", [&] { CreatePlan(rig, slot.Parts()); });
+  repeat("create_plan() that fails", [&] {
+    std::vector<PlanPart> parts = slot.Parts();
+    parts[0].output = {};
+    berth_plan* plan = nullptr;
+    if (TryCreatePlan(rig, parts, &plan).status == BERTH_OK) Violate("Q9", "it takes no output");
+  });
+  repeat("unload_program()", [&] {
+    berth_program* program = nullptr;
+    TryLoad(rig, rig.chip(), workload.programs[0].segments[0][0], &program).Must();
+    rig.Own("unload_program", rig.api().unload_program, program);
+  });
+  const Mapping host = Mapping::Shareable(4096).value();
+  const auto range = Sized<berth_host_range>(
+      {.address = host.bytes().data(), .size = 4096, .descriptor = host.descriptor()});
+  repeat("unregister_host_memory()", [&] {
+    berth_host_memory* memory = nullptr;
+    CALL(rig, register_host_memory, rig.chip(), &range, &memory).Must();
+    rig.Own("unregister_host_memory", rig.api().unregister_host_memory, memory);
+  });
 }
 
 CONFORMANCE_CASE(Memory, IsReleasedByClose, M8) {

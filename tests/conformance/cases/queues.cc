@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <numeric>
 #include <thread>
 
 #include "tests/conformance/slot.h"
@@ -11,14 +12,6 @@ namespace {
 
 // For what a driver may get right by luck.
 constexpr size_t kRounds = 30;
-constexpr uint32_t kMostSlots = 8;
-
-std::list<Slot> AllSlots(Loaded& loaded) {
-  std::list<Slot> slots;
-  const uint32_t count = loaded.rig().info(loaded.chips()[0]).max_jobs_in_flight;
-  while (slots.size() < std::min(count, kMostSlots)) slots.emplace_back(loaded);
-  return slots;
-}
 
 CONFORMANCE_CASE(Queues, OutputIsWholeAtTheCompletion, Q1) {
   Loaded loaded(rig, AnyWorkload(rig));
@@ -41,6 +34,31 @@ CONFORMANCE_CASE(Queues, APlanIsReplayedWithNewContents, Q3) {
   Loaded loaded(rig, VariedWorkload(rig));
   Slot slot(loaded);
   for (size_t step = 0; step < kRounds; ++step) slot.Run(step);
+}
+
+CONFORMANCE_CASE(Queues, EveryTransferOfAPlanIsMade, Q1) {
+  Loaded loaded(rig, AnyWorkload(rig));
+  Slot slot(loaded);
+  // Each transfer is cut in two where it can be, and else is made twice.
+  PlanPart part = slot.Parts()[0];
+  const uint64_t alignment = rig.info(rig.chip()).alignment;
+  for (std::vector<berth_transfer>* transfers : {&part.uploads, &part.downloads}) {
+    berth_transfer second = transfers->front();
+    if (const uint64_t half = second.device.size / 2 / alignment * alignment; half > 0) {
+      transfers->front().device.size = half;
+      second = {second.host,
+                second.host_offset + half,
+                {second.device.memory, second.device.offset + half, second.device.size - half}};
+    }
+    transfers->push_back(second);
+  }
+  const Owned<berth_plan> plan = CreatePlan(rig, {part});
+  for (size_t step = 0; step < 3; ++step) {
+    slot.Prepare(step);
+    uint64_t job = 0;
+    rig.Submit(plan.get(), AsBytes(slot.output()), job).Must();
+    slot.Check(rig.Await(job));
+  }
 }
 
 CONFORMANCE_CASE(Queues, JobsComputeInOrder, Q4) {
@@ -111,12 +129,12 @@ CONFORMANCE_CASE(Queues, ManyThreadsShareAChip, Q6) {
 }
 
 CONFORMANCE_CASE(Queues, CloseEndsTheJobsInFlight, Q7) {
-  const Workload workload = AnyWorkload(rig);
+  const std::vector<Workload> workloads = WorkloadsOfEachKind(rig);
   for (int round = 0; round < 3; ++round) {
+    const Workload& workload = round == 0 ? workloads.front() : workloads.back();
     Loaded loaded(rig, workload);
     std::list<Slot> slots = AllSlots(loaded);
-    for (Slot& slot : slots) slot.Prepare(0);
-    for (Slot& slot : slots) slot.TrySubmit().Must();
+    SubmitAll(slots, TimeAndPrepare(slots) * round / 4);
     rig.Close();
     Linger();
     for (Slot& slot : slots) {
@@ -130,7 +148,7 @@ CONFORMANCE_CASE(Queues, CloseEndsTheJobsInFlight, Q7) {
   }
 }
 
-CONFORMANCE_CASE(Queues, HealthCountsTheJobs, Q8) {
+CONFORMANCE_CASE_AND_AFTER_RESETS(Queues, HealthCountsTheJobs, Q8) {
   Loaded loaded(rig, AnyWorkload(rig));
   Slot slot(loaded);
   for (int i = 0; i < 3; ++i) {
@@ -146,25 +164,42 @@ CONFORMANCE_CASE(Queues, HealthCountsTheJobs, Q8) {
   }
 }
 
-CONFORMANCE_CASE(Queues, RefusesPlansThatWouldOverrun, Q9) {
-  Loaded loaded(rig, AnyWorkload(rig));
+CONFORMANCE_CASE(Queues, CommandsCanBeTimed, Q10) {
+  const auto* profile =
+      static_cast<const berth_profile_extension*>(rig.Extension(BERTH_PROFILE_EXTENSION));
+  const char* const lack = "the driver cannot time commands";
+  if (profile == nullptr) Unsupported(lack);
+  Loaded loaded(rig, WorkloadsOfEachKind(rig).back());
   Slot slot(loaded);
-  const auto refuse = [&](std::string_view flaw, void (*spoil)(PlanPart&)) {
-    std::vector<PlanPart> parts = slot.Parts();
-    spoil(parts[0]);
-    berth_plan* plan = nullptr;
-    TryCreatePlan(rig, parts, &plan).MustBe({BERTH_INVALID_ARGUMENT}, flaw);
+  const Owned<berth_plan> plan = CreatePlan(rig, slot.Parts());
+  const auto count =
+      static_cast<uint32_t>(loaded.workload().programs[0].segments[0][0].commands.size());
+  std::vector<uint64_t> times(count + 1);
+  const auto get = [&](uint32_t part, uint32_t length) {
+    return rig.Call("get_command_times", profile->get_command_times, rig.driver(), plan.get(), part,
+                    length, times.data());
   };
-  refuse("with too small an input", [](PlanPart& part) { --part.input.size; });
-  refuse("with too small an output", [](PlanPart& part) { --part.output.size; });
-  refuse("with a span outside its allocation", [](PlanPart& part) { part.output.offset += 4096; });
-  refuse("with an upload from outside its host memory",
-         [](PlanPart& part) { part.uploads[0].host_offset = UINT64_MAX; });
-  refuse("with a download to outside its host memory",
-         [](PlanPart& part) { part.downloads[0].host_offset += uint64_t{1} << 32; });
-  berth_plan* plan = nullptr;
-  TryCreatePlan(rig, {}, &plan).MustBe({BERTH_INVALID_ARGUMENT}, "with no part");
-  slot.Run();
+  const Reply started = rig.Call("set_timing", profile->set_timing, rig.driver(), plan.get(), 1);
+  if (started.status == BERTH_UNSUPPORTED) Unsupported(lack);
+  started.Must();
+  for (size_t step = 0; step < 3; ++step) {
+    slot.Prepare(step);
+    uint64_t job = 0;
+    const auto start = std::chrono::steady_clock::now();
+    rig.Submit(plan.get(), AsBytes(slot.output()), job).Must();
+    const Ending ending = rig.Await(job);
+    const uint64_t elapsed =
+        std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+    slot.Check(ending);
+    get(0, count).Must();
+    const uint64_t sum = std::reduce(times.begin(), times.end());
+    Require((sum > 0 || count == 0) && sum <= elapsed && times.back() == 0, "the commands took ",
+            sum, " ns, in a job of ", elapsed);
+  }
+  get(0, count + 1).MustBe({BERTH_INVALID_ARGUMENT}, "for one command too many");
+  get(1, count).MustBe({BERTH_INVALID_ARGUMENT}, "for a part that the plan lacks");
+  rig.Call("set_timing", profile->set_timing, rig.driver(), plan.get(), 0).Must();
+  get(0, count).MustBe({BERTH_INVALID_ARGUMENT}, "with timing off");
 }
 
 }  // namespace
