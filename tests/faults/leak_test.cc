@@ -1,5 +1,6 @@
 // Nothing may grow over many loads and swaps.
 
+#include <atomic>
 #include <thread>
 
 #include "base/byte_size.h"
@@ -13,9 +14,11 @@ namespace {
 // A sanitizer is slow, and keeps freed memory resident. It finds leaks in its own way.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 constexpr int kCycles = 20;
+constexpr int kLeastRequests = 0;
 constexpr uint64_t kResidentSlack = kGiB;
 #else
 constexpr int kCycles = 1000;
+constexpr int kLeastRequests = 8192;  // As many as a node remembers.
 constexpr uint64_t kResidentSlack = 2 * kMiB;
 #endif
 
@@ -36,7 +39,7 @@ Usage Measure(const Runtime& runtime) {
           count("/proc/self/fd")};
 }
 
-// The first cycles fill the event log, the timeline and the allocator's caches.
+// The first cycles fill the logs, the timeline and the allocator's caches.
 void ExpectFlat(const Runtime& runtime, const std::function<void(int)>& run_cycles) {
   run_cycles(kCycles / 3);
   const Usage before = Measure(runtime);
@@ -71,9 +74,10 @@ TEST(LeakTest, SwapsUnderTraffic) {
   const Tokens expected = Undisturbed(TinyPath(), 1);
   const LoadRequest load = {.name = "a", .path = TinyPath(), .replace = true};
   ASSERT_OK(runtime->Load(load));
+  std::atomic<int> requests = 0;
   ExpectFlat(*runtime, [&](int cycles) {
     const auto ask = [&](const std::stop_token& stop) {
-      while (!stop.stop_requested())
+      while (requests++ < kLeastRequests || !stop.stop_requested())
         ASSERT_EQ(Must(Collect(runtime->Generate("a", SeededRequest(1)))), expected);
     };
     const std::array clients = {std::jthread(ask), std::jthread(ask)};
