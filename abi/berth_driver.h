@@ -110,7 +110,10 @@ enum {
   BERTH_SPACE_OUTPUT = 5,    /* Downloaded after each job. */
   /* `location` is the id of a parameter of rank 1, whose layout is never the driver's choice. The
    * tensor has that parameter's type and number of elements, in any shape. */
-  BERTH_SPACE_CONSTANT = 6
+  BERTH_SPACE_CONSTANT = 6,
+  /* `location` is a KV id, whose pages hold one tensor each and not keys and values. The tensor
+   * describes a page, and the layout is the driver's choice. */
+  BERTH_SPACE_STATE = 7
 };
 
 typedef struct berth_operand {
@@ -122,7 +125,7 @@ typedef struct berth_operand {
 
 /* The ops, and the positions of their operands. docs/ops.md gives their shapes,
  * attributes and arithmetic. Operand 0 of every op is the optional row count,
- * which the ops from BERTH_OP_ELEMENTWISE on never have. */
+ * which some ops never have. */
 enum {
   BERTH_OP_EMBED = 1,
   BERTH_OP_GATHER = 2,
@@ -151,7 +154,17 @@ enum {
   BERTH_OP_BATCH_MATMUL = 25,
   BERTH_OP_CONVOLUTION = 26,
   BERTH_OP_WINDOW_POOL = 27,
-  BERTH_OP_DENSE_ATTENTION = 28
+  BERTH_OP_DENSE_ATTENTION = 28,
+  BERTH_OP_GROUPED_MATMUL = 29,
+  BERTH_OP_ROTATE_HEADS = 30,
+  BERTH_OP_SINKHORN = 31,
+  BERTH_OP_ALL_TO_ALL = 32,
+  BERTH_OP_STORE_ENTRIES = 33,
+  BERTH_OP_LATENT_ATTENTION = 34,
+  BERTH_OP_SELECT_ENTRIES = 35,
+  BERTH_OP_CAUSAL_CONVOLUTION = 36,
+  BERTH_OP_DELTA_RULE = 37,
+  BERTH_OP_POOL_BLOCKS = 38
 };
 enum { BERTH_ROW_COUNT = 0 };
 enum { BERTH_EMBED_IDS = 1, BERTH_EMBED_TABLE, BERTH_EMBED_ADDEND, BERTH_EMBED_OUT };
@@ -187,7 +200,8 @@ enum {
   BERTH_PAGED_POSITIONS,
   BERTH_PAGED_PAGES,
   BERTH_PAGED_KV,
-  BERTH_PAGED_OUT
+  BERTH_PAGED_OUT,
+  BERTH_PAGED_SINKS
 };
 enum {
   BERTH_REDUCE_PART = 1,
@@ -207,7 +221,7 @@ enum { BERTH_EXPERT_MATMUL_OUT = 5 };
 enum { BERTH_EXPERT_GATED_UP = 5, BERTH_EXPERT_GATED_OUT };
 enum { BERTH_MIX_X = 1, BERTH_MIX_GATES, BERTH_MIX_RESIDUAL, BERTH_MIX_OUT };
 enum { BERTH_ELEMENTWISE_A = 1, BERTH_ELEMENTWISE_B, BERTH_ELEMENTWISE_C, BERTH_ELEMENTWISE_OUT };
-/* Those of copy, cast, reduce, softmax and window_pool. */
+/* Those of copy, cast, reduce, softmax, window_pool, sinkhorn and all_to_all. */
 enum { BERTH_UNARY_X = 1, BERTH_UNARY_OUT };
 enum { BERTH_TAKE_X = 1, BERTH_TAKE_IDS, BERTH_TAKE_OUT };
 enum { BERTH_TOP_X = 1, BERTH_TOP_VALUES, BERTH_TOP_INDICES };
@@ -230,11 +244,33 @@ enum {
   BERTH_DENSE_MASK,
   BERTH_DENSE_OUT
 };
+enum { BERTH_GROUPED_X = 1, BERTH_GROUPED_WEIGHT, BERTH_GROUPED_OUT };
+enum { BERTH_ROTATE_X = 1, BERTH_ROTATE_NORM, BERTH_ROTATE_ROTATION, BERTH_ROTATE_OUT };
+/* The first four of every op that has an operand in BERTH_SPACE_STATE. The table is of pages, or
+ * for a recurrent op of slots. */
+enum { BERTH_STATE_X = 1, BERTH_STATE_POSITIONS, BERTH_STATE_TABLE, BERTH_STATE };
+enum { BERTH_ENTRIES_OUT = 5 };
+enum {
+  BERTH_LATENT_BLOCK_PAGES = 5,
+  BERTH_LATENT_BLOCKS,
+  BERTH_LATENT_SELECTION,
+  BERTH_LATENT_SINKS,
+  BERTH_LATENT_OUT
+};
+enum { BERTH_SELECT_WEIGHTS = 5, BERTH_SELECT_OUT };
+enum { BERTH_CAUSAL_TAPS = 5, BERTH_CAUSAL_OUT };
+enum { BERTH_DELTA_DECAY = 5, BERTH_DELTA_RATE, BERTH_DELTA_OUT };
+enum { BERTH_BLOCKS_SCORES = 5, BERTH_BLOCKS_BIAS, BERTH_BLOCKS_OUT };
 
 /* The positions of attributes, and of lists, where an op has many. */
 enum { BERTH_FUNCTION = 0, BERTH_ALPHA, BERTH_BETA, BERTH_GROUPS }; /* elementwise, convolution */
 enum { BERTH_X_OFFSET = 0, BERTH_OUT_OFFSET };                      /* copy */
 enum { BERTH_AVERAGE = 0, BERTH_COUNT_PADS, BERTH_CEIL };           /* window_pool */
+/* paged_attention, latent_attention */
+enum { BERTH_SCALE = 0, BERTH_WINDOW_LENGTH, BERTH_BLOCK_LENGTH };
+/* rotate_heads, delta_rule */
+enum { BERTH_EPSILON = 0, BERTH_FIRST_ROTATED, BERTH_ADJACENT, BERTH_INVERSE };
+enum { BERTH_KEY_HEADS = 1, BERTH_CYCLIC };
 /* In elementwise and copy, list 0 is the shape, and list i has the strides of operand i. */
 enum { BERTH_SHAPE = 0 };
 /* The lists of convolution and window_pool. */
@@ -505,6 +541,9 @@ typedef struct berth_plan_part {
   uint32_t upload_count;
   const berth_transfer* downloads;
   uint32_t download_count;
+  /* Null unless the KV ids differ in their number of pages. Then it has that number for each id,
+   * and kv_page_count is 0. Only a model with a window or with BERTH_SPACE_STATE needs it. */
+  const uint32_t* kv_page_counts;
 } berth_plan_part;
 
 typedef struct berth_plan_desc {
@@ -625,7 +664,7 @@ typedef struct berth_driver_api {
   void (*unregister_host_memory)(berth_driver* driver, berth_host_memory* memory);
 
   /* The bytes that the driver's layout takes: for a parameter (BERTH_SPACE_PARAMETER),
-   * or for the keys and values of one page (BERTH_SPACE_KV). */
+   * for the keys and values of one page (BERTH_SPACE_KV), or for one page of BERTH_SPACE_STATE. */
   berth_status (*measure_tensor)(berth_driver* driver, uint32_t chip, uint32_t space,
                                  const berth_tensor* tensor, uint64_t* bytes, berth_error* error);
   berth_status (*measure_program)(berth_driver* driver, uint32_t chip,

@@ -122,6 +122,7 @@ AT(berth_plan_part, uploads, 120);
 AT(berth_plan_part, upload_count, 128);
 AT(berth_plan_part, downloads, 136);
 AT(berth_plan_part, download_count, 144);
+AT(berth_plan_part, kv_page_counts, 152);
 
 AT(berth_plan_desc, parts, 8);
 AT(berth_plan_desc, part_count, 16);

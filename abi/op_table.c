@@ -24,6 +24,14 @@
 #define FUNCTION_ATTRIBUTES                                                 \
   {"function", BERTH_ATTRIBUTE_FUNCTION, DEFAULT(BERTH_FUNCTION_IDENTITY)}, \
   {"alpha", BERTH_ATTRIBUTE_NUMBER, DEFAULT(0)}, {"beta", BERTH_ATTRIBUTE_NUMBER, DEFAULT(0)}
+#define POSITIONS [BERTH_STATE_POSITIONS] = {"positions", BERTH_ROLE_INDICES, "l,t"}
+#define ENTRY_OPERANDS                                                   \
+  POSITIONS, [BERTH_STATE_TABLE] = {"pages", BERTH_ROLE_INDICES, "l,p"}, \
+  [BERTH_STATE] = {"cache", BERTH_ROLE_STATE, "s,d"}
+#define RECURRENT_OPERANDS(shape)                                          \
+  POSITIONS, [BERTH_STATE_TABLE] = {"slots", BERTH_ROLE_INDICES, "l,1+1"}, \
+  [BERTH_STATE] = {"state", BERTH_ROLE_STATE, shape, REQUIRED, F32}
+#define BLOCK_LENGTH {"block_length", BERTH_ATTRIBUTE_INDEX, DEFAULT(1)}
 #define WINDOW_LISTS {"window", 2, 1}, {"strides", 2, 1}, {"dilations", 2, 1}, {"pads", 4, -INT32_MAX}
 
 static const berth_op_signature kOps[] = {
@@ -104,14 +112,17 @@ static const berth_op_signature kOps[] = {
         "paged_attention",
         "`out = softmax(scale * query * transpose(keys)) * values`, over positions 0 to the "
         "row's own in its lane's pages. The `m` queries of a group share its keys and values. "
-        "A masked row gives zeros.",
+        "A masked row gives zeros. With a `window`, a row sees only that many positions, ending "
+        "with its own. Each query's `sinks` value is one more score, which is not scaled and has a "
+        "value of zeros.",
         {ROW_COUNT,
          [BERTH_PAGED_QUERIES] = {"queries", BERTH_ROLE_VALUES, "lt,g,m,d"},
          [BERTH_PAGED_POSITIONS] = {"positions", BERTH_ROLE_INDICES, "l,t"},
          [BERTH_PAGED_PAGES] = {"pages", BERTH_ROLE_INDICES, "l,p"},
          [BERTH_PAGED_KV] = {"kv", BERTH_ROLE_KV, "s,g,d"},
-         [BERTH_PAGED_OUT] = {"out", BERTH_ROLE_RESULT, "lt,g,m,d"}},
-        {{"scale", BERTH_ATTRIBUTE_REAL}}},
+         [BERTH_PAGED_OUT] = {"out", BERTH_ROLE_RESULT, "lt,g,m,d"},
+         [BERTH_PAGED_SINKS] = {"sinks", BERTH_ROLE_VECTOR, "gm", OPTIONAL}},
+        {{"scale", BERTH_ATTRIBUTE_REAL}, {"window", BERTH_ATTRIBUTE_INDEX, DEFAULT(0)}}},
 
     [BERTH_OP_ALL_REDUCE_NORM] = {
         "all_reduce_norm",
@@ -345,6 +356,138 @@ static const berth_op_signature kOps[] = {
          [BERTH_DENSE_MASK] = {"mask", BERTH_ROLE_ARRAY, "l,s", OPTIONAL, I32},
          [BERTH_DENSE_OUT] = {"out", BERTH_ROLE_RESULT, "l,t,h,e"}},
         {{"scale", BERTH_ATTRIBUTE_REAL}}},
+
+    [BERTH_OP_GROUPED_MATMUL] = {
+        "grouped_matmul",
+        "`out[i][j] = x[i][j] * transpose(weight[j])`.",
+        {ROW_COUNT,
+         [BERTH_GROUPED_X] = {"x", BERTH_ROLE_VALUES, "r,g,k"},
+         [BERTH_GROUPED_WEIGHT] = {"weight", BERTH_ROLE_WEIGHTS, "g,n,k"},
+         [BERTH_GROUPED_OUT] = {"out", BERTH_ROLE_RESULT, "r,g,n"}}},
+
+    [BERTH_OP_ROTATE_HEADS] = {
+        "rotate_heads",
+        "Each head goes through `rms_norm` if `norm` is given. Then its `q` elements from `first` "
+        "on are rotated as in `store_kv`, and `q` is even. With `adjacent`, pair `i` is their "
+        "elements `2i` and `2i + 1`. With `inverse`, the pairs turn the other way.",
+        {ROW_COUNT,
+         [BERTH_ROTATE_X] = {"x", BERTH_ROLE_VALUES, "r,g,d"},
+         [BERTH_ROTATE_NORM] = {"norm", BERTH_ROLE_VECTOR, "d", OPTIONAL},
+         [BERTH_ROTATE_ROTATION] = {"rotation", BERTH_ROLE_VALUES, "r,q", OPTIONAL},
+         [BERTH_ROTATE_OUT] = {"out", BERTH_ROLE_RESULT, "r,g,d"}},
+        {{"epsilon", BERTH_ATTRIBUTE_REAL},
+         {"first", BERTH_ATTRIBUTE_INDEX, DEFAULT(0)},
+         {"adjacent", BERTH_ATTRIBUTE_FLAG, DEFAULT(0)},
+         {"inverse", BERTH_ATTRIBUTE_FLAG, DEFAULT(0)}}},
+
+    [BERTH_OP_SINKHORN] = {
+        "sinkhorn",
+        "Makes the rows and columns of each matrix add up to about 1. It takes the softmax of each "
+        "row and adds `epsilon`. Then it divides each column by its sum plus `epsilon`, and "
+        "`rounds` more times does that to each row and then to each column. `c` is at most 16, and "
+        "`rounds` at most 64.",
+        {ROW_COUNT,
+         [BERTH_UNARY_X] = {"x", BERTH_ROLE_VALUES, "r,c,c"},
+         [BERTH_UNARY_OUT] = {"out", BERTH_ROLE_RESULT, "r,c,c"}},
+        {{"epsilon", BERTH_ATTRIBUTE_REAL}, {"rounds", BERTH_ATTRIBUTE_INDEX}}},
+
+    [BERTH_OP_ALL_TO_ALL] = {
+        "all_to_all",
+        "A collective. `out[j]` is `x[piece]` of the plan's chip `j`, or zeros if the plan has no "
+        "such chip. `piece` is below `c`, and is usually the chip's own number.",
+        {NO_ROW_COUNT,
+         [BERTH_UNARY_X] = {"x", BERTH_ROLE_VALUES, "c,r,d"},
+         [BERTH_UNARY_OUT] = {"out", BERTH_ROLE_RESULT, "c,r,d"}},
+        {{"piece", BERTH_ATTRIBUTE_INDEX}},
+        .collective = true},
+
+    [BERTH_OP_STORE_ENTRIES] = {
+        "store_entries",
+        "Stores each row whose position ends a block, as the entry `position / block_length`. f16 "
+        "pages saturate. `out` is a copy of `positions`, for the commands that read the entries.",
+        {NO_ROW_COUNT,
+         [BERTH_STATE_X] = {"x", BERTH_ROLE_VALUES, "lt,d"},
+         ENTRY_OPERANDS,
+         [BERTH_ENTRIES_OUT] = {"out", BERTH_ROLE_RESULT, "l,t", REQUIRED, I32}},
+        {BLOCK_LENGTH}},
+
+    [BERTH_OP_LATENT_ATTENTION] = {
+        "latent_attention",
+        "Attention in which all `h` heads share one entry for each token. The entry is the key, and "
+        "its first `e` elements are the value. A row sees the entries of `cache` up to its own "
+        "position, within any `window`. In the same softmax it sees the entries of `blocks` whose "
+        "blocks have ended: all of them, or those that `selection` lists. A listed number that is "
+        "no such entry is ignored. `sinks` are as in `paged_attention`. A row that sees nothing "
+        "gives zeros. Both caches have one type.",
+        {NO_ROW_COUNT,
+         [BERTH_STATE_X] = {"queries", BERTH_ROLE_VALUES, "lt,h,d"},
+         ENTRY_OPERANDS,
+         [BERTH_LATENT_BLOCK_PAGES] = {"block_pages", BERTH_ROLE_INDICES, "l,q", OPTIONAL},
+         [BERTH_LATENT_BLOCKS] = {"blocks", BERTH_ROLE_STATE, "u,d", OPTIONAL},
+         [BERTH_LATENT_SELECTION] = {"selection", BERTH_ROLE_VALUES, "lt,c", OPTIONAL},
+         [BERTH_LATENT_SINKS] = {"sinks", BERTH_ROLE_VECTOR, "h", OPTIONAL},
+         [BERTH_LATENT_OUT] = {"out", BERTH_ROLE_RESULT, "lt,h,e"}},
+        {{"scale", BERTH_ATTRIBUTE_REAL},
+         {"window", BERTH_ATTRIBUTE_INDEX, DEFAULT(0)},
+         BLOCK_LENGTH}},
+
+    [BERTH_OP_SELECT_ENTRIES] = {
+        "select_entries",
+        "Scores each entry whose block has ended by the row's position: the sum over the heads of "
+        "`weights * max(0, query * entry)`. `out` has the numbers of the `c` highest, in rising "
+        "order, and then -1 if there are fewer. Of equal scores the earlier is chosen. If a score "
+        "is not finite, the whole row is NaNs.",
+        {NO_ROW_COUNT,
+         [BERTH_STATE_X] = {"queries", BERTH_ROLE_VALUES, "lt,h,d"},
+         ENTRY_OPERANDS,
+         [BERTH_SELECT_WEIGHTS] = {"weights", BERTH_ROLE_VALUES, "lt,h"},
+         [BERTH_SELECT_OUT] = {"out", BERTH_ROLE_RESULT, "lt,c"}},
+        {BLOCK_LENGTH}},
+
+    [BERTH_OP_CAUSAL_CONVOLUTION] = {
+        "causal_convolution",
+        "A recurrent op, whose state is the last `w` rows of `x`, oldest first. A row of `out` is "
+        "the activation of the sum of those rows and its own, each times its row of `taps` element "
+        "by element. `w` is at most 15.",
+        {NO_ROW_COUNT,
+         [BERTH_STATE_X] = {"x", BERTH_ROLE_VALUES, "lt,d"},
+         RECURRENT_OPERANDS("w,d"),
+         [BERTH_CAUSAL_TAPS] = {"taps", BERTH_ROLE_ARRAY, "w+1,d"},
+         [BERTH_CAUSAL_OUT] = {"out", BERTH_ROLE_RESULT, "lt,d"}},
+        {{"activation", BERTH_ATTRIBUTE_ACTIVATION}}},
+
+    [BERTH_OP_DELTA_RULE] = {
+        "delta_rule",
+        "A recurrent op, whose state is a matrix `S` for each of `h` heads. A row of `qkv` has "
+        "`key_heads` queries and as many keys, of `k` elements each, and then `h` values. Head `j` "
+        "uses the query and key `j / (h / key_heads)`, or with `cyclic` `j % key_heads`. Both are "
+        "divided by `sqrt(sum of squares + epsilon)`. For each row, `S` is first multiplied by "
+        "`decay`. Then it gains `transpose(key) * (value - key * S) * rate`, and "
+        "`out = query * S / sqrt(k)`.",
+        {NO_ROW_COUNT,
+         [BERTH_STATE_X] = {"qkv", BERTH_ROLE_VALUES, "lt,gk+gk+hd"},
+         RECURRENT_OPERANDS("h,k,d"),
+         [BERTH_DELTA_DECAY] = {"decay", BERTH_ROLE_VALUES, "lt,h"},
+         [BERTH_DELTA_RATE] = {"rate", BERTH_ROLE_VALUES, "lt,h"},
+         [BERTH_DELTA_OUT] = {"out", BERTH_ROLE_RESULT, "lt,h,d"}},
+        {{"epsilon", BERTH_ATTRIBUTE_REAL},
+         {"key_heads", BERTH_ATTRIBUTE_INDEX},
+         {"cyclic", BERTH_ATTRIBUTE_FLAG, DEFAULT(0)}}},
+
+    [BERTH_OP_POOL_BLOCKS] = {
+        "pool_blocks",
+        "A recurrent op that pools each block of `m` positions. In each channel it takes the "
+        "softmax of `scores + bias[position % m]` over the block, and sums `x` with those weights. "
+        "The row that ends a block gets the result, and the others get zeros. `n` is `d`, or with "
+        "`overlap` twice that: then channel `i` pools channel `i` of the block before and channel "
+        "`d + i` of its own. The state is each channel's highest score, total weight and sum so far.",
+        {NO_ROW_COUNT,
+         [BERTH_STATE_X] = {"x", BERTH_ROLE_VALUES, "lt,n"},
+         RECURRENT_OPERANDS("1+1+1,n"),
+         [BERTH_BLOCKS_SCORES] = {"scores", BERTH_ROLE_VALUES, "lt,n"},
+         [BERTH_BLOCKS_BIAS] = {"bias", BERTH_ROLE_ARRAY, "m,n"},
+         [BERTH_BLOCKS_OUT] = {"out", BERTH_ROLE_RESULT, "lt,d"}},
+        {{"overlap", BERTH_ATTRIBUTE_FLAG, DEFAULT(0)}}},
 };
 /* clang-format on */
 

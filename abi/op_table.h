@@ -31,7 +31,8 @@ typedef enum berth_role {
   BERTH_ROLE_VECTOR,  /* An f32 parameter. */
   BERTH_ROLE_WEIGHTS, /* A parameter of any weight type, unless it has `types`. */
   BERTH_ROLE_KV,      /* f32 or f16 pages. */
-  BERTH_ROLE_ARRAY    /* Read from a region or a constant: f32, unless it has `types`. */
+  BERTH_ROLE_ARRAY,   /* Read from a region or a constant: f32, unless it has `types`. */
+  BERTH_ROLE_STATE    /* Pages in BERTH_SPACE_STATE: f32 or f16, unless it has `types`. */
 } berth_role;
 
 typedef struct berth_operand_signature {

@@ -34,8 +34,9 @@ absl::Status Judge(std::span<const Command> commands, Bytes block,
                    std::span<const float> expected) {
   constexpr float kTolerance = 0.01F;
   std::vector actual(ViewAs<float>(block).begin(), ViewAs<float>(block).end());
-  // In an original op's result, the rows that the reference kernels leave alone are unspecified.
-  for (size_t i = 0; !IsGeneralOp(commands[0].op) && i < actual.size(); ++i) {
+  // In the result of an op with a row count, the rows that the reference kernels leave alone are
+  // unspecified.
+  for (size_t i = 0; HasRowCount(commands[0].op) && i < actual.size(); ++i) {
     if (std::isnan(expected[i])) actual[i] = expected[i];
   }
   const absl::Status verdict = CompareResults(commands, actual, expected, kTolerance);

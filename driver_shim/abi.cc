@@ -109,6 +109,7 @@ absl::Status CheckKnown(Command command) {
 }
 
 PlanPart PlanPart::From(const berth_plan_part& part) {
+  const uint32_t* counts = CopyIn(part).kv_page_counts;
   return {.program = part.program,
           .parameters = {part.parameters, part.parameters + part.parameter_count},
           .kv = {part.kv, part.kv + part.kv_count},
@@ -117,23 +118,26 @@ PlanPart PlanPart::From(const berth_plan_part& part) {
           .input = part.input,
           .output = part.output,
           .uploads = {part.uploads, part.uploads + part.upload_count},
-          .downloads = {part.downloads, part.downloads + part.download_count}};
+          .downloads = {part.downloads, part.downloads + part.download_count},
+          .kv_page_counts = {counts, counts != nullptr ? counts + part.kv_count : nullptr}};
 }
 
 berth_plan_part PlanPart::View() const {
-  return Sized<berth_plan_part>({.program = program,
-                                 .parameters = parameters.data(),
-                                 .parameter_count = Count(parameters),
-                                 .kv = kv.data(),
-                                 .kv_count = Count(kv),
-                                 .kv_page_count = kv_page_count,
-                                 .workspace = workspace,
-                                 .input = input,
-                                 .output = output,
-                                 .uploads = uploads.data(),
-                                 .upload_count = Count(uploads),
-                                 .downloads = downloads.data(),
-                                 .download_count = Count(downloads)});
+  return Sized<berth_plan_part>(
+      {.program = program,
+       .parameters = parameters.data(),
+       .parameter_count = Count(parameters),
+       .kv = kv.data(),
+       .kv_count = Count(kv),
+       .kv_page_count = kv_page_count,
+       .workspace = workspace,
+       .input = input,
+       .output = output,
+       .uploads = uploads.data(),
+       .upload_count = Count(uploads),
+       .downloads = downloads.data(),
+       .download_count = Count(downloads),
+       .kv_page_counts = kv_page_counts.empty() ? nullptr : kv_page_counts.data()});
 }
 
 berth_status CreatePlan(const berth_driver_api& api, berth_driver* driver,

@@ -16,6 +16,7 @@
 #include "abi/berth_driver.h"
 #include "absl/status/statusor.h"
 #include "kernels/command.h"
+#include "kernels/regions.h"
 
 namespace berth {
 
@@ -105,6 +106,8 @@ struct ProgramImage {
 struct PlanPart {
   static PlanPart From(const berth_plan_part& part);
   berth_plan_part View() const;
+  // It refers to this part.
+  PageCounts page_counts() const { return {kv_page_count, kv_page_counts}; }
 
   berth_program* program = nullptr;
   std::vector<berth_span> parameters;
@@ -115,6 +118,7 @@ struct PlanPart {
   berth_span output = {};
   std::vector<berth_transfer> uploads;
   std::vector<berth_transfer> downloads;
+  std::vector<uint32_t> kv_page_counts;  // Empty, or one for each KV id.
 };
 
 berth_status CreatePlan(const berth_driver_api& api, berth_driver* driver,

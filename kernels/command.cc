@@ -20,13 +20,18 @@ constexpr std::array<std::string_view, 5> kActivationNames = {"none", "silu", "g
                                                               "gelu_erf", "relu"};
 constexpr std::array<std::string_view, 5> kReductionNames = {"sum", "mean", "product", "minimum",
                                                              "maximum"};
-constexpr std::array<std::string_view, 7> kSpaceNames = {
-    "", "parameter#", "kv#", "workspace+", "input+", "output+", "constant#"};
+constexpr std::array<std::string_view, 8> kSpaceNames = {
+    "", "parameter#", "kv#", "workspace+", "input+", "output+", "constant#", "state#"};
 
 bool IsRegion(uint32_t space) {
   return space == BERTH_SPACE_WORKSPACE || space == BERTH_SPACE_INPUT ||
          space == BERTH_SPACE_OUTPUT;
 }
+
+bool HoldsKv(berth_role role) { return role == BERTH_ROLE_KV || role == BERTH_ROLE_STATE; }
+
+// Whether an operand's type chooses among the op's kernels.
+bool ChoosesKernel(berth_role role) { return role == BERTH_ROLE_WEIGHTS || HoldsKv(role); }
 
 bool FitsRole(uint32_t space, berth_role role) {
   switch (role) {
@@ -42,6 +47,8 @@ bool FitsRole(uint32_t space, berth_role role) {
       return space == BERTH_SPACE_PARAMETER;
     case BERTH_ROLE_KV:
       return space == BERTH_SPACE_KV;
+    case BERTH_ROLE_STATE:
+      return space == BERTH_SPACE_STATE;
     case BERTH_ROLE_NONE:
       break;
   }
@@ -79,9 +86,8 @@ absl::Status CheckRelations(const Command& command, const berth_op_signature& op
   for (size_t i = 0; i < command.operands.size(); ++i) {
     if (!command.has(i)) continue;
     const berth_role role = op.operands[i].role;
-    if (role == BERTH_ROLE_WEIGHTS && command.tensor(i).type != KernelType(command)) {
-      return Invalid("its weights differ in type");
-    }
+    if (ChoosesKernel(role) && command.tensor(i).type != KernelType(command))
+      return Invalid("its ", HoldsKv(role) ? "caches" : "weights", " differ in type");
     for (size_t j = 0; role == BERTH_ROLE_RESULT && j < command.operands.size(); ++j) {
       if (j != i && Overlap(command.operands[i], command.operands[j])) {
         return Invalid("operand ", op.operands[i].name, " overlaps ", op.operands[j].name);
@@ -211,7 +217,7 @@ uint32_t TypesOf(const berth_operand_signature& operand) {
   uint32_t types = BERTH_TYPE_BIT(BERTH_TYPE_F32);
   for (const ElementType& type : ElementTypes()) {
     if ((operand.role == BERTH_ROLE_WEIGHTS && type.holds_weights) ||
-        (operand.role == BERTH_ROLE_KV && type.holds_kv))
+        (HoldsKv(operand.role) && type.holds_kv))
       types |= BERTH_TYPE_BIT(type.id);
   }
   return types;
@@ -224,6 +230,14 @@ uint32_t ResultMask(uint32_t op) {
     bit <<= 1;
   }
   return mask;
+}
+
+bool HasRowCount(uint32_t op) {
+  return berth_find_op(op)->operands[BERTH_ROW_COUNT].role != BERTH_ROLE_NONE;
+}
+
+bool UsesKv(uint32_t op) {
+  return std::ranges::any_of(berth_find_op(op)->operands, HoldsKv, &berth_operand_signature::role);
 }
 
 size_t ResultIndex(uint32_t op) { return std::bit_width(ResultMask(op)) - 1; }
@@ -243,8 +257,7 @@ std::string DescribeAttribute(const berth_attribute_signature& attribute, double
 std::vector<uint32_t> KernelTypesOf(uint32_t op) {
   uint32_t mask = BERTH_TYPE_BIT(BERTH_TYPE_F32);
   for (const berth_operand_signature& operand : OperandsOf(*berth_find_op(op))) {
-    if (operand.role == BERTH_ROLE_WEIGHTS || operand.role == BERTH_ROLE_KV)
-      mask |= TypesOf(operand);
+    if (ChoosesKernel(operand.role)) mask |= TypesOf(operand);
   }
   std::vector<uint32_t> types;
   for (const ElementType& type : ElementTypes()) {
@@ -263,8 +276,7 @@ absl::Status CheckCommand(const Command& command, const RegionSizes& regions) {
 uint32_t KernelType(const Command& command) {
   const berth_op_signature& op = *berth_find_op(command.op);
   for (size_t i = 0; i < command.operands.size(); ++i) {
-    const berth_role role = op.operands[i].role;
-    if (role == BERTH_ROLE_WEIGHTS || role == BERTH_ROLE_KV) return command.tensor(i).type;
+    if (ChoosesKernel(op.operands[i].role)) return command.tensor(i).type;
   }
   return BERTH_TYPE_F32;
 }

@@ -50,6 +50,14 @@ uint32_t TypesOf(const berth_operand_signature& operand);
 
 // Of a known op. Bit i is set if it writes operand i.
 uint32_t ResultMask(uint32_t op);
+// Whether a known op can be told to skip its last rows.
+bool HasRowCount(uint32_t op);
+// Whether a known op reads or writes what a sequence keeps between jobs.
+bool UsesKv(uint32_t op);
+// Whether the operand's location is a KV id.
+inline bool IsKv(const berth_operand& operand) {
+  return operand.space == BERTH_SPACE_KV || operand.space == BERTH_SPACE_STATE;
+}
 // The position of a known op's last result, which for most is the only one.
 size_t ResultIndex(uint32_t op);
 

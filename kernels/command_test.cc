@@ -30,9 +30,9 @@ TEST_F(CommandTest, ChangingAnyDimensionThatOperandsShareIsCaught) {
     const Command valid = case_.Add(op, DistinctLetters(), BERTH_TYPE_F32);
     ASSERT_OK(CheckCommand(valid, case_.region_sizes()));
     // The result's shape is always tied to the other operands'.
-    for (size_t i = 0; i < valid.operands.back().tensor.rank; ++i) {
+    for (size_t i = 0; i < valid.tensor(ResultIndex(op)).rank; ++i) {
       command_ = valid;
-      --command_.operands.back().tensor.dimensions[i];
+      --command_.operands[ResultIndex(op)].tensor.dimensions[i];
       EXPECT_THAT(Check(), FailsWith("given the other operands")) << Disassemble(valid);
     }
   }
@@ -89,7 +89,7 @@ TEST(GeneralCommandTest, RandomCasesAreValidAndTheirResultsCannotShrink) {
         EXPECT_EQ(Disassemble(Completed(Abridged(command))), Disassemble(command));
         // These two may write less than all of their result, or as much as it holds.
         if (op == BERTH_OP_COPY || op == BERTH_OP_ELEMENTWISE) continue;
-        --command.operands[ResultIndex(op)].tensor.dimensions[0];
+        --command.operands[ResultIndex(command.op)].tensor.dimensions[0];
         EXPECT_FALSE(CheckCommand(command, op_case.region_sizes()).ok()) << Disassemble(command);
       }
     }

@@ -9,7 +9,9 @@
 
 namespace berth {
 
-inline bool IsGeneralOp(uint32_t op) { return op > BERTH_LAST_ORIGINAL_OP; }
+inline bool IsGeneralOp(uint32_t op) {
+  return op >= BERTH_OP_ELEMENTWISE && op <= BERTH_OP_DENSE_ATTENTION;
+}
 
 // Appends a command with random shapes, lists, optional operands and data. Some of its arrays are
 // constants. `type` is for its weights. Any 90 consecutive variants cover every function, type

@@ -11,6 +11,7 @@
 #include "kernels/case_results.h"
 #include "kernels/general_case.h"
 #include "kernels/random_case.h"
+#include "kernels/state_case.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -68,6 +69,10 @@ constexpr auto kEntries = std::to_array<Entry>({
     {BERTH_OP_MIX, BERTH_MIX_X, kSome},
     {BERTH_OP_MIX, BERTH_MIX_GATES, kAll},
     {BERTH_OP_MIX, BERTH_MIX_RESIDUAL, kSome},
+    {BERTH_OP_GROUPED_MATMUL, BERTH_GROUPED_X, kAll, 17},
+    {BERTH_OP_ROTATE_HEADS, BERTH_ROTATE_X, kSome},
+    {BERTH_OP_ROTATE_HEADS, BERTH_ROTATE_ROTATION, kSome},
+    {BERTH_OP_SINKHORN, BERTH_UNARY_X, kAll},
 });
 
 // Makes every row of the command live, unmasked and served by an expert.
@@ -147,8 +152,31 @@ std::vector<NonFiniteCase> NonFiniteCase::AllForGeneral(uint32_t op, uint32_t ty
   return cases;
 }
 
+std::vector<NonFiniteCase> NonFiniteCase::AllForState(uint32_t op, uint32_t type) {
+  const Letters letters = {{'l', 2}, {'t', 6},  {'g', 1}, {'m', 2}, {'d', kHeadWidth},
+                           {'k', 9}, {'e', 70}, {'c', 2}, {'w', 2}};
+  std::vector<NonFiniteCase> cases;
+  for (uint32_t variant = 0; variant < 4; ++variant) {
+    const OpCase op_case = CaseOf(op, type, letters, variant);
+    for (size_t index = 0; index < op_case.commands().size(); ++index) {
+      const Command& command = op_case.commands()[index];
+      for (size_t i = 0; i < command.operands.size(); ++i) {
+        if (!command.has(i) || berth_find_op(command.op)->operands[i].role != BERTH_ROLE_VALUES)
+          continue;
+        // In the first lane's fourth row, which ends a block.
+        const size_t element = 3 * ElementCount(command.tensor(i)) / command.dimension(i, 0);
+        cases.push_back(NonFiniteCase(op_case, kWhereReference, i, element, 0));
+        cases.back().command_ = index;
+      }
+    }
+  }
+  return cases;
+}
+
 std::vector<NonFiniteCase> NonFiniteCase::AllFor(uint32_t op, uint32_t type) {
   if (IsGeneralOp(op)) return AllForGeneral(op, type);
+  if (IsStateOp(op)) return AllForState(op, type);
+  if (op == BERTH_OP_ALL_TO_ALL) return {};  // It does no arithmetic.
   if (UsesKv(op)) op = BERTH_OP_STORE_KV;
   for (size_t i = 0; const berth_operand_signature& operand : OperandsOf(*berth_find_op(op))) {
     const auto covers = [&](const Entry& entry) { return entry.op == op && entry.operand == i; };
@@ -182,7 +210,7 @@ std::span<const float> NonFiniteCase::values() const {
 }
 
 void NonFiniteCase::Spoil(OpCase& op_case, float value) const {
-  op_case.View<float>(op_case.commands()[0].operands[operand_])[element_] = value;
+  op_case.View<float>(op_case.commands()[command_].operands[operand_])[element_] = value;
 }
 
 absl::Status NonFiniteCase::Judge(std::span<const float> workspace, float value) const {
@@ -193,8 +221,9 @@ absl::Status NonFiniteCase::Judge(std::span<const float> workspace, float value)
                                    ReferenceResults(std::move(spoiled)), /*tolerance=*/1e-2F),
                     absl::StrCat("with ", value, " in operand ", operand_));
   }
-  const Command& first = op_case_.commands().front();
-  const berth_operand& result = op_case_.commands().back().operands.back();
+  const Command& first = op_case_.commands()[command_];
+  const Command& last = op_case_.commands().back();
+  const berth_operand& result = last.operands[ResultIndex(last.op)];
   const std::span all =
       workspace.subspan(result.location / sizeof(float), ElementCount(result.tensor));
   const size_t width = all.size() / result.tensor.dimensions[0];
@@ -205,6 +234,15 @@ absl::Status NonFiniteCase::Judge(std::span<const float> workspace, float value)
                    berth_find_op(first.op)->operands[operand_].name, "`, ", what,
                    ", in: ", Disassemble(first));
   };
+  if (reach_ == kWhereReference) {
+    OpCase spoiled = op_case_;
+    Spoil(spoiled, value);
+    const std::vector<float> expected = ReferenceResults(std::move(spoiled));
+    const std::span wanted =
+        std::span(expected).subspan(result.location / sizeof(float), all.size());
+    if (!std::ranges::equal(all, wanted, {}, is_finite, is_finite))
+      return broken("other results are finite than those of the reference kernels");
+  }
   if (reach_ == kOverflow && row[0] == 0) return broken("the row became zeros");
   if (reach_ == kSome && std::ranges::all_of(row, is_finite)) return broken("the row is finite");
   if (reach_ == kAll && std::ranges::any_of(row, is_finite)) return broken("a result is finite");

@@ -26,6 +26,7 @@ class NonFiniteCase {
     // The general ops follow IEEE 754, so their results must be those of the reference kernels.
     kNanAsReference,
     kAnyAsReference,
+    kWhereReference,  // Just those results are finite that the reference kernels have finite.
   };
 
   // For every operand of the op that holds values, with each activation and flag, with and without
@@ -43,6 +44,7 @@ class NonFiniteCase {
 
  private:
   static std::vector<NonFiniteCase> AllForGeneral(uint32_t op, uint32_t type);
+  static std::vector<NonFiniteCase> AllForState(uint32_t op, uint32_t type);
 
   NonFiniteCase(OpCase op_case, Reach reach, size_t operand, size_t element, size_t row)
       : op_case_(std::move(op_case)),
@@ -53,7 +55,8 @@ class NonFiniteCase {
 
   OpCase op_case_;
   Reach reach_;
-  size_t operand_;  // Of the first command.
+  size_t command_ = 0;
+  size_t operand_;  // Of that command.
   size_t element_;  // In that operand.
   size_t row_;      // Of the last command's last result. It is the first lane's last.
 };

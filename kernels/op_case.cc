@@ -1,6 +1,7 @@
 #include "kernels/op_case.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -21,10 +22,9 @@ berth_tensor TensorFor(const berth_operand_signature& signature, const Letters& 
                        uint32_t type) {
   ShapeLetters values;
   for (const auto& [letter, value] : letters) values.Bind({&letter, 1}, value);
-  const bool typed = signature.role == BERTH_ROLE_WEIGHTS || signature.role == BERTH_ROLE_KV;
-  berth_tensor tensor = {.type = signature.role == BERTH_ROLE_INDICES ? BERTH_TYPE_I32
-                                                                      : BERTH_TYPE_F32};
-  if (typed) tensor.type = type;
+  const uint32_t types = TypesOf(signature);
+  berth_tensor tensor = {
+      .type = std::has_single_bit(types) ? static_cast<uint32_t>(std::countr_zero(types)) : type};
   for (const std::string_view expression : absl::StrSplit(signature.shape, ',')) {
     tensor.dimensions[tensor.rank++] = values.Evaluate(expression);
   }
@@ -53,8 +53,14 @@ Command& OpCase::Add(uint32_t op, const Letters& letters, uint32_t type) {
   Command command = {.op = op, .operands = {berth_operand{}}};
   for (const berth_operand_signature& operand : OperandsOf(signature).subspan(1)) {
     const berth_tensor tensor = TensorFor(operand, letters, type);
-    if (operand.role == BERTH_ROLE_KV) {
+    if (command.operands.size() > ResultIndex(op)) {
+      command.operands.emplace_back();
+    } else if (operand.role == BERTH_ROLE_KV) {
       command.operands.push_back({.space = BERTH_SPACE_KV, .tensor = tensor});
+    } else if (operand.role == BERTH_ROLE_STATE) {
+      command.operands.push_back({.space = BERTH_SPACE_STATE, .tensor = tensor});
+    } else if (operand.role == BERTH_ROLE_ARRAY) {
+      command.operands.push_back(AddToWorkspace(tensor, BERTH_ROLE_VALUES));
     } else if (operand.role == BERTH_ROLE_WEIGHTS || operand.role == BERTH_ROLE_VECTOR) {
       command.operands.push_back(AddParameter(tensor));
     } else {
@@ -62,11 +68,12 @@ Command& OpCase::Add(uint32_t op, const Letters& letters, uint32_t type) {
     }
   }
   for (const berth_attribute_signature& attribute : AttributesOf(signature)) {
+    if (attribute.has_default) break;
     const size_t choices = attribute.kind == BERTH_ATTRIBUTE_FLAG ? 2 : ActivationNames().size();
     command.attributes.push_back(
         attribute.kind == BERTH_ATTRIBUTE_REAL ? 0.25 : static_cast<double>(random_() % choices));
   }
-  return commands_.emplace_back(std::move(command));
+  return commands_.emplace_back(Completed(std::move(command)));
 }
 
 void OpCase::LimitRows(Command& command, int32_t rows) {

@@ -25,8 +25,9 @@ class OpCase {
  public:
   explicit OpCase(uint32_t seed) : random_(seed) {}
 
-  // Appends a command of an original op, with every optional operand but the row count. `type` is
-  // for its weights or KV. Indices are 0. Values are random, on a grid that bf16 and quantization
+  // Appends a command of any op but a general one, with every optional operand but the row count,
+  // and but those that the op has gained. Attributes that have a default are at it. `type` is for
+  // its weights or KV. Indices are 0. Values are random, on a grid that bf16 and quantization
   // to bytes both keep exact, so that tolerances can be tight.
   Command& Add(uint32_t op, const Letters& letters, uint32_t type);
 
@@ -34,6 +35,8 @@ class OpCase {
   void LimitRows(Command& command, int32_t rows);
 
   berth_operand AddToWorkspace(const berth_tensor& tensor, berth_role role);
+  // With random values.
+  berth_operand AddParameter(const berth_tensor& tensor);
   // A parameter or a constant.
   berth_operand AddZeros(uint32_t space, const berth_tensor& tensor);
   // Gives an operand in the workspace what a new one of its role has.
@@ -56,7 +59,6 @@ class OpCase {
   std::mt19937& random() { return random_; }
 
  private:
-  berth_operand AddParameter(const berth_tensor& tensor);
   MutableBytes Contents(const berth_operand& operand);
 
   std::mt19937 random_;

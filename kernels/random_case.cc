@@ -7,6 +7,7 @@
 
 #include "absl/log/log.h"
 #include "kernels/general_case.h"
+#include "kernels/state_case.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -76,7 +77,7 @@ void DrawIndices(OpCase& op_case, const Command& command) {
                                 : std::span<int32_t>();
   };
   std::mt19937& random = op_case.random();
-  DrawAround(indices(BERTH_ROW_COUNT), command.operands.back().tensor.dimensions[0] + 1, random);
+  DrawAround(indices(BERTH_ROW_COUNT), command.dimension(ResultIndex(command.op), 0) + 1, random);
   switch (command.op) {
     case BERTH_OP_EMBED:
       return DrawAround(indices(BERTH_EMBED_IDS), command.dimension(BERTH_EMBED_TABLE, 0), random);
@@ -100,10 +101,32 @@ void DrawIndices(OpCase& op_case, const Command& command) {
     case BERTH_OP_MATMUL:
     case BERTH_OP_GATED_MATMUL:
     case BERTH_OP_ALL_REDUCE_NORM:
+    case BERTH_OP_GROUPED_MATMUL:
+    case BERTH_OP_ROTATE_HEADS:
+    case BERTH_OP_SINKHORN:
+    case BERTH_OP_ALL_TO_ALL:
       return;
     default:
       LOG(FATAL) << "The op " << berth_find_op(command.op)->name << " has no cases.";
   }
+}
+
+// Where the letters and attributes of OpCase::Add() would not fit together.
+void AddCommand(OpCase& op_case, uint32_t op, uint32_t type, Letters letters) {
+  std::mt19937& random = op_case.random();
+  if (op != BERTH_OP_ROTATE_HEADS) {
+    Command& command = op_case.Add(op, letters, type);
+    if (op == BERTH_OP_ALL_TO_ALL)
+      command.attributes[0] = static_cast<double>(random() % letters['c']);
+    return;
+  }
+  const uint32_t width = letters['d'] = std::max(letters['d'], 2U);
+  letters['q'] = 2 + random() % (width / 2) * 2;
+  Command& command = op_case.Add(op, letters, type);
+  command.attributes[BERTH_FIRST_ROTATED] =
+      static_cast<double>(random() % (width - letters['q'] + 1));
+  for (const size_t flag : {BERTH_ADJACENT, BERTH_INVERSE})
+    command.attributes[flag] = static_cast<double>(random() % 2);
 }
 
 // Narrows a command of one lane to one of its rows.
@@ -123,15 +146,18 @@ Command OneRow(Command command, size_t row) {
 
 }  // namespace
 
-bool UsesKv(uint32_t op) { return op == BERTH_OP_STORE_KV || op == BERTH_OP_PAGED_ATTENTION; }
-
 OpCase CaseOf(uint32_t op, uint32_t type, const Letters& letters, uint32_t seed) {
   OpCase op_case(seed);
   if (IsGeneralOp(op)) {
     AddGeneralCommand(op_case, op, type, seed);
     return op_case;
   }
-  op_case.Add(UsesKv(op) ? uint32_t{BERTH_OP_STORE_KV} : op, letters, type);
+  if (IsStateOp(op)) {
+    AddStateCommands(op_case, op, type, letters, seed);
+    Redraw(op_case);
+    return op_case;
+  }
+  AddCommand(op_case, UsesKv(op) ? uint32_t{BERTH_OP_STORE_KV} : op, type, letters);
   if (UsesKv(op)) {
     Command& attention = op_case.Add(BERTH_OP_PAGED_ATTENTION, letters, type);
     const Command& store = op_case.commands()[0];
@@ -156,15 +182,29 @@ OpCase RandomCase(uint32_t op, uint32_t type, uint32_t seed) {
   std::mt19937 random(seed);
   OpCase op_case = CaseOf(op, type, RandomLetters(random), seed);
   std::vector<Command>& commands = op_case.commands();
+  if (!HasRowCount(op)) return op_case;
   if (seed % 3 == 0) op_case.LimitRows(commands[0], 0);
   for (Command& command : commands) {
     command.operands[BERTH_ROW_COUNT] = commands[0].operands[BERTH_ROW_COUNT];
-    for (size_t i = 1; i < command.operands.size(); ++i) {
+    for (size_t i = 1; i < ResultIndex(command.op); ++i) {
       if (berth_find_op(command.op)->operands[i].optional && random() % 2 == 0)
         command.operands[i] = {};
     }
   }
   Redraw(op_case);
+  return op_case;
+}
+
+OpCase WindowCase(uint32_t type, uint32_t seed) {
+  OpCase op_case = RandomCase(BERTH_OP_PAGED_ATTENTION, type, seed);
+  Command& attention = op_case.commands()[1];
+  if (seed % 4 != 0)
+    attention.attributes[BERTH_WINDOW_LENGTH] = std::array{1, 3, 16, 21, 66}[seed % 5];
+  if (seed % 4 != 1) {
+    const berth_tensor& out = attention.tensor(BERTH_PAGED_OUT);
+    attention.operands[BERTH_PAGED_SINKS] =
+        op_case.AddParameter(MakeTensor(BERTH_TYPE_F32, {out.dimensions[1] * out.dimensions[2]}));
+  }
   return op_case;
 }
 
@@ -179,6 +219,7 @@ void Redraw(OpCase& op_case) {
       }
     }
   }
+  if (IsStateOp(op_case.commands()[0].op)) return DrawStateInputs(op_case);
   for (const Command& command : op_case.commands()) {
     if (IsGeneralOp(command.op)) {
       DrawGeneralInputs(op_case, command, /*parameters=*/false);
@@ -189,7 +230,8 @@ void Redraw(OpCase& op_case) {
 }
 
 bool HasIndependentRows(uint32_t op) {
-  return !IsGeneralOp(op) && op != BERTH_OP_ATTENTION && op != BERTH_OP_POOL;
+  return !IsGeneralOp(op) && op != BERTH_OP_ATTENTION && op != BERTH_OP_POOL &&
+         op != BERTH_OP_ALL_TO_ALL;
 }
 
 OpCase RowsCase(uint32_t op, uint32_t type) {
@@ -197,6 +239,7 @@ OpCase RowsCase(uint32_t op, uint32_t type) {
                            {'t', kManyRows}, {'g', 2},  {'m', 3},   {'s', 64}, {'p', 2},
                            {'c', 3},         {'e', 4},  {'w', 3}};
   OpCase op_case = CaseOf(op, type, letters, /*seed=*/op);
+  if (IsStateOp(op)) ScanInOneSlot(op_case);
   for (float& value : op_case.workspace()) {
     if (std::isnormal(value)) value = std::sin(value * 1000);
   }

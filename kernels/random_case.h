@@ -13,16 +13,18 @@ namespace berth {
 
 inline constexpr uint32_t kCasePageCount = 40;
 
-bool UsesKv(uint32_t op);
-
 // The op's command, with its data drawn. Both of the KV ops give store_kv, and then
-// paged_attention on its results. A general op ignores `letters`, and draws its shapes.
+// paged_attention on its results. The ops of state_case.h come with those that fill their state. A
+// general op ignores `letters`, and draws its shapes.
 OpCase CaseOf(uint32_t op, uint32_t type, const Letters& letters, uint32_t seed);
 
 // CaseOf() in a random shape, which may have a row count and may lack optional operands.
 // A general op has three commands that share nothing, and any 30 consecutive seeds cover all its
 // functions, types and flags.
 OpCase RandomCase(uint32_t op, uint32_t type, uint32_t seed);
+
+// RandomCase() of paged_attention, with a window, sinks or both.
+OpCase WindowCase(uint32_t type, uint32_t seed);
 
 // Gives the commands new values, ids, masks, lengths, pages and row counts, and makes
 // their results NaNs again. Dies for an op that has not been given a way to.

@@ -39,17 +39,34 @@ struct Regions {
   }
 };
 
+// How many pages each KV id has.
+struct PageCounts {
+  // NOLINTNEXTLINE(google-explicit-constructor): most callers have one number for all ids.
+  PageCounts(size_t of_all = 0, std::span<const uint32_t> of_each = {})
+      : all(of_all), by_id(of_each) {}
+
+  size_t of(const berth_operand& kv) const { return by_id.empty() ? all : by_id[kv.location]; }
+
+  size_t all;
+  std::span<const uint32_t> by_id;  // If not empty, it takes the place of `all`.
+};
+
+// The first position that a row sees, if it sees those below `length`. A window of 0 is none.
+inline size_t WindowStart(size_t length, double window) {
+  return window > 0 ? length - std::min(length, static_cast<size_t>(window)) : 0;
+}
+
 // Where the rows of store_kv and paged_attention have their keys and values. Every
 // index in it comes from data, so this is where they are bounded.
 class PageTable {
  public:
-  PageTable(const Command& command, const Regions& regions, size_t page_count)
+  PageTable(const Command& command, const Regions& regions, const PageCounts& counts)
       : positions_(regions.Find<const int32_t>(command.operands[kPositions])),
         pages_(regions.Find<const int32_t>(command.operands[kPages])),
         rows_per_lane_(command.dimension(kPositions, 1)),
         pages_per_lane_(command.dimension(kPages, 1)),
         page_length_(command.dimension(kKv, 0)),
-        page_count_(page_count) {}
+        page_count_(counts.of(command.operands[kKv])) {}
 
   size_t rows_per_lane() const { return rows_per_lane_; }
   size_t page_length() const { return page_length_; }

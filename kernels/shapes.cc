@@ -113,6 +113,64 @@ absl::Status InferConvolution(Inference& op) {
                  groups, " groups of ", channels, " channels in this window");
 }
 
+absl::Status Require(bool holds, std::string_view otherwise) {
+  return holds ? absl::OkStatus() : Invalid(otherwise);
+}
+
+absl::Status InferRotateHeads(Inference& op) {
+  const uint64_t rotated = op.letters.Evaluate("q");
+  const auto first = static_cast<uint64_t>(op.command.attributes[BERTH_FIRST_ROTATED]);
+  return Require(rotated % 2 == 0 && first + rotated <= op.letters.Evaluate("d"),
+                 "it must rotate an even number of elements, all within a head");
+}
+
+absl::Status InferSinkhorn(Inference& op) {
+  if (op.letters.Evaluate("c") <= kMaxSinkhornSize &&
+      op.command.attributes[1] <= kMaxSinkhornRounds)
+    return absl::OkStatus();
+  return Invalid("it takes at most ", kMaxSinkhornSize, " rows and ", kMaxSinkhornRounds,
+                 " rounds");
+}
+
+absl::Status InferAllToAll(Inference& op) {
+  return Require(static_cast<uint64_t>(op.command.attributes[0]) < op.letters.Evaluate("c"),
+                 "x has no such piece");
+}
+
+absl::Status InferEntries(Inference& op) {
+  return Require(op.command.attributes.back() > 0, "its block_length must be at least 1");
+}
+
+absl::Status InferLatentAttention(Inference& op) {
+  const Command& command = op.command;
+  const bool has_blocks = command.has(BERTH_LATENT_BLOCKS);
+  BERTH_RETURN_IF_ERROR(Require(command.has(BERTH_LATENT_BLOCK_PAGES) == has_blocks &&
+                                    (has_blocks || !command.has(BERTH_LATENT_SELECTION)),
+                                "blocks and block_pages go together, and a selection needs them"));
+  BERTH_RETURN_IF_ERROR(Require(command.dimension(BERTH_LATENT_OUT, 2) <= op.letters.Evaluate("d"),
+                                "a value cannot be longer than its entry"));
+  return InferEntries(op);
+}
+
+absl::Status InferCausalConvolution(Inference& op) {
+  if (op.letters.Evaluate("w") <= kMaxCausalHistory) return absl::OkStatus();
+  return Invalid("it can have at most ", kMaxCausalHistory + 1, " taps");
+}
+
+absl::Status InferDeltaRule(Inference& op) {
+  const auto key_heads = static_cast<uint32_t>(op.command.attributes[BERTH_KEY_HEADS]);
+  op.letters.Bind("g", key_heads);
+  return Require(key_heads > 0 && op.letters.Evaluate("h") % key_heads == 0,
+                 "its key_heads must divide its heads");
+}
+
+absl::Status InferPoolBlocks(Inference& op) {
+  const uint32_t halves = op.command.attributes[0] != 0 ? 2 : 1;
+  op.letters.Bind("d", op.letters.Evaluate("n") / halves);
+  return Require(op.letters.Evaluate("n") % halves == 0,
+                 "with overlap, it needs an even number of channels");
+}
+
 using Rule = std::pair<uint32_t, absl::Status (*)(Inference&)>;
 constexpr std::array kRules = {
     Rule{BERTH_OP_ELEMENTWISE, InferElementwise},
@@ -124,6 +182,15 @@ constexpr std::array kRules = {
     Rule{BERTH_OP_BATCH_MATMUL, InferBatchMatmul},
     Rule{BERTH_OP_CONVOLUTION, InferConvolution},
     Rule{BERTH_OP_WINDOW_POOL, InferWindow},
+    Rule{BERTH_OP_ROTATE_HEADS, InferRotateHeads},
+    Rule{BERTH_OP_SINKHORN, InferSinkhorn},
+    Rule{BERTH_OP_ALL_TO_ALL, InferAllToAll},
+    Rule{BERTH_OP_STORE_ENTRIES, InferEntries},
+    Rule{BERTH_OP_LATENT_ATTENTION, InferLatentAttention},
+    Rule{BERTH_OP_SELECT_ENTRIES, InferEntries},
+    Rule{BERTH_OP_CAUSAL_CONVOLUTION, InferCausalConvolution},
+    Rule{BERTH_OP_DELTA_RULE, InferDeltaRule},
+    Rule{BERTH_OP_POOL_BLOCKS, InferPoolBlocks},
 };
 
 bool HasAnyShape(const berth_operand_signature& operand) { return operand.shape[0] == '*'; }
@@ -196,7 +263,7 @@ absl::Status InferResults(Command& command, ShapeLetters open) {
 
 absl::Status CheckShapes(const Command& command) {
   for (const berth_operand& operand : command.operands) {
-    if (command.op > BERTH_LAST_ORIGINAL_OP && ElementCount(operand.tensor) > kMaxArrayElements)
+    if (!HasRowCount(command.op) && ElementCount(operand.tensor) > kMaxArrayElements)
       return Invalid(Describe(operand.tensor), " has more than ", kMaxArrayElements, " elements");
   }
   ShapeLetters letters;

@@ -15,6 +15,12 @@ namespace berth {
 // The general ops take no operand with more elements, so that an i32 can index any.
 inline constexpr uint64_t kMaxArrayElements = INT32_MAX;
 
+// The most rows of state that `causal_convolution` has.
+inline constexpr uint32_t kMaxCausalHistory = 15;
+// The most rows of a matrix, and the most rounds, in `sinkhorn`.
+inline constexpr uint32_t kMaxSinkhornSize = 16;
+inline constexpr uint32_t kMaxSinkhornRounds = 64;
+
 // The values of the letters in a signature's shapes. One that has none yet counts as 0.
 class ShapeLetters {
  public:

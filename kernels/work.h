@@ -15,7 +15,11 @@ struct Work {
 };
 
 // For the rows, lengths and choices of experts that `regions` holds now.
-Work WorkOf(const Command& command, const Regions& regions, size_t kv_page_count);
+Work WorkOf(const Command& command, const Regions& regions, const PageCounts& kv_page_counts);
+
+// For those who estimate a program's work without running it. Call it before WorkOf() for each
+// command in turn. It fills in the indices that the chip would have computed.
+void AssumeIndices(const Command& command, const Regions& regions);
 
 }  // namespace berth
 

@@ -29,8 +29,8 @@ class PartBinder {
       for (const berth_operand& operand : command.operands) {
         if (operand.space == BERTH_SPACE_PARAMETER || operand.space == BERTH_SPACE_CONSTANT) {
           BERTH_RETURN_IF_ERROR(BindId(operand, part_.parameters, 1, bound.parameters));
-        } else if (operand.space == BERTH_SPACE_KV) {
-          BERTH_RETURN_IF_ERROR(BindId(operand, part_.kv, part_.kv_page_count, bound.kv));
+        } else if (IsKv(operand)) {
+          BERTH_RETURN_IF_ERROR(BindId(operand, part_.kv, part_.page_counts(), bound.kv));
         }
       }
     }
@@ -41,7 +41,8 @@ class PartBinder {
     BERTH_ASSIGN_OR_RETURN(regions.output, Address(part_.output, image.regions.output));
     bound.bindings.parameters = bound.parameters;
     bound.bindings.kv = bound.kv;
-    bound.bindings.kv_page_count = part_.kv_page_count;
+    bound.kv_page_counts = part_.kv_page_counts;
+    bound.bindings.kv_page_counts = {part_.kv_page_count, bound.kv_page_counts};
     bound.bindings.scratch = regions.workspace + ScratchOffset(image);
 
     for (const berth_transfer& upload : part_.uploads) {
@@ -74,11 +75,12 @@ class PartBinder {
   }
 
   absl::Status BindId(const berth_operand& operand, std::span<const berth_span> spans,
-                      uint64_t copies, std::vector<std::byte*>& addresses) const {
+                      const PageCounts& copies, std::vector<std::byte*>& addresses) const {
     if (operand.location >= spans.size()) return Invalid("id ", operand.location, " is not bound");
     BERTH_ASSIGN_OR_RETURN(const uint64_t bytes, MeasureTensor(operand.space, operand.tensor));
-    BERTH_ASSIGN_OR_RETURN(addresses[operand.location],
-                           Address(spans[operand.location], SaturatingMultiply(bytes, copies)));
+    BERTH_ASSIGN_OR_RETURN(
+        addresses[operand.location],
+        Address(spans[operand.location], SaturatingMultiply(bytes, copies.of(operand))));
     return absl::OkStatus();
   }
 
@@ -113,6 +115,8 @@ absl::StatusOr<uint64_t> MeasureTensor(uint32_t space, const berth_tensor& tenso
   if (space == BERTH_SPACE_KV && tensor.rank == 3 && FindElementType(tensor.type)->holds_kv) {
     return cpu::KvPageBytes(tensor);
   }
+  if (space == BERTH_SPACE_STATE && FindElementType(tensor.type)->holds_kv)
+    return cpu::StatePageBytes(tensor);
   return Unimplemented("the simulator has no layout for ", Describe(tensor), " in space ", space);
 }
 

@@ -64,13 +64,15 @@ Seconds Profile::LinkTime(uint64_t bytes) const {
 }
 
 Seconds Profile::ComputeTime(const Command& command, const Regions& regions,
-                             size_t kv_page_count) const {
-  const Work work = WorkOf(command, regions, kv_page_count);
+                             const PageCounts& kv_page_counts) const {
+  const Work work = WorkOf(command, regions, kv_page_counts);
   return Seconds(command_overhead_us * 1e-6 +
                  std::max(work.operations / (tops * 1e12), work.bytes / (memory_gb_per_s * 1e9)));
 }
 
 uint64_t LinkBytes(const Command& collective, const Regions& regions, size_t chips) {
+  if (collective.op == BERTH_OP_ALL_TO_ALL)
+    return (chips - 1) * TensorBytes(collective.tensor(1)) / collective.dimension(1, 0);
   return (chips - 1) * regions.LiveRows(collective) * RowBytes(collective.tensor(1));
 }
 

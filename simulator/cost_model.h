@@ -26,7 +26,8 @@ struct Profile {
   Seconds WriteTime(uint64_t bytes) const;
   Seconds LinkTime(uint64_t bytes) const;
   // For the rows and lengths that `regions` holds now. A collective's links are apart.
-  Seconds ComputeTime(const Command& command, const Regions& regions, size_t kv_page_count) const;
+  Seconds ComputeTime(const Command& command, const Regions& regions,
+                      const PageCounts& kv_page_counts) const;
 
   std::string name = "default";
   double memory_gib = 24;  // For `berth plan`. A simulated chip has what its spec says.
@@ -39,7 +40,8 @@ struct Profile {
   double chip_link_latency_us = 2;
 };
 
-// What one of `chips` chips sends for a collective: its live rows, to each of the others.
+// What one of `chips` chips sends for a collective: its live rows or a piece, to each of the
+// others.
 uint64_t LinkBytes(const Command& collective, const Regions& regions, size_t chips);
 
 }  // namespace berth::sim

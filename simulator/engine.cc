@@ -242,8 +242,9 @@ void Engine::Model(Job& job, size_t own, size_t step) const {
     for (const Copy& copy : step == 0 ? part.uploads : part.downloads) bytes += copy.from.size();
     (step == 0 ? cost.upload : cost.download) = options_.profile.TransferTime(bytes);
   } else if (CollectiveAt(part, step) == nullptr) {
-    cost.compute += options_.profile.ComputeTime(
-        part.program->image.commands[step - 1], part.bindings.regions, part.bindings.kv_page_count);
+    cost.compute +=
+        options_.profile.ComputeTime(part.program->image.commands[step - 1], part.bindings.regions,
+                                     part.bindings.kv_page_counts);
   }
 }
 

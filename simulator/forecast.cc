@@ -8,7 +8,9 @@
 #include "base/arithmetic.h"
 #include "calbin/conversions.h"
 #include "calbin/decoder.h"
+#include "calbin/state_groups.h"
 #include "kernels/tensor.h"
+#include "kernels/work.h"
 #include "simulator/pacer.h"
 
 namespace berth::sim {
@@ -37,9 +39,8 @@ void RouteAtRandom(const Command& route, const Regions& regions, std::mt19937& r
 
 class JobModel {
  public:
-  JobModel(const manifest::Manifest& manifest, const Profile& profile, size_t pages,
-           Forecast& total)
-      : manifest_(manifest), profile_(profile), pages_(pages), total_(total) {
+  JobModel(const manifest::Manifest& manifest, const Profile& profile, Forecast& total)
+      : manifest_(manifest), profile_(profile), total_(total) {
     for (const manifest::Chip& chip : manifest.chips())
       workspace_.resize(
           std::max<uint64_t>(workspace_.size(), chip.reservations().workspace_bytes()));
@@ -76,7 +77,8 @@ class JobModel {
     for (const manifest::Command& stored : stream.commands()) {
       const Command command = FromManifest(stored);
       if (command.op == BERTH_OP_ROUTE) RouteAtRandom(command, regions, random);
-      cost.compute += profile_.ComputeTime(command, regions, pages_);
+      AssumeIndices(command, regions);
+      cost.compute += profile_.ComputeTime(command, regions, /*kv_page_counts=*/INT32_MAX);
       if (!berth_find_op(command.op)->collective) continue;
       const uint64_t bytes = LinkBytes(command, regions, manifest_.chips_size());
       cost.compute += profile_.LinkTime(bytes);
@@ -87,7 +89,6 @@ class JobModel {
 
   const manifest::Manifest& manifest_;
   const Profile& profile_;
-  size_t pages_;
   Forecast& total_;
   std::vector<std::byte> input_;
   std::vector<std::byte> workspace_;
@@ -100,13 +101,15 @@ Forecast ForecastTokens(const manifest::Manifest& manifest, const Profile& profi
   const uint32_t end = first_position + tokens;
   const std::vector<int32_t> zeros(end);
   const size_t pages = DivideRoundingUp(end, manifest.decoder().page_length());
+  const FixedTables tables(manifest, pages, end);
   Forecast total;
-  JobModel jobs(manifest, profile, pages, total);
+  JobModel jobs(manifest, profile, total);
   for (uint32_t position = first_position; position < end;) {
     const DecoderProgram program = ProgramFor(manifest, end - position);
     const uint32_t count = std::min(end - position, program.shape().tokens);
-    jobs.Add(program, {std::span(zeros).first(count), static_cast<int32_t>(position),
-                       std::span(zeros).first(pages), position + count == end});
+    LaneInput lane = tables.Lane(std::span(zeros).first(count), position);
+    lane.wants_logits = position + count == end;
+    jobs.Add(program, lane);
     position += count;
   }
   return total;

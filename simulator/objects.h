@@ -32,6 +32,7 @@ struct BoundPart {
   const berth_program* program = nullptr;
   std::vector<std::byte*> parameters;
   std::vector<std::byte*> kv;
+  std::vector<uint32_t> kv_page_counts;
   cpu::Bindings bindings;
   std::vector<Copy> uploads;
   std::vector<Copy> downloads;

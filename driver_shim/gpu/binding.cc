@@ -28,7 +28,7 @@ bool IsParameter(const berth_operand& operand) {
 
 absl::Status CheckIds(const PlanPart& part, const Command& command) {
   for (const berth_operand& operand : command.operands) {
-    const bool is_kv = operand.space == BERTH_SPACE_KV;
+    const bool is_kv = IsKv(operand);
     if (!is_kv && !IsParameter(operand)) continue;
     const std::vector<berth_span>& spans = is_kv ? part.kv : part.parameters;
     if (operand.location >= spans.size()) return Invalid("id ", operand.location, " is not bound");
@@ -36,8 +36,9 @@ absl::Status CheckIds(const PlanPart& part, const Command& command) {
     if (operand.space != BERTH_SPACE_CONSTANT) {
       BERTH_ASSIGN_OR_RETURN(bytes, MeasureTensor(operand.space, operand.tensor));
     }
-    BERTH_RETURN_IF_ERROR(CheckSpan(spans[operand.location], part.program->chip,
-                                    SaturatingMultiply(bytes, is_kv ? part.kv_page_count : 1)));
+    BERTH_RETURN_IF_ERROR(
+        CheckSpan(spans[operand.location], part.program->chip,
+                  SaturatingMultiply(bytes, is_kv ? part.page_counts().of(operand) : 1)));
   }
   return absl::OkStatus();
 }
@@ -75,6 +76,8 @@ absl::StatusOr<uint64_t> MeasureTensor(uint32_t space, const berth_tensor& tenso
   if (space == BERTH_SPACE_PARAMETER) return PackedBytes(tensor);
   if (space == BERTH_SPACE_KV && tensor.rank == 3 && FindElementType(tensor.type)->holds_kv)
     return KvPageBytes(tensor);
+  if (space == BERTH_SPACE_STATE && FindElementType(tensor.type)->holds_kv)
+    return StatePageBytes(tensor);
   return Unimplemented("a GPU has no layout for ", Describe(tensor), " in space ", space);
 }
 
@@ -114,7 +117,7 @@ absl::StatusOr<Work> Bind(const PlanPart& part, const Tuning& tuning, berth_plan
 
   const auto address_of = [&](const berth_operand& operand) {
     if (IsParameter(operand)) return AddressOf(part.parameters[operand.location]);
-    if (operand.space == BERTH_SPACE_KV) return AddressOf(part.kv[operand.location]);
+    if (IsKv(operand)) return AddressOf(part.kv[operand.location]);
     return operand.location + AddressOf(operand.space == BERTH_SPACE_WORKSPACE ? part.workspace
                                         : operand.space == BERTH_SPACE_INPUT   ? part.input
                                                                                : part.output);
@@ -124,7 +127,7 @@ absl::StatusOr<Work> Bind(const PlanPart& part, const Tuning& tuning, berth_plan
                                : 0;
   for (const Command& command : image.commands) {
     BERTH_RETURN_IF_ERROR(CheckIds(part, command));
-    BERTH_RETURN_IF_ERROR(AppendDispatches(command, {address_of, scratch, part.kv_page_count},
+    BERTH_RETURN_IF_ERROR(AppendDispatches(command, {address_of, scratch, part.page_counts()},
                                            tuning, work.dispatches));
   }
   plan.dispatch_count = work.dispatches.size();

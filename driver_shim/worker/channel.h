@@ -124,7 +124,7 @@ class Message {
       return std::tie(x.info, x.devices, x.chips, x.kernels, x.judges_commands);
     } else {
       return std::tie(x.program, x.parameters, x.kv, x.kv_page_count, x.workspace, x.input,
-                      x.output, x.uploads, x.downloads);
+                      x.output, x.uploads, x.downloads, x.kv_page_counts);
     }
   }
 

@@ -17,6 +17,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cc"
 #include "hwy/foreach_target.h"
 // The headers that are compiled for each instruction set come after that one.
+#include "kernels/cpu/scores-inl.h"
 #include "kernels/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -76,35 +77,6 @@ struct Sums {
 };
 // NOLINTEND(modernize-avoid-c-arrays)
 
-// Turns the first `length` scores into weights, and the rest up to `end` into
-// zeros. Returns 1 over their sum, or a NaN if a score is not finite.
-float Softmax(float* scores, size_t length, size_t end, float scale) {
-  // Anything lower counts for nothing, and would slow the sums with denormals.
-  const Floats lowest = hn::Set(kFloats, -50);
-  std::fill(scores + length, scores + RoundUp(length, kLanes), scores[0]);
-  Floats highest = hn::Set(kFloats, -std::numeric_limits<float>::infinity());
-  // It stays zero while the scores are finite. A score of minus infinity would only weigh nothing.
-  Floats total = hn::Zero(kFloats);
-  for (size_t i = 0; i < length; i += kLanes) {
-    const Floats next = hn::Load(kFloats, scores + i);
-    highest = hn::Max(highest, next);
-    total = hn::Or(total, hn::Sub(next, next));
-  }
-  highest = hn::MaxOfLanes(kFloats, highest);
-
-  size_t i = 0;
-  for (; i < length; i += kLanes) {
-    const Floats x =
-        hn::Mul(hn::Sub(hn::Load(kFloats, scores + i), highest), hn::Set(kFloats, scale));
-    Floats weights = hn::IfThenZeroElse(hn::Lt(x, lowest), Exp(x));
-    if (length - i < kLanes) weights = hn::IfThenElseZero(hn::FirstN(kFloats, length - i), weights);
-    hn::Store(weights, kFloats, scores + i);
-    total = hn::Add(total, weights);
-  }
-  for (; i < end; i += kLanes) hn::Store(hn::Zero(kFloats), kFloats, scores + i);
-  return length > 0 ? 1 / hn::ReduceSum(kFloats, total) : 0;
-}
-
 // The keys and values of `attention`, laid out as one page for each lane.
 class DensePages {
  public:
@@ -155,7 +127,7 @@ class DensePages {
   size_t length_;
 };
 
-// For both ops, operand 1 starts each row with the queries, and the result comes last.
+// For both ops, operand 1 starts each row with the queries.
 template <typename Element, typename Table>
 class Attender {
  public:
@@ -165,12 +137,16 @@ class Attender {
         table_(table),
         layout_(page),
         pages_(pages),
-        out_(call.Find<float>(call.command.operands.size() - 1)),
+        out_(call.Find<float>(ResultIndex(call.command.op))),
         groups_(page.dimensions[1]),
-        members_(call.command.operands.back().tensor.dimensions[2]),
+        members_(call.command.dimension(ResultIndex(call.command.op), 2)),
         width_(page.dimensions[2]),
         query_stride_(ElementCount(call.command.tensor(1)) / call.command.dimension(1, 0)),
-        score_stride_(ScoreStride(most_positions)) {}
+        score_stride_(ScoreStride(most_positions)) {
+    if (call.command.op != BERTH_OP_PAGED_ATTENTION) return;
+    window_ = call.command.attributes[BERTH_WINDOW_LENGTH];
+    sinks_ = call.Find(BERTH_PAGED_SINKS);
+  }
 
   void Run() const {
     const size_t lane_rows = table_.rows_per_lane();
@@ -194,7 +170,8 @@ class Attender {
   struct Tile {
     size_t row;  // Any of its rows: they share a page table.
     size_t group;
-    size_t end;  // The most positions that one of its queries sees.
+    size_t start;  // These two take in every position that one of its queries sees.
+    size_t end;
     std::array<const float*, kTileQueries> queries;
     std::array<const float*, kTileQueries> weights;
     std::array<float, kTileQueries> inverse_totals;
@@ -203,21 +180,28 @@ class Attender {
 
   template <size_t kQueries>
   void RunTile(size_t first, size_t group, float* scores) const {
-    Tile tile = {.row = first / members_, .group = group};
+    Tile tile = {.row = first / members_, .group = group, .start = SIZE_MAX};
     std::array<size_t, kQueries> lengths;
     for (size_t i = 0; i < kQueries; ++i) {
       const size_t row = (first + i) / members_;
       const size_t column = (group * members_ + (first + i) % members_) * width_;
       lengths[i] = i > 0 && (first + i) % members_ > 0 ? lengths[i - 1] : table_.Length(row);
+      if (lengths[i] > 0) tile.start = std::min(tile.start, WindowStart(lengths[i], window_));
       tile.end = std::max(tile.end, lengths[i]);
       tile.queries[i] = call_.Find(1) + row * query_stride_ + column;
       tile.outs[i] = out_ + row * groups_ * members_ * width_ + column;
       tile.weights[i] = scores + i * score_stride_;
     }
+    tile.start = std::min(tile.start, tile.end);
     Score<kQueries>(tile, scores);
     for (size_t i = 0; i < kQueries; ++i) {
-      tile.inverse_totals[i] = Softmax(scores + i * score_stride_, lengths[i], tile.end,
-                                       static_cast<float>(call_.command.attributes[0]));
+      float* own = scores + i * score_stride_;
+      const size_t start = std::max(WindowStart(lengths[i], window_), tile.start);
+      tile.inverse_totals[i] = WeighScores(
+          own, start, lengths[i], static_cast<float>(call_.command.attributes[0]),
+          sinks_ != nullptr ? sinks_ + group * members_ + (first + i) % members_ : nullptr);
+      std::fill(own + tile.start, own + start, 0);
+      std::fill(own + std::max(start, lengths[i]), own + tile.end, 0);
     }
     size_t column = 0;
     for (; column + kTileWidth <= width_; column += kTileWidth) {
@@ -236,7 +220,8 @@ class Attender {
   template <size_t kQueries>
   HWY_NOINLINE void Score(const Tile& tile, float* scores) const {
     const size_t page_length = table_.page_length();
-    for (size_t first = 0; first < tile.end; first += page_length) {
+    for (size_t first = tile.start - tile.start % page_length; first < tile.end;
+         first += page_length) {
       const Element* keys = Keys(tile, first);
       const Element* next =
           Keys(tile, first + page_length < tile.end ? first + page_length : first);
@@ -257,10 +242,12 @@ class Attender {
   HWY_NOINLINE void Weigh(const Tile& tile, size_t column) const {
     const size_t page_length = table_.page_length();
     Sums<kQueries, kVectors> sums;
-    for (size_t first = 0; first < tile.end; first += page_length) {
-      const size_t next = first + page_length < tile.end ? first + page_length : first;
-      sums.Add(tile.weights, first, std::min(page_length, tile.end - first),
-               Values(tile, first) + column, Values(tile, next) + column, layout_.value_stride);
+    for (size_t first = tile.start, slot = first % page_length; first < tile.end; slot = 0) {
+      const size_t end = std::min(first - slot + page_length, tile.end);
+      const size_t offset = slot * layout_.value_stride + column;
+      sums.Add(tile.weights, first, end - first, Values(tile, first) + offset,
+               Values(tile, end < tile.end ? end : first) + offset, layout_.value_stride);
+      first = end;
     }
     HWY_UNROLL(24)
     for (size_t i = 0; i < kQueries * kVectors; ++i) {
@@ -281,6 +268,8 @@ class Attender {
   size_t width_;
   size_t query_stride_;
   size_t score_stride_;
+  double window_ = 0;
+  const float* sinks_ = nullptr;
 };
 
 }  // namespace
@@ -290,7 +279,7 @@ size_t PagedPositions(const Command& command) {
 }
 
 void AttendPaged(const Call& call) {
-  const PageTable table(call.command, call.bindings.regions, call.bindings.kv_page_count);
+  const PageTable table(call.command, call.bindings.regions, call.bindings.kv_page_counts);
   const berth_tensor& page = call.command.tensor(BERTH_PAGED_KV);
   const size_t positions = PagedPositions(call.command);
   if (page.type == BERTH_TYPE_F16) {

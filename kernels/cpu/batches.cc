@@ -32,7 +32,14 @@ Batches FormBatches(const Call& call) {
   Batches batches = {.scratch = call.bindings.scratch + IndexBytes(command)};
   uint32_t count = 0;
   size_t formed = 0;
-  if (!IsExpertOp(command.op)) {
+  if (command.op == BERTH_OP_GROUPED_MATMUL) {
+    const uint32_t groups = command.dimension(BERTH_GROUPED_WEIGHT, 0);
+    for (uint32_t group = 0; group < groups; ++group) {
+      all[formed++] = {group, count, static_cast<uint32_t>(call.rows)};
+      for (uint32_t row = 0; row < call.rows; ++row) rows[count++] = row * groups + group;
+    }
+    batches.slot_bytes = PackedBytes(MatrixOf(command.tensor(BERTH_GROUPED_WEIGHT)));
+  } else if (!IsExpertOp(command.op)) {
     count = call.rows;
     std::iota(rows, rows + count, 0);
     all[formed++] = {.count = count};

@@ -21,14 +21,15 @@ BoundCase::BoundCase(OpCase op_case, size_t kv_page_count, size_t threads)
     CHECK_OK(CheckCommand(command, case_.region_sizes()));
     scratch_bytes = std::max(scratch_bytes, ScratchBytes(command, threads));
     for (const berth_operand& operand : command.operands) {
-      if (operand.space == BERTH_SPACE_KV && kv_ == nullptr) {
-        kv_ = Allocate(KvPageBytes(operand.tensor) * kv_page_count, kNan);
+      if (IsKv(operand) && kv_ == nullptr) {
+        const auto page_bytes = operand.space == BERTH_SPACE_KV ? KvPageBytes : StatePageBytes;
+        kv_ = Allocate(page_bytes(operand.tensor) * kv_page_count, kNan);
       }
     }
   }
   bindings_ = {.parameters = parameters_,
                .kv = {&kv_, 1},
-               .kv_page_count = kv_page_count,
+               .kv_page_counts = kv_page_count,
                .scratch = Allocate(scratch_bytes, kNan)};
 }
 

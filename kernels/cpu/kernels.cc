@@ -126,6 +126,44 @@ void Mix(const Call& call) {
   });
 }
 
+void Sinkhorn(const Call& call) {
+  const size_t size = call.command.dimension(BERTH_UNARY_X, 1);
+  const auto epsilon = static_cast<float>(call.command.attributes[0]);
+  call.ForEachRow([&](size_t row) {
+    float* out = call.Find<float>(BERTH_UNARY_OUT) + row * size * size;
+    const auto normalize = [&](size_t along, size_t across, float added) {
+      for (size_t line = 0; line < size; ++line) {
+        float sum = added;
+        for (size_t i = 0; i < size; ++i) sum += out[line * across + i * along];
+        for (size_t i = 0; i < size; ++i) out[line * across + i * along] /= sum;
+      }
+    };
+    for (size_t line = 0; line < size; ++line) {
+      const std::span x(call.Find(BERTH_UNARY_X) + (row * size + line) * size, size);
+      const float highest = std::ranges::max(x);
+      for (size_t i = 0; i < size; ++i)
+        out[line * size + i] = std::isfinite(x[i]) ? std::exp(x[i] - highest) : NAN;
+    }
+    normalize(1, size, 0);
+    for (float& value : std::span(out, size * size)) value += epsilon;
+    for (int round = 0; round <= call.command.attributes[1]; ++round) {
+      if (round > 0) normalize(1, size, epsilon);
+      normalize(size, 1, epsilon);
+    }
+  });
+}
+
+void AllToAll(const Call& call) {
+  const size_t size = ElementCount(call.command.tensor(BERTH_UNARY_X)) / call.rows;
+  const auto piece = static_cast<size_t>(call.command.attributes[0]);
+  const std::span parts = call.bindings.regions.parts;
+  call.pool.Run(call.rows, [&](size_t chip, size_t /*thread*/) {
+    float* out = call.Find<float>(BERTH_UNARY_OUT) + chip * size;
+    chip < parts.size() ? std::copy_n(parts[chip] + piece * size, size, out)
+                        : std::fill_n(out, size, 0);
+  });
+}
+
 void PlainMatmul(const Call& call) { SuitsFloatMatmul(call) ? FloatMatmul(call) : Matmul(call); }
 
 uint64_t MatmulScratch(const Command& command, size_t /*threads*/) {
@@ -171,6 +209,16 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {BERTH_OP_CONVOLUTION, Convolution, ConvolutionScratchBytes},
     {BERTH_OP_WINDOW_POOL, WindowPool, WindowPoolScratchBytes},
     {BERTH_OP_DENSE_ATTENTION, DenseAttention, DenseAttentionScratchBytes},
+    {BERTH_OP_GROUPED_MATMUL, Matmul, MatmulScratch},
+    {BERTH_OP_ROTATE_HEADS, RotateHeads},
+    {BERTH_OP_SINKHORN, Sinkhorn},
+    {BERTH_OP_ALL_TO_ALL, AllToAll},
+    {BERTH_OP_STORE_ENTRIES, StoreEntries},
+    {BERTH_OP_LATENT_ATTENTION, LatentAttention, EntryScratchBytes},
+    {BERTH_OP_SELECT_ENTRIES, SelectEntries, EntryScratchBytes},
+    {BERTH_OP_CAUSAL_CONVOLUTION, CausalConvolution},
+    {BERTH_OP_DELTA_RULE, DeltaRule, DeltaRuleScratchBytes},
+    {BERTH_OP_POOL_BLOCKS, PoolBlocks},
 });
 
 const Kernel* FindKernel(uint32_t op) {

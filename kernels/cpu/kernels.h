@@ -25,7 +25,7 @@ struct Bindings {
   Regions regions;
   std::span<std::byte* const> parameters;  // By id.
   std::span<std::byte* const> kv;          // By id.
-  size_t kv_page_count = 0;
+  PageCounts kv_page_counts;
   std::byte* scratch = nullptr;  // ScratchBytes() of it.
 
   // Null if the operand is absent.
@@ -37,6 +37,7 @@ struct Bindings {
       case BERTH_SPACE_CONSTANT:
         return reinterpret_cast<T*>(parameters[operand.location]);
       case BERTH_SPACE_KV:
+      case BERTH_SPACE_STATE:
         return reinterpret_cast<T*>(kv[operand.location]);
       default:
         return regions.Find<T>(operand);

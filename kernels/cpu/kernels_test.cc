@@ -44,6 +44,15 @@ TEST_P(KernelsTest, EveryOpAndTypeMatchesTheReference) {
   }
 }
 
+TEST_P(KernelsTest, WindowsAndSinksMatchTheReference) {
+  for (uint32_t seed = 0; seed < 60; ++seed) {
+    const uint32_t type = seed % 7 == 0 ? BERTH_TYPE_F16 : BERTH_TYPE_F32;
+    const OpCase op_case = WindowCase(type, seed);
+    ASSERT_OK(CompareResults(op_case.commands(), RunKernels(op_case, 1 + seed % 3),
+                             ReferenceResults(op_case), type == BERTH_TYPE_F16 ? 3e-3F : 3e-5F));
+  }
+}
+
 template <typename Run>
 void ExpectNothingNonFiniteToVanish(const Run& run) {
   for (uint32_t op = 1; berth_find_op(op) != nullptr; ++op) {

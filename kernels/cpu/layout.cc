@@ -187,4 +187,8 @@ uint64_t KvPageBytes(const berth_tensor& page) {
   return KvLayout(page).page_size * FindElementType(page.type)->block_bytes;
 }
 
+uint64_t StatePageBytes(const berth_tensor& page) {
+  return StatePageSize(page) * FindElementType(page.type)->block_bytes;
+}
+
 }  // namespace berth::cpu

@@ -16,7 +16,9 @@
 #include <span>
 
 #include "abi/berth_driver.h"
+#include "base/arithmetic.h"
 #include "kernels/cpu/level_words.h"
+#include "kernels/tensor.h"
 
 namespace berth::cpu {
 
@@ -86,6 +88,15 @@ struct KvLayout {
 };
 
 uint64_t KvPageBytes(const berth_tensor& page);
+
+// A page of BERTH_SPACE_STATE is row-major, with its rows padded to whole vectors. These two count
+// elements.
+inline size_t StateStride(const berth_tensor& page) {
+  return RoundUp<size_t>(RowLength(page), KvLayout::kValuePadding);
+}
+inline size_t StatePageSize(const berth_tensor& page) { return RowCount(page) * StateStride(page); }
+
+uint64_t StatePageBytes(const berth_tensor& page);
 
 }  // namespace berth::cpu
 

@@ -1,4 +1,5 @@
-// The matmuls, plain, gated and of experts: splits the work into tiles, and finishes their sums.
+// The matmuls, plain, gated, grouped and of experts: splits the work into tiles, and finishes their
+// sums.
 
 #include <algorithm>
 #include <array>
@@ -154,6 +155,12 @@ std::span<const Product> ProductsOf(const Call& call, std::array<Product, 2>& pr
   static_assert(+BERTH_GATED_GATE == BERTH_MATMUL_WEIGHT &&
                 +BERTH_GATED_GATE_BIAS == BERTH_MATMUL_BIAS);
   const Command& command = call.command;
+  if (command.op == BERTH_OP_GROUPED_MATMUL) {
+    products[0] = {.weights = call.Find<const std::byte>(BERTH_GROUPED_WEIGHT),
+                   .out = call.Find<float>(BERTH_GROUPED_OUT),
+                   .width = command.dimension(BERTH_GROUPED_OUT, 2)};
+    return {products.data(), 1};
+  }
   const bool is_dense = !IsExpertOp(command.op);
   products[0] = {
       .weights = call.Find<const std::byte>(is_dense ? +BERTH_MATMUL_WEIGHT : BERTH_EXPERT_WEIGHT),

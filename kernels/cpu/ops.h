@@ -44,6 +44,18 @@ uint64_t StoreKvScratchBytesPerThread(const Command& command);
 void PagedAttention(const Call& call);
 uint64_t PagedAttentionScratchBytes(const Command& command, size_t threads);
 
+void RotateHeads(const Call& call);
+void StoreEntries(const Call& call);
+
+void LatentAttention(const Call& call);
+void SelectEntries(const Call& call);
+uint64_t EntryScratchBytes(const Command& command, size_t threads);
+
+void CausalConvolution(const Call& call);
+void DeltaRule(const Call& call);
+uint64_t DeltaRuleScratchBytes(const Command& command, size_t threads);
+void PoolBlocks(const Call& call);
+
 void Attention(const Call& call);
 uint64_t AttentionScratchBytes(const Command& command, size_t threads);
 

@@ -1,4 +1,4 @@
-// store_kv.
+// store_kv, and the ops that do its two jobs apart: rotate_heads and store_entries.
 
 #include <algorithm>
 
@@ -6,6 +6,7 @@
 #include "kernels/cpu/layout.h"
 #include "kernels/cpu/ops.h"
 #include "kernels/encoding.h"
+#include "kernels/state_tables.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/store_kv.cc"
@@ -17,6 +18,19 @@ HWY_BEFORE_NAMESPACE();
 namespace berth::cpu::HWY_NAMESPACE {
 namespace {
 
+// Turns the elements i and i + half of `out`. `sign` is -1 to turn them back.
+HWY_INLINE void RotateHalves(const float* rotation, size_t half, float sign, float* out) {
+  for (size_t i = 0; i < half; i += kLanes) {
+    const size_t left = half - i;
+    const Floats cosine = LoadUpTo(rotation + i, left);
+    const Floats sine = hn::Mul(LoadUpTo(rotation + half + i, left), hn::Set(kFloats, sign));
+    const Floats first = LoadUpTo(out + i, left);
+    const Floats second = LoadUpTo(out + half + i, left);
+    StoreUpTo(hn::NegMulAdd(second, sine, hn::Mul(first, cosine)), out + i, left);
+    StoreUpTo(hn::MulAdd(first, sine, hn::Mul(second, cosine)), out + half + i, left);
+  }
+}
+
 // Normalizes and rotates one head, as far as the command asks. Either may be null.
 void PrepareHead(const float* x, size_t length, const float* norm, float epsilon,
                  const float* rotation, float* out) {
@@ -25,16 +39,35 @@ void PrepareHead(const float* x, size_t length, const float* norm, float epsilon
   } else {
     std::copy_n(x, length, out);
   }
-  const size_t half = rotation != nullptr ? length / 2 : 0;
-  for (size_t i = 0; i < half; i += kLanes) {
-    const size_t left = half - i;
-    const Floats cosine = LoadUpTo(rotation + i, left);
-    const Floats sine = LoadUpTo(rotation + half + i, left);
-    const Floats first = LoadUpTo(out + i, left);
-    const Floats second = LoadUpTo(out + half + i, left);
-    StoreUpTo(hn::NegMulAdd(second, sine, hn::Mul(first, cosine)), out + i, left);
-    StoreUpTo(hn::MulAdd(first, sine, hn::Mul(second, cosine)), out + half + i, left);
-  }
+  if (rotation != nullptr) RotateHalves(rotation, length / 2, /*sign=*/1, out);
+}
+
+void RotateRows(const Call& call) {
+  const Command& command = call.command;
+  const size_t heads = command.dimension(BERTH_ROTATE_X, 1);
+  const size_t width = command.dimension(BERTH_ROTATE_X, 2);
+  const float* rotations = call.Find(BERTH_ROTATE_ROTATION);
+  const size_t half = rotations != nullptr ? command.dimension(BERTH_ROTATE_ROTATION, 1) / 2 : 0;
+  const float sign = command.attributes[BERTH_INVERSE] != 0 ? -1 : 1;
+  call.ForEachRow([&](size_t row) HWY_ATTR {
+    const float* rotation = rotations + row * 2 * half;
+    for (size_t at = row * heads * width; at < (row + 1) * heads * width; at += width) {
+      float* out = call.Find<float>(BERTH_ROTATE_OUT) + at;
+      PrepareHead(call.Find(BERTH_ROTATE_X) + at, width, call.Find(BERTH_ROTATE_NORM),
+                  static_cast<float>(command.attributes[BERTH_EPSILON]), nullptr, out);
+      out += static_cast<size_t>(command.attributes[BERTH_FIRST_ROTATED]);
+      if (command.attributes[BERTH_ADJACENT] == 0) {
+        RotateHalves(rotation, half, sign, out);
+        continue;
+      }
+      for (size_t i = 0; i < half; ++i, out += 2) {
+        const float sine = sign * rotation[half + i];
+        const float first = out[0];
+        out[0] = first * rotation[i] - out[1] * sine;
+        out[1] = first * sine + out[1] * rotation[i];
+      }
+    }
+  });
 }
 
 // Both write whole vectors.
@@ -54,7 +87,7 @@ void Store(const Call& call) {
   // Rows of keys are cache lines that two threads should not share.
   constexpr size_t kRowsPerTask = 64;
   const Command& command = call.command;
-  const PageTable table(command, call.bindings.regions, call.bindings.kv_page_count);
+  const PageTable table(command, call.bindings.regions, call.bindings.kv_page_counts);
   const KvLayout layout(command.tensor(BERTH_STORE_KV));
   const size_t groups = command.dimension(BERTH_STORE_QUERIES, 1);
   const size_t members = command.dimension(BERTH_STORE_QUERIES, 2);
@@ -103,6 +136,30 @@ void Store(const Call& call) {
 
 }  // namespace
 
+template <typename Element>
+void StoreEntriesAs(const Call& call) {
+  const berth_tensor& page = call.command.tensor(BERTH_STATE);
+  const EntryTable table(call.command, call.bindings.regions, call.bindings.kv_page_counts,
+                         BERTH_STATE_TABLE, call.command.attributes[0]);
+  const size_t width = RowLength(page);
+  const size_t rows = call.command.dimension(BERTH_STATE_X, 0);
+  std::copy_n(call.Find<const int32_t>(BERTH_STATE_POSITIONS), rows,
+              call.Find<int32_t>(BERTH_ENTRIES_OUT));
+  for (size_t row = 0; row < rows; ++row) {
+    const std::optional place = table.Destination(row);
+    if (!place) continue;
+    Element* entry = call.Find<Element>(BERTH_STATE) + place->page * StatePageSize(page) +
+                     place->slot * StateStride(page);
+    for (size_t i = 0; i < width; i += kLanes)
+      StoreNarrowed(LoadUpTo(call.Find(BERTH_STATE_X) + row * width + i, width - i), entry + i);
+  }
+}
+
+void StoreAllEntries(const Call& call) {
+  KernelType(call.command) == BERTH_TYPE_F16 ? StoreEntriesAs<hwy::float16_t>(call)
+                                             : StoreEntriesAs<float>(call);
+}
+
 void StoreRows(const Call& call) {
   if (call.command.tensor(BERTH_STORE_KV).type == BERTH_TYPE_F16) {
     Store<hwy::float16_t>(call);
@@ -118,8 +175,14 @@ HWY_AFTER_NAMESPACE();
 namespace berth::cpu {
 
 HWY_EXPORT(StoreRows);
+HWY_EXPORT(RotateRows);
+HWY_EXPORT(StoreAllEntries);
 
 void StoreKv(const Call& call) { HWY_DYNAMIC_DISPATCH(StoreRows)(call); }
+
+void RotateHeads(const Call& call) { HWY_DYNAMIC_DISPATCH(RotateRows)(call); }
+
+void StoreEntries(const Call& call) { HWY_DYNAMIC_DISPATCH(StoreAllEntries)(call); }
 
 uint64_t StoreKvScratchBytesPerThread(const Command& command) {
   return RoundUp(command.dimension(BERTH_STORE_KV, 2) * sizeof(float), kAlignment);

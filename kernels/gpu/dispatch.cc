@@ -50,6 +50,15 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {BERTH_OP_CONVOLUTION, EncodeConvolution},
     {BERTH_OP_WINDOW_POOL, EncodeWindowPool},
     {BERTH_OP_DENSE_ATTENTION, EncodeDenseAttention},
+    {BERTH_OP_GROUPED_MATMUL, EncodeMatmul},
+    {BERTH_OP_ROTATE_HEADS, EncodeRotateHeads},
+    {BERTH_OP_SINKHORN, EncodeSinkhorn},
+    {BERTH_OP_STORE_ENTRIES, EncodeStoreEntries},
+    {BERTH_OP_LATENT_ATTENTION, EncodeLatentAttention},
+    {BERTH_OP_SELECT_ENTRIES, EncodeSelectEntries},
+    {BERTH_OP_CAUSAL_CONVOLUTION, EncodeCausalConvolution},
+    {BERTH_OP_DELTA_RULE, EncodeDeltaRule},
+    {BERTH_OP_POOL_BLOCKS, EncodePoolBlocks},
 });
 
 absl::Status EncodeWithinLimits(Encoder& encoder) {
@@ -93,6 +102,10 @@ Encoder::Encoder(const Command& source, const Bindings& places, const Tuning& de
 
 uint64_t Encoder::Address(size_t operand) const {
   return command.has(operand) ? bindings.address_of(command.operands[operand]) : 0;
+}
+
+uint32_t Encoder::PageCount(size_t operand) const {
+  return std::min<size_t>(bindings.kv_page_counts.of(command.operands[operand]), kMaxDimension);
 }
 
 void Encoder::Add(std::string_view kernel, uint32_t type, uint32_t groups, uint64_t iterations) {

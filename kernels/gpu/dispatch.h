@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/command.h"
 #include "kernels/gpu/shared.h"
+#include "kernels/regions.h"
 
 namespace berth::gpu {
 
@@ -39,7 +40,7 @@ struct Tuning {
 struct Bindings {
   absl::FunctionRef<uint64_t(const berth_operand&)> address_of;  // Of one that is present.
   uint64_t scratch = 0;
-  uint32_t kv_page_count = 0;
+  PageCounts kv_page_counts;
 };
 
 // Whether the table of kernels has the op.

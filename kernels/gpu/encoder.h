@@ -20,6 +20,8 @@ struct Encoder {
   // 0 for an absent operand.
   uint64_t Address(size_t operand) const;
 
+  // Of an operand's KV id.
+  uint32_t PageCount(size_t operand) const;
   // Adds a dispatch with the arguments and the table as they are now. `iterations` bounds how often
   // one of its threads goes round a loop, in all.
   void Add(std::string_view kernel, uint32_t type, uint32_t groups, uint64_t iterations = 0);
@@ -41,7 +43,11 @@ using Encode = absl::Status(Encoder&);
 
 // fused_ops.cc
 Encode EncodeEmbed, EncodeGather, EncodeNorm, EncodeMatmul, EncodeStoreKv, EncodeAttention,
-    EncodePool, EncodeConcat, EncodeRoute, EncodeMix;
+    EncodePool, EncodeConcat, EncodeRoute, EncodeMix, EncodeRotateHeads, EncodeSinkhorn;
+
+// state_ops.cc
+Encode EncodeStoreEntries, EncodeLatentAttention, EncodeSelectEntries, EncodeCausalConvolution,
+    EncodeDeltaRule, EncodePoolBlocks;
 
 // general_ops.cc
 Encode EncodeElementwise, EncodeCopy, EncodeCast, EncodeTake, EncodeReduce, EncodeSoftmax,

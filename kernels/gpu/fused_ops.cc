@@ -32,7 +32,7 @@ absl::Status BindHeads(Encoder& op) {
   op.numbers[kLaneRows] = command.dimension(2, 1);
   op.numbers[kLanePages] = is_paged ? command.dimension(BERTH_PAGED_PAGES, 1) : 1;
   op.numbers[kPageLength] = is_paged ? command.dimension(BERTH_PAGED_KV, 0) : op.numbers[kLaneRows];
-  op.numbers[kPageCount] = std::min(op.bindings.kv_page_count, kMaxDimension);
+  op.numbers[kPageCount] = is_paged ? op.PageCount(BERTH_PAGED_KV) : 0;
   op.numbers[kKeyHeads] = op.result().dimensions[1];
   op.numbers[kMembers] = op.result().dimensions[2];
   return absl::OkStatus();
@@ -86,6 +86,22 @@ absl::Status EncodeNorm(Encoder& op) {
   return AddOnRows(op, "Norm", 0, false);
 }
 
+absl::Status EncodeRotateHeads(Encoder& op) {
+  const Command& command = op.command;
+  op.numbers[kHeadCount] = command.dimension(BERTH_ROTATE_X, 1);
+  op.numbers[kRotated] =
+      command.has(BERTH_ROTATE_ROTATION) ? command.dimension(BERTH_ROTATE_ROTATION, 1) : 0;
+  op.Add("RotateHeads", kF32, Whole(RowCount(op.result()), op.numbers[kTasks]));
+  return absl::OkStatus();
+}
+
+absl::Status EncodeSinkhorn(Encoder& op) {
+  const uint64_t size = op.numbers[kWidth];
+  op.Add("Sinkhorn", kF32, Whole(op.numbers[kRows], kThreads),
+         5 * size * size * (op.numbers[kSecondAttribute] + 2));
+  return absl::OkStatus();
+}
+
 absl::Status EncodeStoreKv(Encoder& op) {
   BERTH_RETURN_IF_ERROR(BindHeads(op));
   op.Add("StoreKv", KernelType(op.command),
@@ -98,11 +114,15 @@ absl::Status EncodeAttention(Encoder& op) {
   const bool is_paged = op.command.op == BERTH_OP_PAGED_ATTENTION;
   const uint32_t tiles = op.command.dimension(2, 0) * op.numbers[kKeyHeads] *
                          Whole(op.numbers[kLaneRows] * op.numbers[kMembers], 4);
-  const uint64_t positions = uint64_t{op.numbers[kLanePages]} * op.numbers[kPageLength];
+  const auto window =
+      static_cast<uint64_t>(is_paged ? op.command.attributes[BERTH_WINDOW_LENGTH] : 0);
+  uint64_t positions = uint64_t{op.numbers[kLanePages]} * op.numbers[kPageLength];
+  if (window > 0) positions = std::min(positions, window);
   const uint32_t splits =
       std::clamp<uint64_t>(std::min<uint64_t>(op.tuning.busy_groups / tiles, positions / kThreads),
                            1, is_paged ? kMostSplits : 1);
   op.numbers[kSplits] = splits;
+  op.addresses[kWindow] = window;
   op.addresses[BERTH_PAGED_OUT] = op.Address(ResultIndex(op.command.op));
   op.addresses[kScratch] = op.bindings.scratch;
   op.Add("Attention", is_paged ? KernelType(op.command) : kUnpaged, tiles * splits);
@@ -121,10 +141,14 @@ absl::Status EncodeMatmul(Encoder& op) {
   op.numbers[kDepth] = RowLength(command.tensor(kInput));
   op.numbers[kChoiceCount] = op.numbers[kChoicesPerInput] = 1;
   if (has_experts) BindExperts(op);
+  if (command.op == BERTH_OP_GROUPED_MATMUL) {
+    op.addresses[kBias] = 0;
+    op.numbers[kChoiceCount] = op.numbers[kSlotCount] = command.dimension(BERTH_GROUPED_WEIGHT, 0);
+  }
   if (command.op == BERTH_OP_MATMUL)
     op.addresses[kUpBiasOrResidual] = std::exchange(op.addresses[kUpWeights], 0);
   uint32_t parts = Whole(op.numbers[kRows], kTileRows);
-  if (has_experts && is_tiled) {
+  if (op.numbers[kSlotCount] > 0 && is_tiled) {
     parts = op.numbers[kSlotCount] + 1;
     op.scratch_bytes = parts * (RowCount(op.result()) + 1) * sizeof(uint32_t);
     op.addresses[kResult] = op.bindings.scratch;

@@ -63,8 +63,10 @@ uint64_t PackedBytes(const berth_tensor& parameter) {
   return OffsetOf(parameter, RowCount(parameter));
 }
 
-uint64_t KvPageBytes(const berth_tensor& page) {
-  return 2 * RowCount(page) * Whole(RowLength(page), 4) * KvQuadBytes(page.type);
+uint64_t KvPageBytes(const berth_tensor& page) { return 2 * StatePageBytes(page); }
+
+uint64_t StatePageBytes(const berth_tensor& page) {
+  return RowCount(page) * Whole(RowLength(page), 4) * KvQuadBytes(page.type);
 }
 
 uint64_t PackRows(const berth_tensor& parameter, uint64_t first_row, Bytes rows,

@@ -15,6 +15,8 @@ inline constexpr uint64_t kAlignment = 256;
 
 uint64_t PackedBytes(const berth_tensor& parameter);
 uint64_t KvPageBytes(const berth_tensor& page);
+// Of BERTH_SPACE_STATE.
+uint64_t StatePageBytes(const berth_tensor& page);
 
 // Fills `packed` with what some stored rows become, and returns where in the parameter that goes.
 uint64_t PackRows(const berth_tensor& parameter, uint64_t first_row, Bytes rows,

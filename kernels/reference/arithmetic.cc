@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "abi/berth_driver.h"
+#include "kernels/encoding.h"
 
 namespace berth::reference {
 
@@ -59,13 +60,14 @@ void Rotate(Row rotation, std::span<float> head) {
 }
 
 std::vector<float> Attend(Row query, std::span<const Row> keys, std::span<const Row> values,
-                          double scale) {
+                          double scale, std::optional<double> sink) {
   std::vector<double> weights;
   double highest = -std::numeric_limits<double>::infinity();
   for (const Row key : keys) {
     weights.push_back(scale * Dot(query, key));
     highest = std::max(highest, weights.back());
   }
+  if (sink) highest = std::max(highest, weights.emplace_back(*sink));
   for (double& weight : weights) weight = std::isfinite(weight) ? std::exp(weight - highest) : NAN;
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
 
@@ -76,6 +78,18 @@ std::vector<float> Attend(Row query, std::span<const Row> keys, std::span<const 
     result[i] = static_cast<float>(sum);
   }
   return result;
+}
+
+std::vector<float> AsStored(uint32_t type, Row values) {
+  std::vector<float> rounded(values.begin(), values.end());
+  if (type != BERTH_TYPE_F16) return rounded;
+  for (float& value : rounded) {
+    if (std::isfinite(value)) value = std::clamp(value, -kLargestHalf, kLargestHalf);
+  }
+  std::vector<std::byte> stored(rounded.size() * sizeof(uint16_t));
+  EncodeRow(BERTH_TYPE_F16, rounded, stored.data());
+  DecodeRow(BERTH_TYPE_F16, stored.data(), rounded);
+  return rounded;
 }
 
 }  // namespace berth::reference

@@ -4,6 +4,7 @@
 #define BERTH_KERNELS_REFERENCE_ARITHMETIC_H_
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,9 +23,12 @@ std::vector<float> Normalize(Row x, Row weight, Row bias, double epsilon, bool c
 // Turns elements i and i + h, where `rotation` has h cosines and then h sines.
 void Rotate(Row rotation, std::span<float> head);
 
-// softmax(scale * query * transpose(keys)) * values. Zeros if there are no keys.
+// softmax(scale * query * transpose(keys)) * values. Zeros if there are no keys. `sink` is one more
+// score, whose value is zeros.
 std::vector<float> Attend(Row query, std::span<const Row> keys, std::span<const Row> values,
-                          double scale);
+                          double scale, std::optional<double> sink = std::nullopt);
+// What is left of the values after a page of this type has rounded them.
+std::vector<float> AsStored(uint32_t type, Row values);
 
 }  // namespace berth::reference
 

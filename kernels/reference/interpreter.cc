@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <complex>
 #include <numeric>
 
 #include "base/status.h"
 #include "kernels/encoding.h"
 #include "kernels/reference/arithmetic.h"
 #include "kernels/reference/general_ops.h"
+#include "kernels/reference/state_ops.h"
 #include "kernels/tensor.h"
 
 namespace berth::reference {
@@ -51,6 +53,16 @@ class Interpreter::Step {
         Kernel{BERTH_OP_CONVOLUTION, &Step::General<Convolution>},
         Kernel{BERTH_OP_WINDOW_POOL, &Step::General<WindowPool>},
         Kernel{BERTH_OP_DENSE_ATTENTION, &Step::General<DenseAttention>},
+        Kernel{BERTH_OP_GROUPED_MATMUL, &Step::GroupedMatmul},
+        Kernel{BERTH_OP_ROTATE_HEADS, &Step::RotateHeads},
+        Kernel{BERTH_OP_SINKHORN, &Step::Sinkhorn},
+        Kernel{BERTH_OP_ALL_TO_ALL, &Step::AllToAll},
+        Kernel{BERTH_OP_STORE_ENTRIES, &Step::WithState<StoreEntries>},
+        Kernel{BERTH_OP_LATENT_ATTENTION, &Step::WithState<LatentAttention>},
+        Kernel{BERTH_OP_SELECT_ENTRIES, &Step::WithState<SelectEntries>},
+        Kernel{BERTH_OP_CAUSAL_CONVOLUTION, &Step::WithState<CausalConvolution>},
+        Kernel{BERTH_OP_DELTA_RULE, &Step::WithState<DeltaRule>},
+        Kernel{BERTH_OP_POOL_BLOCKS, &Step::WithState<PoolBlocks>},
     };
     const auto* kernel = std::ranges::find(kKernels, command_.op, &Kernel::first);
     if (kernel == kKernels.end())
@@ -60,22 +72,37 @@ class Interpreter::Step {
   }
 
  private:
-  // Reads the command's parameters whole, so that the kernel sees only arrays.
   template <void (*kKernel)(const Arrays&)>
   void General() {
+    kKernel(ReadArrays());
+  }
+
+  template <void (*kKernel)(const Arrays&, const State&)>
+  void WithState() {
+    // A page that was never written holds zeros.
+    const auto page = [&](size_t operand, size_t index) {
+      std::vector<float>& values = chip_.state_[{command_.operands[operand].location, index}];
+      values.resize(ElementCount(command_.tensor(operand)));
+      return std::span(values);
+    };
+    kKernel(ReadArrays(), {regions_, chip_.kv_page_count_, page});
+  }
+
+  // Reads the command's parameters whole, so that a kernel sees only arrays.
+  Arrays ReadArrays() {
     Arrays arrays = {.command = command_};
-    std::array<std::vector<std::byte>, BERTH_MAX_OPERANDS> parameters;
     for (size_t i = 0; i < command_.operands.size(); ++i) {
       const berth_operand& operand = command_.operands[i];
+      if (IsKv(operand)) continue;
       if (operand.space != BERTH_SPACE_PARAMETER && operand.space != BERTH_SPACE_CONSTANT) {
         arrays.data[i] = regions_.Find<std::byte>(operand);
         continue;
       }
-      parameters[i].resize(TensorBytes(operand.tensor));
-      status_.Update(chip_.read_parameter_(operand.location, 0, parameters[i]));
-      arrays.data[i] = parameters[i].data();
+      parameters_[i].resize(TensorBytes(operand.tensor));
+      status_.Update(chip_.read_parameter_(operand.location, 0, parameters_[i]));
+      arrays.data[i] = parameters_[i].data();
     }
-    kKernel(arrays);
+    return arrays;
   }
 
   void Embed() {
@@ -144,6 +171,7 @@ class Interpreter::Step {
     const size_t queries = groups * command_.dimension(BERTH_STORE_QUERIES, 2);
     const std::vector<float> query_norm = Parameter(BERTH_STORE_QUERY_NORM);
     const std::vector<float> key_norm = Parameter(BERTH_STORE_KEY_NORM);
+    const uint32_t type = KernelType(command_);
 
     for (size_t row = 0; row < rows_; ++row) {
       if (table.Length(row) == 0) continue;
@@ -162,8 +190,8 @@ class Interpreter::Step {
       }
       for (size_t group = 0; group < groups; ++group) {
         Kv(table, row, table.Length(row) - 1, group) = {
-            .key = AsStored(prepare(head(queries + group), key_norm)),
-            .value = AsStored(head(queries + groups + group))};
+            .key = AsStored(type, prepare(head(queries + group), key_norm)),
+            .value = AsStored(type, head(queries + groups + group))};
       }
     }
   }
@@ -172,19 +200,24 @@ class Interpreter::Step {
     const PageTable table(command_, regions_, chip_.kv_page_count_);
     const size_t groups = command_.dimension(BERTH_PAGED_QUERIES, 1);
     const size_t members = command_.dimension(BERTH_PAGED_QUERIES, 2);
+    const std::vector<float> sinks = Parameter(BERTH_PAGED_SINKS);
     for (size_t row = 0; row < rows_; ++row) {
       for (size_t group = 0; group < groups; ++group) {
         std::vector<Row> keys;
         std::vector<Row> values;
-        for (size_t position = 0, end = table.Length(row); position < end; ++position) {
+        const size_t end = table.Length(row);
+        for (size_t position = WindowStart(end, command_.attributes[BERTH_WINDOW_LENGTH]);
+             position < end; ++position) {
           const KvEntry& entry = Kv(table, row, position, group);
           keys.emplace_back(entry.key);
           values.emplace_back(entry.value);
         }
         for (size_t member = 0; member < members; ++member) {
           const size_t head = (row * groups + group) * members + member;
+          std::optional<double> sink;
+          if (!sinks.empty()) sink = sinks[group * members + member];
           std::ranges::copy(
-              Attend(Values(BERTH_PAGED_QUERIES, head), keys, values, command_.attributes[0]),
+              Attend(Values(BERTH_PAGED_QUERIES, head), keys, values, command_.attributes[0], sink),
               Values(BERTH_PAGED_OUT, head).begin());
         }
       }
@@ -314,6 +347,80 @@ class Interpreter::Step {
     }
   }
 
+  void GroupedMatmul() {
+    const size_t groups = command_.dimension(BERTH_GROUPED_WEIGHT, 0);
+    const size_t outputs = command_.dimension(BERTH_GROUPED_WEIGHT, 1);
+    for (size_t n = 0; n < groups * outputs; ++n) {
+      const std::vector<float> weights = Parameter(BERTH_GROUPED_WEIGHT, n);
+      for (size_t row = n / outputs; row < rows_ * groups; row += groups) {
+        Values(BERTH_GROUPED_OUT, row)[n % outputs] =
+            static_cast<float>(Dot(Values(BERTH_GROUPED_X, row), weights));
+      }
+    }
+  }
+
+  void RotateHeads() {
+    const size_t heads = command_.dimension(BERTH_ROTATE_X, 1);
+    const std::vector<float> norm = Parameter(BERTH_ROTATE_NORM);
+    const bool is_adjacent = command_.attributes[BERTH_ADJACENT] != 0;
+    const double sign = command_.attributes[BERTH_INVERSE] != 0 ? -1 : 1;
+    for (size_t head = 0; head < rows_ * heads; ++head) {
+      const Row x = Values(BERTH_ROTATE_X, head);
+      std::vector<float> out(x.begin(), x.end());
+      if (!norm.empty()) out = Normalize(x, norm, {}, command_.attributes[BERTH_EPSILON], false);
+      const Row rotation = Values(BERTH_ROTATE_ROTATION, head / heads);
+      const std::span part =
+          std::span(out).subspan(static_cast<size_t>(command_.attributes[BERTH_FIRST_ROTATED]));
+      for (size_t i = 0, pairs = rotation.size() / 2; i < pairs; ++i) {
+        float& first = part[is_adjacent ? 2 * i : i];
+        float& second = part[is_adjacent ? 2 * i + 1 : i + pairs];
+        const std::complex turned = std::complex<double>(rotation[i], sign * rotation[i + pairs]) *
+                                    std::complex<double>(first, second);
+        first = static_cast<float>(turned.real());
+        second = static_cast<float>(turned.imag());
+      }
+      std::ranges::copy(out, Values(BERTH_ROTATE_OUT, head).begin());
+    }
+  }
+
+  void Sinkhorn() {
+    const size_t size = command_.dimension(BERTH_UNARY_X, 1);
+    const double epsilon = command_.attributes[0];
+    for (size_t row = 0; row < rows_; ++row) {
+      std::vector<double> matrix;
+      // `along` is the step between a line's elements, and `across` that between lines.
+      const auto normalize = [&](size_t along, size_t across, double added) {
+        for (size_t line = 0; line < size; ++line) {
+          double sum = added;
+          for (size_t i = 0; i < size; ++i) sum += matrix[line * across + i * along];
+          for (size_t i = 0; i < size; ++i) matrix[line * across + i * along] /= sum;
+        }
+      };
+      for (size_t line = 0; line < size; ++line) {
+        const Row x = Values(BERTH_UNARY_X, row * size + line);
+        for (const double value : x)
+          matrix.push_back(std::isfinite(value) ? std::exp(value - std::ranges::max(x)) : NAN);
+      }
+      normalize(1, size, 0);
+      for (double& value : matrix) value += epsilon;
+      for (int round = 0; round <= command_.attributes[1]; ++round) {
+        if (round > 0) normalize(1, size, epsilon);
+        normalize(size, 1, epsilon);
+      }
+      std::ranges::copy(matrix, Values(BERTH_UNARY_OUT, row * size).data());
+    }
+  }
+
+  void AllToAll() {
+    const size_t size = ElementCount(command_.tensor(BERTH_UNARY_X)) / rows_;
+    const auto piece = static_cast<size_t>(command_.attributes[0]);
+    auto* out = regions_.Find<float>(command_.operands[BERTH_UNARY_OUT]);
+    for (size_t i = 0; i < rows_ * size; ++i) {
+      const size_t chip = i / size;
+      out[i] = chip < regions_.parts.size() ? regions_.parts[chip][piece * size + i % size] : 0;
+    }
+  }
+
   std::vector<size_t> UnmaskedRows(size_t mask, size_t lane) const {
     const size_t length = command_.dimension(mask, 1);
     std::vector<size_t> rows;
@@ -356,20 +463,6 @@ class Interpreter::Step {
     return entry;
   }
 
-  // What is left of a head after the pages' type has rounded it.
-  std::vector<float> AsStored(Row head) const {
-    std::vector<float> values(head.begin(), head.end());
-    if (command_.tensor(BERTH_STORE_KV).type == BERTH_TYPE_F16) {
-      for (float& value : values) {
-        if (std::isfinite(value)) value = std::clamp(value, -kLargestHalf, kLargestHalf);
-      }
-      std::vector<std::byte> stored(values.size() * sizeof(uint16_t));
-      EncodeRow(BERTH_TYPE_F16, values, stored.data());
-      DecodeRow(BERTH_TYPE_F16, stored.data(), values);
-    }
-    return values;
-  }
-
   uint32_t Activation() const { return static_cast<uint32_t>(command_.attributes[0]); }
   static double At(Row optional, size_t i) { return optional.empty() ? 0 : optional[i]; }
 
@@ -377,6 +470,7 @@ class Interpreter::Step {
   const Command& command_;
   const Regions& regions_;
   size_t rows_;
+  std::array<std::vector<std::byte>, BERTH_MAX_OPERANDS> parameters_;
   absl::Status status_;
 };
 

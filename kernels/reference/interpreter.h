@@ -45,6 +45,8 @@ class Interpreter {
 
   ParameterReader read_parameter_;
   size_t kv_page_count_;
+  // By KV id and page, for BERTH_SPACE_STATE.
+  std::map<std::pair<uint64_t, size_t>, std::vector<float>> state_;
   std::map<KvAddress, KvEntry> kv_;
 };
 

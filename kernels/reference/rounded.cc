@@ -10,7 +10,7 @@ namespace berth::reference {
 
 absl::Status RunRounded(Interpreter& interpreter, const Command& command, const Regions& regions) {
   if (command.op != BERTH_OP_MATMUL && command.op != BERTH_OP_GATED_MATMUL &&
-      !IsExpertOp(command.op))
+      command.op != BERTH_OP_GROUPED_MATMUL && !IsExpertOp(command.op))
     return interpreter.Run(command, regions);
   const berth_operand& operand = command.operands[BERTH_MATMUL_X];
   const std::span x(regions.Find<float>(operand), ElementCount(operand.tensor));

@@ -152,13 +152,14 @@ PlanPart Loaded::LoadChip(size_t logical_chip, uint64_t piece_rows) {
         .MustBe({BERTH_OK}, "for " + Describe(tensor));
     return spans_.emplace_back(rig_, chip, bytes * copies, Describe(tensor)).span();
   };
-  PlanPart part = {.kv_page_count = workload_.kv_page_count};
+  PlanPart part = {.kv_page_count = workload_.counts_pages_by_id ? 0 : workload_.kv_page_count};
   for (const Workload::Parameter& parameter : workload_.chips[logical_chip].parameters) {
     part.parameters.push_back(place(BERTH_SPACE_PARAMETER, parameter.tensor, 1));
     WriteParameter(rig_, parameter, part.parameters.back(), piece_rows);
   }
-  for (const berth_tensor& page : workload_.chips[logical_chip].kv) {
-    part.kv.push_back(place(BERTH_SPACE_KV, page, workload_.kv_page_count));
+  for (const berth_operand& page : workload_.chips[logical_chip].kv) {
+    part.kv.push_back(place(page.space, page.tensor, workload_.kv_page_count));
+    if (workload_.counts_pages_by_id) part.kv_page_counts.push_back(workload_.kv_page_count);
     spans_.back().Poison();
   }
   uint64_t workspace_bytes = 0;

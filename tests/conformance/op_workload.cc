@@ -11,7 +11,6 @@
 #include "base/status.h"
 #include "calbin/verifier.h"
 #include "kernels/case_results.h"
-#include "kernels/general_case.h"
 #include "kernels/random_case.h"
 #include "kernels/reference/interpreter.h"
 #include "kernels/tensor.h"
@@ -51,7 +50,7 @@ float ToleranceOf(const Command& command) {
   return KernelType(command) == BERTH_TYPE_F32 ? kF32Tolerance : kNarrowTolerance;
 }
 
-// Of an original op. What the reference kernels leave unwritten in a result is unspecified.
+// Of an op with a row count. What the reference kernels leave unwritten in a result is unspecified.
 absl::Status CompareResult(const Command& command, size_t operand, std::span<const float> actual,
                            std::span<const float> expected) {
   const float tolerance = ToleranceOf(command);
@@ -73,7 +72,7 @@ absl::Status CompareResult(const Command& command, size_t operand, std::span<con
 absl::Status CompareRegion(const std::vector<Command>& commands, Bytes output,
                            std::span<const float> expected) {
   std::vector<std::byte> rest(output.begin(), output.end());
-  if (IsGeneralOp(commands[0].op)) {
+  if (!HasRowCount(commands[0].op)) {
     BERTH_RETURN_IF_ERROR(CompareResults(commands, WithResults(commands, output, expected),
                                          expected, ToleranceOf(commands[0])));
   }
@@ -82,7 +81,7 @@ absl::Status CompareRegion(const std::vector<Command>& commands, Bytes output,
       if (!IsResult(command, i)) continue;
       const uint64_t offset = command.operands[i].location;
       const uint64_t bytes = WordBytes(command.operands[i]);
-      if (!IsGeneralOp(command.op)) {
+      if (HasRowCount(command.op)) {
         BERTH_RETURN_IF_ERROR(CompareResult(command, i,
                                             ViewAs<float>(output.subspan(offset, bytes)),
                                             expected.subspan(offset / 4, bytes / 4)));
@@ -129,7 +128,7 @@ Workload FromOpCase(OpCase op_case, int steps, const std::function<void(OpCase&,
                                            {stored.begin(), stored.end()}};
     }
   }
-  if (UsesKv(commands[0].op)) chip.kv = {commands[0].tensor(BERTH_STORE_KV)};
+  if (UsesKv(commands[0].op)) chip.kv = {commands[0].operands[BERTH_STORE_KV]};
 
   Workload workload = {std::vector(chips, chip), kCasePageCount};
   Workload::Program& program = workload.programs.emplace_back();

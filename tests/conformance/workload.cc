@@ -9,6 +9,7 @@
 #include "calbin/calbin.h"
 #include "calbin/conversions.h"
 #include "calbin/expectation.h"
+#include "calbin/state_groups.h"
 #include "calbin/verifier.h"
 #include "executor/footprint.h"
 #include "kernels/random_case.h"
@@ -105,7 +106,7 @@ Workload FromCalbin(const std::filesystem::path& path) {
         bytes += Checked(calbin->ReadSection(section));
       chip.parameters.push_back({FromManifest(parameter.tensor()), std::move(bytes)});
     }
-    for (const manifest::Tensor& page : source.kv()) chip.kv.push_back(FromManifest(page));
+    for (int id = 0; id < source.kv_size(); ++id) chip.kv.push_back(KvOperand(source, id));
   }
   std::map<uint32_t, size_t> programs;
   for (const manifest::GoldenStep& step : manifest.golden()) {

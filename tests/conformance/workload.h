@@ -27,7 +27,7 @@ struct Workload {
   };
   struct Chip {
     std::vector<Parameter> parameters;
-    std::vector<berth_tensor> kv;
+    std::vector<berth_operand> kv;
   };
   // From a chip's output region to the host's.
   struct Download {
@@ -52,6 +52,7 @@ struct Workload {
   uint32_t kv_page_count = 0;
   std::vector<Program> programs;
   std::vector<Step> steps;
+  bool counts_pages_by_id = false;  // Its plans have kv_page_counts.
 };
 
 // The goldens of a calbin.

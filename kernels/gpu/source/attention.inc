@@ -29,10 +29,7 @@ FUNCTION Quad LoadKv(bool is_value, uint page, uint slot, uint head, uint quad) 
                       NUMBER(kWidth));
   }
   Address keys = KeysOf(ADDRESS(4), page, head);
-  Address at = is_value ? ValueQuadAt(keys, slot, quad) : KeyQuadAt(keys, slot, quad);
-  if (kType == kF32) return LoadQuad(at);
-  Words words = LoadTwoWords(at);
-  return Halves(words[0], words[1]);
+  return LoadFromPage(is_value ? ValueQuadAt(keys, slot, quad) : KeyQuadAt(keys, slot, quad));
 }
 
 FUNCTION void ShareQueries(uint lane, uint head, uint first, uint count) {
@@ -82,13 +79,19 @@ FUNCTION void Attention() {
 
   uint pages = kType == kUnpaged ? 1u : ExistingPages(lane);
   uint lengths[4];
+  uint starts[4];
+  uint window = uint(ADDRESS(kWindow));
+  uint begin = 0xFFFFFFFFu;
   uint end = 0u;
   UNROLL for (uint i = 0u; i < 4u; ++i) {
     lengths[i] = i >= count          ? 0u
                  : kType == kUnpaged ? NUMBER(kLaneRows)
                                      : LengthOf(QueryRow(lane, first + i), pages);
+    starts[i] = window > 0u ? lengths[i] - Min(lengths[i], window) : 0u;
+    if (lengths[i] > 0u) begin = Min(begin, starts[i]);
     end = Max(end, lengths[i]);
   }
+  begin = Min(begin, end);
   ShareQueries(lane, head, first, count);
 
   uint quads = Whole(NUMBER(kWidth), 4u);
@@ -97,10 +100,18 @@ FUNCTION void Attention() {
   Quad highest = Splat(-1e30f);
   Quad totals = Splat(0.0f);
   Quad sums[4];
-  UNROLL for (uint i = 0u; i < 4u; ++i) sums[i] = Splat(0.0f);
-  for (uint start = split * kThreads; start < end; start += NUMBER(kSplits) * kThreads) {
+  UNROLL for (uint i = 0u; i < 4u; ++i) {
+    sums[i] = Splat(0.0f);
+    if (!Has(ADDRESS(kSinks)) || split > 0u) continue;
+    // A sink is the first score, and one thread counts its weight.
+    uint member = (first + i) % NUMBER(kMembers);
+    highest[i] = LoadFloat(At(ADDRESS(kSinks), head * NUMBER(kMembers) + member));
+    totals[i] = THREAD == 0u ? 1.0f : 0.0f;
+  }
+  for (uint start = (begin / kThreads + split) * kThreads; start < end;
+       start += NUMBER(kSplits) * kThreads) {
     uint position = start + THREAD;
-    bool is_seen = position < end;
+    bool is_seen = position >= begin && position < end;
     if (kType == kUnpaged && is_seen)
       is_seen = LoadWord(At(ADDRESS(2), lane * NUMBER(kLaneRows) + position)) != 0u;
     uint page = kType == kUnpaged || !is_seen ? lane : PageOf(lane, position / NUMBER(kPageLength));
@@ -112,13 +123,14 @@ FUNCTION void Attention() {
           Dot(key, SHARED[3u * kThreads + 4u * quad + i]);
     }
     UNROLL for (uint i = 0u; i < 4u; ++i) scores[i] =
-        is_seen && position < lengths[i] ? scores[i] * RealAttribute() : -1e30f;
+        is_seen && position >= starts[i] && position < lengths[i] ? scores[i] * RealAttribute()
+                                                                  : -1e30f;
 
     Quad higher = Max(highest, GroupMax(scores));
     Quad weights = Splat(0.0f);
     UNROLL for (uint i = 0u; i < 4u; ++i) {
       float fading = Exp(Max(highest[i] - higher[i], -87.0f));
-      if (is_seen && position < lengths[i])
+      if (is_seen && position >= starts[i] && position < lengths[i])
         weights[i] = IsFinite(scores[i]) ? Exp(scores[i] - higher[i]) : NotANumber();
       totals[i] = totals[i] * fading + weights[i];
       sums[i] = sums[i] * fading;
@@ -131,7 +143,7 @@ FUNCTION void Attention() {
     uint filled = THREAD % step < quads ? Min(kThreads, end - start) : 0u;
     for (uint other = THREAD / step; other < filled; other += kThreads / step) {
       Quad place = SHARED[2u * kThreads + other];
-      if (kType == kUnpaged && place[2] == 0.0f) continue;
+      if (place[2] == 0.0f) continue;
       Quad value = LoadKv(true, uint(place[0]), uint(place[1]), head, THREAD % step);
       Quad shares = SHARED[kThreads + other];
       UNROLL for (uint i = 0u; i < 4u; ++i) sums[i] = sums[i] + value * shares[i];

@@ -57,7 +57,9 @@ CONSTANT(kExpertCount, 8u)
 CONSTANT(kSlotCount, 9u)
 CONSTANT(kChoicesPerInput, 10u)
 CONSTANT(kTasks, 11u)  // In a workgroup, each for a subgroup.
-// Attention, which has one attribute.
+// Attention. Its numbers are all taken, so the window is passed as an address.
+CONSTANT(kSinks, 6u)
+CONSTANT(kWindow, 7u)
 CONSTANT(kLaneRows, 5u)
 CONSTANT(kLanePages, 6u)
 CONSTANT(kPageLength, 7u)
@@ -65,6 +67,16 @@ CONSTANT(kPageCount, 8u)
 CONSTANT(kKeyHeads, 9u)
 CONSTANT(kMembers, 10u)
 CONSTANT(kSplits, 11u)
+// The ops with state, which also have kLaneRows, kDepth, kPageCount and kTasks. The first rows of
+// their table describe their caches.
+CONSTANT(kMode, 7u)  // A window, the length of a block, or a flag.
+CONSTANT(kHeadCount, 9u)
+CONSTANT(kListed, 10u)  // The length of a selection, or the number of key heads.
+// rotate_heads, which has four attributes, and kTasks.
+CONSTANT(kFirstRotated, 5u)
+CONSTANT(kAdjacent, 6u)
+CONSTANT(kInverse, 7u)
+CONSTANT(kRotated, 8u)
 // The general ops, which have up to four attributes.
 CONSTANT(kCount, 2u)  // Of the elements, lines or pixels that the workgroups share out.
 CONSTANT(kFunction, 4u)
@@ -87,8 +99,8 @@ CONSTANT(kFirstBatch, 7u)
 CONSTANT(kStretch, 2048u)
 // A tile has this many rows of activations, and twice as many of weights.
 CONSTANT(kTileRows, 32u)
-CONSTANT(kTilePitch, 9u)  // In quads. An odd one keeps rows in different banks.
-CONSTANT(kMostHeadWidth, 256u)
+CONSTANT(kTilePitch, 9u)        // In quads. An odd one keeps rows in different banks.
+CONSTANT(kMostHeadWidth, 512u)  // A quad for each thread. Latent attention has no limit.
 
 CONSTANT(kNoExpert, 0xFFFFFFFFu)
 CONSTANT(kAbsent, 0xFFFFFFFEu)

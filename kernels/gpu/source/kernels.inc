@@ -15,3 +15,5 @@
 #include "kernels/gpu/source/lines.inc"
 #include "kernels/gpu/source/batch_matmul.inc"
 #include "kernels/gpu/source/windows.inc"
+#include "kernels/gpu/source/caches.inc"
+#include "kernels/gpu/source/recurrent.inc"

@@ -31,7 +31,7 @@ FUNCTION void Matvec() {
   uint rows = NUMBER(kRows) * NUMBER(kChoiceCount);
   uint row = GROUP % rows;
   if (row / NUMBER(kChoiceCount) >= LiveRows()) return;
-  uint slot = Has(ADDRESS(kChoices)) ? SlotOf(row) : 0u;
+  uint slot = SlotOf(row);
   if (slot == kAbsent) return;
   Address x = RowAt(ADDRESS(kInput), row / NUMBER(kChoicesPerInput), NUMBER(kDepth));
   for (uint task = SUBGROUP; task < NUMBER(kTasks); task += SUBGROUPS) {

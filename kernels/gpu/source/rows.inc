@@ -167,3 +167,38 @@ FUNCTION void Route() {
   for (uint j = 0u; j < count && LANE == 0u; ++j)
     StoreFloat(At(gates, j), LoadFloat(At(gates, j)) / total);
 }
+
+// `along` is the step between a line's elements, and `across` that between lines.
+FUNCTION void NormalizeLines(Address matrix, uint along, uint across, float added) {
+  for (uint line = 0u; line < NUMBER(kWidth); ++line) {
+    Address first = At(matrix, line * across);
+    float sum = added;
+    for (uint i = 0u; i < NUMBER(kWidth); ++i) sum += LoadFloat(At(first, i * along));
+    for (uint i = 0u; i < NUMBER(kWidth); ++i)
+      StoreFloat(At(first, i * along), LoadFloat(At(first, i * along)) / sum);
+  }
+}
+
+// The matrices are tiny, so a thread takes a whole one.
+FUNCTION void Sinkhorn() {
+  uint row = GROUP * kThreads + THREAD;
+  if (row >= LiveRows()) return;
+  uint size = NUMBER(kWidth);
+  Address x = RowAt(ADDRESS(1), row, size * size);
+  Address to = RowAt(ADDRESS(2), row, size * size);
+  for (uint first = 0u; first < size * size; first += size) {
+    float highest = LoadFloat(At(x, first));
+    for (uint i = first; i < first + size; ++i) highest = Max(highest, LoadFloat(At(x, i)));
+    for (uint i = first; i < first + size; ++i) {
+      float value = LoadFloat(At(x, i));
+      StoreFloat(At(to, i), IsFinite(value) ? Exp(value - highest) : NotANumber());
+    }
+  }
+  NormalizeLines(to, 1u, size, 0.0f);
+  for (uint i = 0u; i < size * size; ++i)
+    StoreFloat(At(to, i), LoadFloat(At(to, i)) + RealAttribute());
+  for (uint turn = 0u; turn <= NUMBER(kSecondAttribute); ++turn) {
+    if (turn > 0u) NormalizeLines(to, 1u, size, RealAttribute());
+    NormalizeLines(to, size, 1u, RealAttribute());
+  }
+}

@@ -35,6 +35,15 @@ FUNCTION uint LengthOf(uint row, uint existing_pages) {
                                                                                    : 0u;
 }
 
+// For a whole subgroup at once. It is 1 without a norm.
+FUNCTION float HeadNormFactor(Address head, Address norm) {
+  if (!Has(norm)) return 1.0f;
+  float squares = 0.0f;
+  for (uint i = LANE; i < NUMBER(kWidth); i += LANES)
+    squares += LoadFloat(At(head, i)) * LoadFloat(At(head, i));
+  return NormFactor(SubgroupSum(Splat(squares))[0] / float(NUMBER(kWidth)), RealAttribute());
+}
+
 FUNCTION float Normed(Address head, Address norm, float factor, uint i) {
   return LoadFloat(At(head, i)) * factor * LoadOr(norm, i, 1.0f);
 }
@@ -54,6 +63,12 @@ FUNCTION Quad Rotated(Address head, Address norm, float factor, Address rotation
         result[j] * LoadFloat(At(rotation, pair)) + other * LoadFloat(At(rotation, pair + middle));
   }
   return result;
+}
+
+FUNCTION Quad LoadFromPage(Address at) {
+  if (kType == kF32) return LoadQuad(at);
+  Words words = LoadTwoWords(at);
+  return Halves(words[0], words[1]);
 }
 
 FUNCTION void StoreInPage(Address to, Quad quad) {
@@ -76,12 +91,7 @@ FUNCTION void StoreHead(uint row, uint head, uint position) {
       RowAt(RowAt(ADDRESS(1), row, (queries + 2u * NUMBER(kKeyHeads)) * width), head, width);
   Address norm = is_value ? Address(0u) : head < queries ? ADDRESS(5) : ADDRESS(6);
   Address rotation = is_value || !Has(ADDRESS(7)) ? Address(0u) : RowAt(ADDRESS(7), row, width);
-  float factor = 1.0f;
-  if (Has(norm)) {
-    float squares = 0.0f;
-    for (uint i = LANE; i < width; i += LANES) squares += LoadFloat(At(x, i)) * LoadFloat(At(x, i));
-    factor = NormFactor(SubgroupSum(Splat(squares))[0] / float(width), RealAttribute());
-  }
+  float factor = HeadNormFactor(x, norm);
   for (uint quad = LANE; quad < Whole(width, 4u); quad += LANES) {
     Quad result = Rotated(x, norm, factor, rotation, quad);
     if (head < queries) {
@@ -108,4 +118,32 @@ FUNCTION void StoreKv() {
   uint end = length == 0u ? 0u : Min(first + NUMBER(kTasks), heads);
   for (uint head = first + SUBGROUP; head < end; head += SUBGROUPS)
     StoreHead(row, head, length - 1u);
+}
+
+// rotate_heads, with a subgroup for each head.
+FUNCTION void RotateHeads() {
+  uint width = NUMBER(kWidth);
+  uint pairs = NUMBER(kRotated) / 2u;
+  uint first = GROUP * NUMBER(kTasks);
+  uint end = Min(first + NUMBER(kTasks), LiveRows() * NUMBER(kHeadCount));
+  for (uint head = first + SUBGROUP; head < end; head += SUBGROUPS) {
+    Address x = RowAt(ADDRESS(1), head, width);
+    Address rotation = RowAt(ADDRESS(3), head / NUMBER(kHeadCount), 2u * pairs);
+    float factor = HeadNormFactor(x, ADDRESS(2));
+    for (uint i = LANE; i < width; i += LANES) {
+      float result = Normed(x, ADDRESS(2), factor, i);
+      uint within = i - NUMBER(kFirstRotated);
+      if (within < 2u * pairs) {
+        bool is_adjacent = NUMBER(kAdjacent) != 0u;
+        bool is_first = is_adjacent ? within % 2u == 0u : within < pairs;
+        uint pair = is_adjacent ? within / 2u : within % pairs;
+        uint step = is_adjacent ? 1u : pairs;
+        float other = Normed(x, ADDRESS(2), factor, is_first ? i + step : i - step);
+        if (is_first == (NUMBER(kInverse) == 0u)) other = -other;
+        result =
+            result * LoadFloat(At(rotation, pair)) + other * LoadFloat(At(rotation, pair + pairs));
+      }
+      StoreFloat(At(RowAt(ADDRESS(4), head, width), i), result);
+    }
+  }
 }

@@ -111,7 +111,7 @@ FUNCTION void MultiplyTile(uint slot, Address list, uint first_entry, uint entri
 
 FUNCTION void Tile() {
   // A workgroup takes one tile of a dense matmul's rows, or all of an expert's.
-  bool is_dense = !Has(ADDRESS(kChoices));
+  bool is_dense = NUMBER(kSlotCount) == 0u;
   uint parts = is_dense ? Whole(NUMBER(kRows), kTileRows) : NUMBER(kSlotCount) + 1u;
   uint slot = is_dense ? 0u : GROUP % parts;
   Address list = is_dense ? Address(0u) : ListOf(ADDRESS(kScratch), slot);

@@ -80,8 +80,9 @@ FUNCTION Address WeightRow(uint slot, uint first_column, uint step, uint which) 
          Address(slot) * slot_bytes + Address(column) * row_bytes;
 }
 
-// As SlotTable has it on the host.
+// As SlotTable has it on the host. Without choices, a row's pairs take the slots in order.
 FUNCTION uint SlotOf(uint pair) {
+  if (!Has(ADDRESS(kChoices))) return pair % NUMBER(kChoiceCount);
   float choice = LoadFloat(At(ADDRESS(kChoices), pair));
   if (!(choice >= 0.0f && choice < float(NUMBER(kExpertCount)))) return kNoExpert;
   uint slot = Has(ADDRESS(kSlots)) ? LoadWord(At(ADDRESS(kSlots), uint(choice))) : uint(choice);

@@ -30,7 +30,7 @@ OpCase Needed(Rig& rig, OpCase op_case) {
 }
 
 void MatchesTheReference(Rig& rig, uint32_t op, uint32_t type) {
-  if (UsesKv(op)) {
+  if (UsesKv(op) && HasRowCount(op)) {
     const OpCase both = RandomCase(op, type, /*seed=*/1);
     Require(Accepts(rig, both.commands()[0]) == Accepts(rig, both.commands()[1]),
             "it has just one of store_kv and paged_attention");
@@ -41,8 +41,8 @@ void MatchesTheReference(Rig& rig, uint32_t op, uint32_t type) {
     if (!KeepAccepted(rig, op_case)) continue;
     // A later step has other values, indices and row counts in the same plan. A general op has no
     // row count, and its cases have several commands.
-    const Workload workload =
-        FromOpCase(std::move(op_case), /*steps=*/IsGeneralOp(op) ? 2 : 3, Draw);
+    Workload workload = FromOpCase(std::move(op_case), /*steps=*/HasRowCount(op) ? 3 : 2, Draw);
+    workload.counts_pages_by_id = !HasRowCount(op) && seed % 2 == 1;
     Loaded(rig, workload, {rig.chip()}, /*piece_rows=*/1 + seed % 40).RunAllSteps();
     has_run = true;
   }
@@ -69,6 +69,14 @@ void ContinuesAcrossJobs(Rig& rig, uint32_t type) {
     };
     OpCase op_case = Needed(rig, CaseOf(BERTH_OP_PAGED_ATTENTION, type, letters, /*seed=*/rows));
     Loaded(rig, FromOpCase(std::move(op_case), /*steps=*/12, draw)).RunAllSteps();
+  }
+}
+
+void SeesWindowsAndSinks(Rig& rig, uint32_t type) {
+  for (uint32_t seed = 0; seed < kShapes; ++seed) {
+    Workload workload = FromOpCase(Needed(rig, WindowCase(type, seed)), /*steps=*/2, Draw);
+    workload.counts_pages_by_id = seed % 2 == 1;
+    Loaded(rig, workload).RunAllSteps();
   }
 }
 
@@ -148,6 +156,25 @@ CONFORMANCE_CASE(Ops, CollectivesJoinEveryChip, O4) {
   }
 }
 
+CONFORMANCE_CASE(Ops, AllToAllGivesEachChipItsPieces, O4) {
+  std::vector<uint32_t> chips = rig.LinkedChips(rig.chip());
+  if (chips.size() < 2) Unsupported("the chip has no links");
+  chips.resize(std::min(chips.size(), kMostChips));
+  const auto count = static_cast<uint32_t>(chips.size());
+  OpCase op_case = Needed(rig, CaseOf(BERTH_OP_ALL_TO_ALL, BERTH_TYPE_F32,
+                                      {{'c', count}, {'r', 5}, {'d', 27}}, /*seed=*/1));
+  std::vector<Command>& commands = op_case.commands();
+  commands.resize(count, Command(commands[0]));
+  for (uint32_t i = 0; i < count; ++i) {
+    commands[i].attributes[0] = i;
+    for (const size_t operand : {BERTH_UNARY_X, BERTH_UNARY_OUT}) {
+      commands[i].operands[operand] = op_case.AddToWorkspace(
+          commands[i].tensor(operand), berth_find_op(BERTH_OP_ALL_TO_ALL)->operands[operand].role);
+    }
+  }
+  Loaded(rig, FromOpCase(std::move(op_case), /*steps=*/2, Draw, count), chips).RunAllSteps();
+}
+
 CONFORMANCE_CASE(Ops, RowsAloneEqualRowsTogether, O5) {
   if (rig.inventory().info.deterministic == 0) Unsupported("the driver is not deterministic");
   bool has_run = false;
@@ -179,7 +206,9 @@ std::vector<Case> KernelCases(const Subject& /*subject*/) {
       cases.push_back({"Ops", KernelName(op, type), "O1",
                        [=](Rig& rig) { MatchesTheReference(rig, op, type); }});
     }
-    if (op == BERTH_OP_STORE_KV) continue;  // The case for paged_attention has it.
+    // The cases of the ops that read them have the first two, and the last does no arithmetic.
+    if (op == BERTH_OP_STORE_KV || op == BERTH_OP_STORE_ENTRIES || op == BERTH_OP_ALL_TO_ALL)
+      continue;
     cases.push_back({"Ops", absl::StrCat("NonFiniteStays_", berth_find_op(op)->name), "O7",
                      [=](Rig& rig) { KeepsNonFiniteValues(rig, op); }});
   }
@@ -187,6 +216,8 @@ std::vector<Case> KernelCases(const Subject& /*subject*/) {
     const std::string_view name = FindElementType(type)->name;
     cases.push_back({"Ops", absl::StrCat("KvLastsFromJobToJob_", name), "O2",
                      [=](Rig& rig) { ContinuesAcrossJobs(rig, type); }});
+    cases.push_back({"Ops", absl::StrCat("WindowsAndSinks_", name), "O1",
+                     [=](Rig& rig) { SeesWindowsAndSinks(rig, type); }});
     cases.push_back({"Ops", absl::StrCat("WildIndicesAreMasked_", name), "O3",
                      [=](Rig& rig) { MasksWildIndices(rig, type); }});
   }

@@ -36,7 +36,7 @@ std::vector<Place> PlacesOf(const Workload& workload, const PlanPart& part) {
   }
   for (const Command& command : image.commands) {
     for (const berth_operand& operand : command.operands) {
-      const bool is_kv = operand.space == BERTH_SPACE_KV;
+      const bool is_kv = IsKv(operand);
       const std::string name = absl::StrCat(is_kv ? "KV " : "parameter ", operand.location);
       if ((!is_kv && operand.space != BERTH_SPACE_PARAMETER) ||
           std::ranges::count(places, name, &Place::name) > 0)
