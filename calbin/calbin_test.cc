@@ -207,6 +207,12 @@ TEST_F(CalbinTest, TheVerifierBoundsEveryReference) {
        "tolerance"},
       {[](auto& m) { m.mutable_golden(0)->mutable_expectations(0)->set_section(0); }, "not used"},
       {[](auto& m) { m.mutable_decoder()->set_context_length(8); }, "0 tokens a page"},
+      {[](auto& m) { m.mutable_chips(0)->add_planes(); }, "1 planes"},
+      {[](auto& m) {
+         m.mutable_chips(0)->add_kv(), m.mutable_chips(0)->add_planes()->set_group(1);
+       },
+       "no state group 1"},
+      {[](auto& m) { *m.add_long_golden() = m.golden(0); }, "1 steps of a long golden"},
       {[](auto& m) { m.set_text_section(7); }, "no section 7"},
       {[](auto& m) { m.set_task_section(8); }, "no section 8"},
       {[](auto& m) { m.mutable_golden(0)->clear_expectations(); }, "0 expectations"},

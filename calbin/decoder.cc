@@ -22,14 +22,20 @@ bool Matches(const manifest::Port& port, const NamedTensor& expected) {
 
 }  // namespace
 
-std::array<NamedTensor, kDecoderInputs> DecoderInputs(const manifest::Decoder& decoder,
-                                                      DecoderShape shape) {
-  return {{{"tokens", MakeTensor(BERTH_TYPE_I32, {shape.lanes * shape.tokens})},
-           {"positions", MakeTensor(BERTH_TYPE_I32, {shape.lanes, shape.tokens})},
-           {"pages", MakeTensor(BERTH_TYPE_I32, {shape.lanes, PagesPerLane(decoder)})},
-           {"row_count", MakeTensor(BERTH_TYPE_I32, {1})},
-           {"picks", MakeTensor(BERTH_TYPE_I32, {shape.lanes})},
-           {"pick_count", MakeTensor(BERTH_TYPE_I32, {1})}}};
+std::vector<NamedTensor> DecoderInputs(const manifest::Decoder& decoder, DecoderShape shape) {
+  std::vector<NamedTensor> inputs = {
+      {"tokens", MakeTensor(BERTH_TYPE_I32, {shape.lanes * shape.tokens})},
+      {"positions", MakeTensor(BERTH_TYPE_I32, {shape.lanes, shape.tokens})},
+      {"pages", MakeTensor(BERTH_TYPE_I32, {shape.lanes, PagesPerLane(decoder)})},
+      {"row_count", MakeTensor(BERTH_TYPE_I32, {1})},
+      {"picks", MakeTensor(BERTH_TYPE_I32, {shape.lanes})},
+      {"pick_count", MakeTensor(BERTH_TYPE_I32, {1})}};
+  for (int number = 1; const manifest::StateGroup& group : decoder.state_groups()) {
+    inputs.push_back({absl::StrCat(group.is_recurrent() ? "slots_" : "pages_", number++),
+                      MakeTensor(BERTH_TYPE_I32,
+                                 {shape.lanes, group.is_recurrent() ? 2 : PagesPerLane(decoder)})});
+  }
+  return inputs;
 }
 
 NamedTensor DecoderOutput(const manifest::Decoder& decoder, DecoderShape shape) {
@@ -41,7 +47,10 @@ NamedTensor DecoderOutput(const manifest::Decoder& decoder, DecoderShape shape) 
 absl::StatusOr<DecoderProgram> DecoderProgram::Find(const manifest::Manifest& manifest, int index) {
   const manifest::Program& program = manifest.programs(index);
   const absl::Status mismatch = Invalid("its ports are not those of a decoder");
-  if (program.inputs_size() != kDecoderInputs || program.outputs_size() != 1) return mismatch;
+  const int groups = manifest.decoder().state_groups_size();
+  if (std::cmp_greater(groups, kMaxStateGroups) ||
+      program.inputs_size() != kDecoderInputs + groups || program.outputs_size() != 1)
+    return mismatch;
 
   DecoderProgram result;
   result.index_ = index;
@@ -49,9 +58,10 @@ absl::StatusOr<DecoderProgram> DecoderProgram::Find(const manifest::Manifest& ma
   result.shape_ = {.lanes = positions.dimensions[0], .tokens = positions.dimensions[1]};
   if (result.shape_.lanes != 1 && result.shape_.tokens != 1) return mismatch;
   const auto inputs = DecoderInputs(manifest.decoder(), result.shape_);
-  for (int i = 0; i < kDecoderInputs; ++i) {
+  for (int i = 0; i < program.inputs_size(); ++i) {
     if (!Matches(program.inputs(i), inputs[i])) return mismatch;
     result.input_offsets_[i] = program.inputs(i).offset();
+    if (i >= kDecoderInputs) result.table_widths_[i - kDecoderInputs] = RowLength(inputs[i].tensor);
   }
   if (!Matches(program.outputs(0), DecoderOutput(manifest.decoder(), result.shape_))) {
     return mismatch;
@@ -63,7 +73,7 @@ absl::StatusOr<DecoderProgram> DecoderProgram::Find(const manifest::Manifest& ma
 }
 
 void DecoderProgram::WriteInput(std::span<const LaneInput> lanes, MutableBytes input) const {
-  const auto port = [&](DecoderInput which, size_t count, int32_t empty) {
+  const auto port = [&](size_t which, size_t count, int32_t empty) {
     const auto values = MutableViewAs<int32_t>(input.subspan(input_offsets_[which])).first(count);
     std::ranges::fill(values, empty);
     return values;
@@ -87,6 +97,14 @@ void DecoderProgram::WriteInput(std::span<const LaneInput> lanes, MutableBytes i
     row_count[0] = static_cast<int32_t>(first + lane.tokens.size());
     picks[index] = row_count[0] - 1;
     if (lane.wants_logits) pick_count[0] = static_cast<int32_t>(index + 1);
+  }
+  for (size_t group = 0; group < kMaxStateGroups && table_widths_[group] > 0; ++group) {
+    const size_t width = table_widths_[group];
+    const auto table = port(kDecoderInputs + group, shape_.lanes * width, -1);
+    for (size_t index = 0; index < lanes.size(); ++index) {
+      CHECK_LE(lanes[index].tables[group].size(), width);
+      std::ranges::copy(lanes[index].tables[group], &table[index * width]);
+    }
   }
 }
 

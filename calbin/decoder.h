@@ -9,6 +9,8 @@
 //   row_count   i32[1]                the rows up to the last that has a token
 //   picks       i32[lanes]            the row whose logits each lane gets
 //   pick_count  i32[1]                the lanes up to the last that wants logits
+//   pages_N     i32[lanes, P]         likewise, if state group N has a window
+//   slots_N     i32[lanes, 2]         the slots to read and to write, if it is recurrent
 //   logits      f32[lanes, V]         the output
 //
 // A decoder that embeds text has the output `embedding`, f32[lanes, embedding_width], instead.
@@ -19,7 +21,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "abi/berth_driver.h"
@@ -31,21 +33,23 @@ namespace berth {
 
 inline constexpr uint32_t kMaxContextLength = 1U << 20;
 
+// Besides group 0.
+inline constexpr size_t kMaxStateGroups = 3;
+
 struct DecoderShape {
   uint32_t lanes = 1;
   uint32_t tokens = 1;
 };
 
 struct NamedTensor {
-  std::string_view name;
+  std::string name;
   berth_tensor tensor;
 };
 
 enum DecoderInput { kTokens, kPositions, kPages, kRowCount, kPicks, kPickCount, kDecoderInputs };
 
-// In the order that the program lists them.
-std::array<NamedTensor, kDecoderInputs> DecoderInputs(const manifest::Decoder& decoder,
-                                                      DecoderShape shape);
+// In the order that the program lists them. The state groups' tables follow kDecoderInputs.
+std::vector<NamedTensor> DecoderInputs(const manifest::Decoder& decoder, DecoderShape shape);
 NamedTensor DecoderOutput(const manifest::Decoder& decoder, DecoderShape shape);
 
 // One sequence's part in a job.
@@ -54,6 +58,8 @@ struct LaneInput {
   int32_t first_position = 0;
   std::span<const int32_t> pages;
   bool wants_logits = true;  // Those that follow its last token.
+  // For each of the decoder's state groups: pages, or two slots.
+  std::array<std::span<const int32_t>, kMaxStateGroups> tables;
 };
 
 // A program of a decoder, seen through its ports.
@@ -75,7 +81,8 @@ class DecoderProgram {
   DecoderShape shape_;
   uint32_t pages_per_lane_ = 0;
   uint32_t output_width_ = 0;
-  std::array<uint64_t, kDecoderInputs> input_offsets_{};
+  std::array<uint64_t, kDecoderInputs + kMaxStateGroups> input_offsets_{};
+  std::array<uint32_t, kMaxStateGroups> table_widths_{};  // 0 past the last group.
   uint64_t logits_offset_ = 0;
 };
 

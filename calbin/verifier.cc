@@ -12,6 +12,7 @@
 #include "calbin/decoder.h"
 #include "calbin/header.h"
 #include "calbin/ports.h"
+#include "calbin/state_groups.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -50,6 +51,10 @@ class Verifier {
     for (const manifest::GoldenStep& step : manifest_.golden()) {
       BERTH_RETURN_IF_ERROR(Annotate(CheckGolden(step), "golden"));
     }
+    BERTH_RETURN_IF_ERROR(CheckCount("steps of a long golden", manifest_.long_golden_size(), 0,
+                                     manifest_.has_decoder() ? kMaxGoldenSteps : 0));
+    for (const manifest::GoldenStep& step : manifest_.long_golden())
+      BERTH_RETURN_IF_ERROR(Annotate(CheckGolden(step), "long golden"));
     if (manifest_.has_decoder()) BERTH_RETURN_IF_ERROR(Annotate(CheckDecoder(), "decoder"));
     if (manifest_.has_text_section()) {
       BERTH_RETURN_IF_ERROR(UseSection(manifest_.text_section(), 0, kMaxBlobBytes));
@@ -94,9 +99,18 @@ class Verifier {
       for (const uint32_t section : sections)
         BERTH_RETURN_IF_ERROR(UseSection(section, bytes, bytes));
     }
-    for (const manifest::Tensor& kv : chip.kv()) {
-      const berth_tensor page = FromManifest(kv);
+    if (!chip.planes().empty())
+      BERTH_RETURN_IF_ERROR(
+          CheckCount("planes", chip.planes_size(), chip.kv_size(), chip.kv_size()));
+    for (const manifest::Plane& plane : chip.planes()) {
+      if (std::cmp_greater(plane.group(), manifest_.decoder().state_groups_size()))
+        return Invalid("there is no state group ", plane.group());
+    }
+    for (int id = 0; id < chip.kv_size(); ++id) {
+      const berth_operand kv = KvOperand(chip, id);
+      const berth_tensor& page = kv.tensor;
       BERTH_RETURN_IF_ERROR(CheckTensor(page));
+      if (kv.space == BERTH_SPACE_STATE && manifest_.has_decoder()) continue;
       if (page.rank != 3 || page.dimensions[0] != manifest_.decoder().page_length()) {
         return Invalid(Describe(page), " is not a KV page of this decoder");
       }
@@ -269,11 +283,12 @@ class Verifier {
                       .tensor = MakeTensor(operand.tensor.type, {static_cast<uint32_t>(count)})},
                      chip);
     }
-    const bool kv = operand.space == BERTH_SPACE_KV;
+    const bool kv = IsKv(operand);
     if (!kv && operand.space != BERTH_SPACE_PARAMETER) return absl::OkStatus();
     const auto id = static_cast<int>(operand.location);
     if (operand.location < static_cast<uint64_t>(kv ? chip.kv_size() : chip.parameters_size()) &&
-        FromManifest(kv ? chip.kv(id) : chip.parameters(id).tensor()) == operand.tensor) {
+        FromManifest(kv ? chip.kv(id) : chip.parameters(id).tensor()) == operand.tensor &&
+        (!kv || KvOperand(chip, id).space == operand.space)) {
       return absl::OkStatus();
     }
     return Invalid("there is no ", kv ? "KV " : "parameter ", operand.location, " that is ",
@@ -312,6 +327,12 @@ class Verifier {
     BERTH_RETURN_IF_ERROR(
         CheckCount("tokens of context", decoder.context_length(), 2, kMaxContextLength));
     BERTH_RETURN_IF_ERROR(CheckCount("tokens a page", decoder.page_length(), 1, 1024));
+    BERTH_RETURN_IF_ERROR(
+        CheckCount("state groups", decoder.state_groups_size(), 0, kMaxStateGroups));
+    for (const manifest::StateGroup& group : decoder.state_groups()) {
+      if (group.is_recurrent()) continue;
+      BERTH_RETURN_IF_ERROR(CheckCount("tokens in a window", group.window(), 1, kMaxContextLength));
+    }
     bool decodes = false;
     for (int i = 0; i < manifest_.programs_size(); ++i) {
       BERTH_ASSIGN_OR_RETURN(const DecoderProgram program,
@@ -338,9 +359,11 @@ manifest::Reservations ComputeReservations(const manifest::Manifest& manifest,
   for (const manifest::Parameter& parameter : chip.parameters()) {
     parameter_bytes = SaturatingAdd(parameter_bytes, TensorBytes(FromManifest(parameter.tensor())));
   }
-  uint64_t kv_page_bytes = 0;
-  for (const manifest::Tensor& keys : chip.kv()) {
-    kv_page_bytes = SaturatingAdd(kv_page_bytes, 2 * TensorBytes(FromManifest(keys)));
+  std::vector<uint64_t> page_bytes(1 + manifest.decoder().state_groups_size());
+  for (int id = 0; id < chip.kv_size(); ++id) {
+    const berth_operand kv = KvOperand(chip, id);
+    uint64_t& bytes = page_bytes[chip.planes().empty() ? 0 : chip.planes(id).group()];
+    bytes = SaturatingAdd(bytes, (kv.space == BERTH_SPACE_KV ? 2 : 1) * TensorBytes(kv.tensor));
   }
   RegionSizes largest;
   for (const manifest::Program& program : manifest.programs()) {
@@ -350,15 +373,10 @@ manifest::Reservations ComputeReservations(const manifest::Manifest& manifest,
   manifest::Reservations reservations;
   reservations.set_parameter_bytes(parameter_bytes);
   reservations.set_workspace_bytes(workspace_bytes);
-  reservations.set_kv_page_bytes(kv_page_bytes);
+  reservations.set_kv_page_bytes(page_bytes[0]);
+  reservations.mutable_group_page_bytes()->Assign(page_bytes.begin() + 1, page_bytes.end());
   reservations.set_io_slot_bytes(SaturatingAdd(largest.input, largest.output));
   return reservations;
-}
-
-uint64_t ReservedBytes(const manifest::Reservations& reservations, uint32_t kv_pages) {
-  return SaturatingAdd(SaturatingAdd(reservations.parameter_bytes(),
-                                     SaturatingMultiply(reservations.kv_page_bytes(), kv_pages)),
-                       reservations.workspace_bytes() + 2 * reservations.io_slot_bytes());
 }
 
 }  // namespace berth

@@ -29,12 +29,9 @@ inline constexpr uint64_t kMaxBlobBytes = 256 * kMiB;
 // region, and that the reservations are true. It cannot see into native binaries.
 absl::Status VerifyManifest(const manifest::Manifest& manifest, uint64_t manifest_offset);
 
-// What a chip's reservations must be. Its tensors must pass CheckTensor().
+// What a chip's reservations must be. Its tensors must pass CheckTensor(), and its planes be sound.
 manifest::Reservations ComputeReservations(const manifest::Manifest& manifest,
                                            const manifest::Chip& chip, uint64_t workspace_bytes);
-
-// All that a load with two slots and this many KV pages reserves.
-uint64_t ReservedBytes(const manifest::Reservations& reservations, uint32_t kv_pages);
 
 }  // namespace berth
 

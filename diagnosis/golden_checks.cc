@@ -4,7 +4,7 @@
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "calbin/conversions.h"
-#include "calbin/decoder.h"
+#include "calbin/state_groups.h"
 #include "diagnosis/checks.h"
 #include "executor/resident_model.h"
 #include "kernels/reference/interpreter.h"
@@ -90,8 +90,10 @@ Finding CheckLongGolden(const Bench& bench, const std::shared_ptr<const Calbin>&
   constexpr double kTolerance = 1e-3;
   const manifest::Manifest& manifest = calbin->manifest();
   const manifest::Decoder& decoder = manifest.decoder();
-  std::vector<int32_t> pages(DivideRoundingUp(decoder.context_length(), decoder.page_length()));
-  std::iota(pages.rbegin(), pages.rend(), 0);
+  FixedTables tables(manifest, DivideRoundingUp(decoder.context_length(), decoder.page_length()),
+                     decoder.context_length());
+  std::vector<int32_t>& pages = tables.tables[0];
+  std::ranges::reverse(pages);
   std::vector<int32_t> tokens(decoder.context_length());
   for (size_t i = 0; i < tokens.size(); ++i)
     tokens[i] = static_cast<int32_t>(i * i * 101 % decoder.vocabulary_size());
@@ -104,8 +106,7 @@ Finding CheckLongGolden(const Bench& bench, const std::shared_ptr<const Calbin>&
         const DecoderProgram program,
         DecoderProgram::Find(manifest, static_cast<int>(turn % manifest.programs_size())));
     const size_t count = std::min<size_t>({program.shape().tokens, tokens.size() - done, 13});
-    const LaneInput lane = {std::span(tokens).subspan(done, count), static_cast<int32_t>(done),
-                            pages};
+    const LaneInput lane = tables.Lane(std::span(tokens).subspan(done, count), done);
     const MutableBytes input = slot.Prepare(program.index());
     program.WriteInput({&lane, 1}, input);
     BERTH_ASSIGN_OR_RETURN(const auto expected, reference.Run(program.index(), input));

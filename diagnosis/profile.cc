@@ -1,6 +1,7 @@
 #include "diagnosis/profile.h"
 
 #include <algorithm>
+#include <deque>
 #include <set>
 #include <utility>
 
@@ -9,7 +10,7 @@
 #include "base/status.h"
 #include "base/utf8.h"
 #include "calbin/conversions.h"
-#include "calbin/decoder.h"
+#include "calbin/state_groups.h"
 #include "diagnosis/rates.h"
 #include "executor/single_commands.h"
 #include "executor/time_histogram.h"
@@ -31,16 +32,14 @@ std::string DecoderInputOf(const manifest::Manifest& manifest, const DecoderProg
   const manifest::Decoder& decoder = manifest.decoder();
   const uint32_t count = std::min(program.shape().tokens, decoder.context_length());
   const uint32_t first = count > 1 ? 0 : std::min(context_tokens, decoder.context_length() - 1);
-  const size_t own_pages = DivideRoundingUp(first + count, decoder.page_length());
   std::vector<int32_t> tokens(size_t{count} * program.shape().lanes);
-  std::vector<int32_t> pages(own_pages * program.shape().lanes);
   for (size_t i = 0; i < tokens.size(); ++i)
     tokens[i] = static_cast<int32_t>((i + 1) * 101 % decoder.vocabulary_size());
-  for (size_t i = 0; i < pages.size(); ++i) pages[i] = static_cast<int32_t>(i % kv_pages);
+  std::deque<FixedTables> tables;
   std::vector<LaneInput> lanes;
   for (size_t lane = 0; lane < program.shape().lanes; ++lane) {
-    lanes.push_back({std::span(tokens).subspan(lane * count, count), static_cast<int32_t>(first),
-                     std::span(pages).subspan(lane * own_pages, own_pages)});
+    lanes.push_back(tables.emplace_back(manifest, kv_pages, first + count, lane)
+                        .Lane(std::span(tokens).subspan(lane * count, count), first));
   }
   std::string input(manifest.programs(program.index()).input_bytes(), '\0');
   program.WriteInput(lanes, AsMutableBytes(input));
@@ -105,6 +104,7 @@ std::vector<Profile::Command> CommandsOf(const ResidentModel& model, std::string
         command.operands[BERTH_EXPERT_SLOTS] = {};
         SpreadChoices(command, regions);
       }
+      AssumeIndices(command, regions);
       const auto layer = static_cast<int>(stored.layer());
       commands.push_back({.chip = model.chips()[chip].chip.id,
                           .layer = layer > 0 ? manifest.layers(layer - 1) : "",

@@ -80,9 +80,9 @@ absl::StatusOr<PlanPart> TestJob::Bind(size_t index, const Program& program, uin
   for (Command& command : image.commands) {
     for (berth_operand& operand : command.operands) {
       if (operand.space == BERTH_SPACE_WORKSPACE) operand.space = BERTH_SPACE_OUTPUT;
-      if (operand.space != BERTH_SPACE_KV || !part.kv.empty()) continue;
+      if (!IsKv(operand) || !part.kv.empty()) continue;
       BERTH_ASSIGN_OR_RETURN(const uint64_t page,
-                             driver.MeasureTensor(chip.index, BERTH_SPACE_KV, operand.tensor));
+                             driver.MeasureTensor(chip.index, operand.space, operand.tensor));
       BERTH_ASSIGN_OR_RETURN(part.kv.emplace_back(), Allocate(chip, page * program.kv_pages, room));
     }
   }

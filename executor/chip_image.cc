@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "calbin/conversions.h"
 #include "calbin/expert_pools.h"
+#include "calbin/state_groups.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -101,7 +102,13 @@ absl::StatusOr<ChipImage> ChipImage::Load(const Calbin& calbin, int logical_chip
   BERTH_RETURN_IF_ERROR(Check(cancellation));
   ChipImage image = {.chip = chip, .footprint = footprint};
   PlanPart& bindings = image.bindings;
-  bindings.kv_page_count = kv_pages;
+  std::vector<uint32_t> counts =
+      PagesById(calbin.manifest(), calbin.manifest().chips(logical_chip), kv_pages);
+  if (std::ranges::count(counts, kv_pages) == std::ssize(counts)) {
+    bindings.kv_page_count = kv_pages;
+  } else {
+    bindings.kv_page_counts = std::move(counts);
+  }
   BERTH_ASSIGN_OR_RETURN(bindings.parameters, AllocateSpans(image, footprint.parameter_bytes));
   BERTH_ASSIGN_OR_RETURN(bindings.kv, AllocateSpans(image, footprint.kv_bytes));
   BERTH_ASSIGN_OR_RETURN(const auto workspace, AllocateSpans(image, {footprint.workspace_bytes}));

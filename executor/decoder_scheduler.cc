@@ -45,7 +45,7 @@ DecoderScheduler::DecoderScheduler(const manifest::Manifest& manifest, uint32_t 
     : prefills_(ProgramsFor(Phase::kPrefill, manifest)),
       decodes_(ProgramsFor(Phase::kDecode, manifest)),
       chunk_(prefills_.empty() ? 0 : Capacity(prefills_.back())),
-      kv_(kv_pages, manifest.decoder().page_length()),
+      kv_(manifest, kv_pages),
       budget_(chunk_),
       sampling_pool_(sampling_threads) {}
 
@@ -191,10 +191,10 @@ void DecoderScheduler::PlanPrefill(Flight& flight, Time now) {
   }
   // Another sequence may have computed its prefix since it was admitted.
   CountReuse(*next, next->kv->Reuse(next->work.prompt));
-  flight.program = &Fit(prefills_, next->unread());
+  const size_t tokens = next->kv->NextChunk(std::min(next->unread(), chunk_));
+  flight.program = &Fit(prefills_, tokens);
   if (!budget_.TrySpend(Capacity(*flight.program), DecoderCount())) return;
   short_turns_ = next == brief && lengthy != nullptr ? short_turns_ + 1 : 0;
-  const size_t tokens = std::min(next->unread(), chunk_);
   // Admission gave it the pages for these.
   AddLane(flight, *next, tokens, next->kv->Reserve(tokens).value());
 }
@@ -230,6 +230,7 @@ void DecoderScheduler::AddLane(Flight& flight, Entry& entry, size_t tokens,
                           .first_position = static_cast<int32_t>(length),
                           .pages = reservation.pages(),
                           .wants_logits = tokens == entry.unread()});
+  std::ranges::copy(reservation.tables(), flight.lanes.back().tables.begin());
   flight.reservations.push_back(std::move(reservation));
   flight.members.push_back(Dequeue(entry));
 }
@@ -262,8 +263,10 @@ void DecoderScheduler::Commit(size_t slot, Bytes output, Time now) {
   for (size_t lane = 0; lane < flight.lanes.size(); ++lane) {
     Entry& entry = *flight.members[lane].mapped();
     std::move(flight.reservations[lane]).Commit();
-    // Publishing allocates, so decoded pages wait until their sequence lets go of them.
-    if (PhaseOf(*flight.program) == Phase::kPrefill) entry.kv->Publish(entry.work.prompt);
+    // Publishing allocates, so decoded pages wait until their sequence lets go of them, if they
+    // can.
+    if (PhaseOf(*flight.program) == Phase::kPrefill || kv_.has_groups())
+      entry.kv->Publish(entry.work.prompt);
     entry.ticket.ready = now;
     const bool wants_token = flight.lanes[lane].wants_logits;
     const std::span<const float> logits = flight.program->Logits(output, lane);

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "base/utf8.h"
 #include "calbin/conversions.h"
+#include "calbin/state_groups.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -59,10 +60,12 @@ absl::StatusOr<Footprint> Footprint::Measure(const Calbin& calbin, int logical_c
         driver.MeasureTensor(chip.index, BERTH_SPACE_PARAMETER, FromManifest(parameter.tensor())));
     result.parameter_bytes.push_back(aligned(bytes));
   }
-  for (const manifest::Tensor& page : manifest.chips(logical_chip).kv()) {
+  for (int id = 0;
+       const uint32_t pages : PagesById(manifest, manifest.chips(logical_chip), kv_pages)) {
+    const berth_operand page = KvOperand(manifest.chips(logical_chip), id++);
     BERTH_ASSIGN_OR_RETURN(const uint64_t bytes,
-                           driver.MeasureTensor(chip.index, BERTH_SPACE_KV, FromManifest(page)));
-    result.kv_bytes.push_back(aligned(SaturatingMultiply(bytes, kv_pages)));
+                           driver.MeasureTensor(chip.index, page.space, page.tensor));
+    result.kv_bytes.push_back(aligned(SaturatingMultiply(bytes, pages)));
   }
   return result;
 }

@@ -13,7 +13,8 @@ namespace berth {
 // What one logical chip of a calbin takes on a real chip, as its driver measures it.
 struct Footprint {
   // Fails, naming it, if the chip lacks an op or a type. Allocates nothing.
-  // `kv_pages` includes the golden's. It may take fewer slots than `most_slots`.
+  // `kv_pages` are those of state group 0, with the golden's. It may take fewer slots than
+  // `most_slots`.
   static absl::StatusOr<Footprint> Measure(const Calbin& calbin, int logical_chip, const Chip& chip,
                                            uint32_t kv_pages, uint32_t most_slots);
 

@@ -4,20 +4,20 @@
 
 namespace berth {
 
-std::optional<PrefixIndex::Entry> PrefixIndex::Find(const Key& key) {
-  const auto found = entries_.find(Spell(key));
-  if (found == entries_.end()) return std::nullopt;
+std::optional<PrefixIndex::Prefix> PrefixIndex::Find(const Key& key) {
+  const auto found = prefixes_.find(Spell(key));
+  if (found == prefixes_.end()) return std::nullopt;
   return found->second;
 }
 
-PrefixIndex::Entry PrefixIndex::Add(const Key& key, int32_t page) {
-  const auto [entry, is_new] = entries_.try_emplace(Spell(key), Entry{page, ++last_prefix_});
-  if (is_new) keys_[page] = &entry->first;
+PrefixIndex::Prefix PrefixIndex::Add(const Key& key) {
+  const auto [entry, is_new] = prefixes_.try_emplace(Spell(key), ++last_prefix_);
+  if (is_new) keys_[entry->second] = &entry->first;
   return entry->second;
 }
 
-void PrefixIndex::Remove(int32_t page) {
-  entries_.erase(entries_.find(*std::exchange(keys_[page], nullptr)));
+void PrefixIndex::Remove(Prefix prefix) {
+  prefixes_.erase(prefixes_.find(*keys_.extract(prefix).mapped()));
 }
 
 // Only the last part varies in length, so different keys are spelled differently.

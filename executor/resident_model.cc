@@ -17,6 +17,11 @@ absl::StatusOr<std::unique_ptr<ResidentModel>> ResidentModel::Load(
       BERTH_ASSIGN_OR_RETURN(expected.emplace_back(), calbin->ReadSection(expectation.section()));
     }
   }
+  // A load checks every byte of the file.
+  for (const manifest::GoldenStep& step : calbin->manifest().long_golden()) {
+    for (const manifest::Expectation& expectation : step.expectations())
+      BERTH_RETURN_IF_ERROR(calbin->ReadSection(expectation.section()).status());
+  }
   for (size_t i = 0; i < chips.size(); ++i) {
     BERTH_ASSIGN_OR_RETURN(model->chips_.emplace_back(),
                            ChipImage::Load(*calbin, static_cast<int>(i), chips[i], footprints[i],

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "executor/kv_pages.h"
+#include "calbin/state_groups.h"
 
 namespace berth {
 

@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "base/utf8.h"
 #include "calbin/conversions.h"
-#include "executor/kv_pages.h"
+#include "calbin/state_groups.h"
 #include "kernels/tensor.h"
 #include "runtime/job_accounting.h"
 

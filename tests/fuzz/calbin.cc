@@ -8,6 +8,7 @@
 #include "absl/log/check.h"
 #include "calbin/conversions.h"
 #include "calbin/header.h"
+#include "calbin/state_groups.h"
 #include "calbin/verifier.h"
 #include "compiler/compile.h"
 #include "compiler/random_checkpoint.h"
@@ -83,11 +84,14 @@ void Apply(const Change& change, manifest::Manifest& manifest) {
                  ? ChangeElement<uint32_t>(message, field, change)
                  : own.SetUInt32(&message, &field, change.Of(own.GetUInt32(message, &field)));
     case FieldDescriptor::CPPTYPE_UINT64:
-      return own.SetUInt64(&message, &field, change.Of(own.GetUInt64(message, &field)));
+      return field.is_repeated()
+                 ? ChangeElement<uint64_t>(message, field, change)
+                 : own.SetUInt64(&message, &field, change.Of(own.GetUInt64(message, &field)));
     case FieldDescriptor::CPPTYPE_DOUBLE:
       return field.is_repeated() ? ChangeElement<double>(message, field, change)
                                  : own.SetDouble(&message, &field, change.Of(0.0));
     case FieldDescriptor::CPPTYPE_STRING: {
+      if (field.is_repeated()) return own.ClearField(&message, &field);
       // A golden's input has a word at every multiple of 256.
       std::string bytes = own.GetString(message, &field);
       const uint32_t word = change.Of(0U);
@@ -180,7 +184,7 @@ bool RunCalbin(std::string_view input) {
   const auto calbin = Calbin::Open(path);
   if (!calbin.ok()) return false;
   for (int chip = 0; chip < manifest.chips_size(); ++chip) {
-    if (ReservedBytes(manifest.chips(chip).reservations(), 1) > kMostBytes) return true;
+    if (ReservedBytes(manifest, manifest.chips(chip), 1) > kMostBytes) return true;
     for (const manifest::Program& program : manifest.programs())
       RunOnReference(**calbin, program, chip);
   }

@@ -9,8 +9,8 @@
 #include "base/host.h"
 #include "base/status.h"
 #include "calbin/calbin.h"
+#include "calbin/state_groups.h"
 #include "calbin/verifier.h"
-#include "executor/kv_pages.h"
 #include "runtime/runtime.h"
 #include "server/batch.h"
 #include "server/translation.h"
@@ -145,7 +145,7 @@ absl::Status MeasureFile(const BenchArguments& arguments, Bench& bench) {
       uint64_t{bench.sequences()};
   for (const manifest::Chip& chip : calbin->manifest().chips()) {
     bench.set_reserved_bytes(bench.reserved_bytes() +
-                             ReservedBytes(chip.reservations(), pages + kGoldenPages));
+                             ReservedBytes(calbin->manifest(), chip, pages + kGoldenPages));
   }
 
   const auto kv_tokens =

@@ -57,6 +57,18 @@ Inspection::Program InspectProgram(const manifest::Manifest& manifest,
   return result;
 }
 
+// What a sequence keeps: "every token, a window of 512, a recurrent slot".
+std::string DescribeState(const manifest::Manifest& manifest) {
+  std::vector<std::string> groups;
+  if (std::ranges::any_of(manifest.chips(),
+                          [](const auto& chip) { return chip.reservations().kv_page_bytes() > 0; }))
+    groups.emplace_back("every token");
+  for (const manifest::StateGroup& group : manifest.decoder().state_groups())
+    groups.push_back(group.is_recurrent() ? "a recurrent slot"
+                                          : absl::StrCat("a window of ", group.window()));
+  return absl::StrJoin(groups, ", ");
+}
+
 std::string Format(const Inspection& file, const manifest::Manifest& manifest) {
   Table facts = {{"file", file.path()},
                  {"size", FormatBytes(file.file_bytes())},
@@ -69,6 +81,7 @@ std::string Format(const Inspection& file, const manifest::Manifest& manifest) {
     facts.insert(facts.end(),
                  {{"context", absl::StrCat(file.context_length(), " tokens, in pages of ",
                                            file.kv_page_tokens())},
+                  {"state", DescribeState(manifest)},
                   {"vocabulary", absl::StrCat(file.vocabulary_size())},
                   {"stop tokens", absl::StrJoin(file.stop_tokens(), ",")},
                   {"chat format", file.chat_format()}});
@@ -92,11 +105,13 @@ std::string Format(const Inspection& file, const manifest::Manifest& manifest) {
                     absl::StrJoin(program.disassembly(), "\n"), "\n");
   }
 
-  Table chips = {{"CHIP", "PARAMETERS", "WORKSPACE", "KV PAGE", "I/O SLOT", "DEFAULT LOAD"}};
+  Table chips = {{"CHIP", "PARAMETERS", "WORKSPACE", "KV PAGE", "LONGEST SEQUENCE", "I/O SLOT",
+                  "DEFAULT LOAD"}};
   for (const Inspection::Chip& chip : file.chips()) {
     chips.push_back({absl::StrCat(chips.size() - 1), FormatBytes(chip.parameter_bytes()),
                      FormatBytes(chip.workspace_bytes()), FormatBytes(chip.kv_page_bytes()),
-                     FormatBytes(chip.io_slot_bytes()), FormatBytes(chip.total_bytes())});
+                     FormatBytes(chip.sequence_bytes()), FormatBytes(chip.io_slot_bytes()),
+                     FormatBytes(chip.total_bytes())});
   }
   return absl::StrCat(FormatTable(facts), "\n", FormatTable(programs), "\n", FormatTable(chips),
                       disassembly);

@@ -51,8 +51,8 @@ void Measure(const manifest::Manifest& manifest, const sim::Profile& profile, co
 }
 
 std::string Format(const Plan& plan) {
-  Table table = {{"CHIPS", "PARALLEL", "LARGEST CHIP", "FITS", "LINKS/TOKEN", "VIA HOST/TOKEN",
-                  "PREFILL/S", "DECODE/S"}};
+  Table table = {{"CHIPS", "PARALLEL", "LARGEST CHIP", "LONGEST SEQUENCE", "FITS", "LINKS/TOKEN",
+                  "VIA HOST/TOKEN", "PREFILL/S", "DECODE/S"}};
   std::string refusals;
   for (const Plan::Partition& row : plan.partitions()) {
     if (!row.refusal().empty()) {
@@ -60,8 +60,11 @@ std::string Format(const Plan& plan) {
                             row.refusal());
       continue;
     }
+    uint64_t sequence_bytes = 0;
+    for (const Inspection::Chip& chip : row.reservations()) sequence_bytes += chip.sequence_bytes();
     table.push_back({absl::StrCat(row.chips()), row.parallel(), FormatBytes(LargestChip(row)),
-                     row.fits() ? "yes" : "no", FormatBytes(row.link_bytes_per_token()),
+                     FormatBytes(sequence_bytes), row.fits() ? "yes" : "no",
+                     FormatBytes(row.link_bytes_per_token()),
                      FormatBytes(row.handoff_bytes_per_token()),
                      absl::StrFormat("%.0f", row.prefill_tokens_per_s()),
                      absl::StrFormat("%.1f", row.decode_tokens_per_s())});

@@ -1,8 +1,7 @@
 #include "tools/cli/reservations.h"
 
 #include "base/arithmetic.h"
-#include "calbin/verifier.h"
-#include "executor/kv_pages.h"
+#include "calbin/state_groups.h"
 
 namespace berth::cli {
 
@@ -23,7 +22,11 @@ google::protobuf::RepeatedPtrField<Inspection::Chip> ReservationsOf(
     added.set_workspace_bytes(stated.workspace_bytes());
     added.set_kv_page_bytes(stated.kv_page_bytes());
     added.set_io_slot_bytes(stated.io_slot_bytes());
-    added.set_total_bytes(ReservedBytes(stated, pages));
+    added.set_total_bytes(ReservedBytes(manifest, chip, pages));
+    if (!manifest.has_decoder()) continue;
+    added.set_sequence_bytes(SequenceBytes(
+        manifest, chip,
+        kv_tokens > 0 ? std::min(kv_tokens, decoder.context_length()) : decoder.context_length()));
   }
   return chips;
 }
