@@ -24,7 +24,8 @@ absl::StatusOr<std::set<int32_t>> ReadStopTokens(ModelSource& source) {
   std::set<int32_t> tokens;
   for (const char* file : {"config.json", "generation_config.json"}) {
     BERTH_ASSIGN_OR_RETURN(const Json config, source.OptionalJson(file));
-    const Json ids = config["eos_token_id"];
+    const Json ids = config["eos_token_id"].present() ? config["eos_token_id"]
+                                                      : config["text_config"]["eos_token_id"];
     for (const Json& id : ids.is_array() ? ids.Elements() : std::vector{ids}) {
       if (id.present()) tokens.insert(static_cast<int32_t>(id.Integer(-1, INT32_MAX)));
     }
@@ -64,6 +65,10 @@ absl::StatusOr<text_model::TextModel> ImportTextModel(ModelSource& source) {
   std::set<int32_t> stop_tokens;
   BERTH_RETURN_IF_ERROR((source.is_gguf() ? ReadGguf : ReadFolder)(source, model, stop_tokens));
   if (const auto end = FindEndOfTurn(model)) stop_tokens.insert(*end);
+  // In gpt-oss's format, this ends each message of an answer, and the first is only its reasoning.
+  if (FindAddedToken(model.tokenizer(), "<|return|>") &&
+      FindAddedToken(model.tokenizer(), "<|call|>"))
+    stop_tokens.erase(FindAddedToken(model.tokenizer(), "<|end|>").value_or(-1));
   model.mutable_stop_tokens()->Add(stop_tokens.lower_bound(0), stop_tokens.end());
   return model;
 }

@@ -9,6 +9,7 @@
 #include "compiler/special_tokens.h"
 #include "compiler/vocabulary_files.h"
 #include "text/post_processors.h"
+#include "text/spellings.h"
 #include "text/tokenizer_json.h"
 
 namespace berth {
@@ -16,7 +17,18 @@ namespace {
 
 // The classes of transformers that build their own steps from tokenizer_config.json, and take only
 // the vocabulary from tokenizer.json. Any other takes that file as it is.
-enum class Class { kOther, kBert, kGpt2, kLlama, kMpnet, kQwen2, kRoberta, kXlmRoberta };
+enum class Class {
+  kOther,
+  kBert,
+  kGemma,
+  kGpt2,
+  kLlama,
+  kMpnet,
+  kQwen2,
+  kQwen35,
+  kRoberta,
+  kXlmRoberta
+};
 
 constexpr std::string_view kQwen2Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
@@ -27,7 +39,9 @@ Class ClassOf(const Json& config, const Json& model_config) {
   const std::string family = model_config["model_type"].String("");
   // transformers distrusts the class that models of these families name.
   if (family == "qwen2") return Class::kQwen2;
-  if (family.starts_with("granite")) return Class::kOther;
+  if (family.starts_with("granite") || family.starts_with("deepseek") || family == "phi3" ||
+      family == "mistral")
+    return Class::kOther;
   const std::string named =
       config["tokenizer_class"].String(model_config["tokenizer_class"].String(""));
   const std::string_view name = absl::StripSuffix(absl::StripSuffix(named, "Fast"), "Tokenizer");
@@ -40,6 +54,8 @@ Class ClassOf(const Json& config, const Json& model_config) {
   if (is("Roberta", "roberta")) return Class::kRoberta;
   if (is("XLMRoberta", "xlm-roberta")) return Class::kXlmRoberta;
   if (is("GPT2", "gpt2")) return Class::kGpt2;
+  if (is("Gemma", "gemma3")) return Class::kGemma;
+  if (is("Qwen3_5", "qwen3_5")) return Class::kQwen35;
   if (is("Qwen2", "qwen3")) return Class::kQwen2;
   return name == "Llama" ? Class::kLlama : Class::kOther;
 }
@@ -47,14 +63,16 @@ Class ClassOf(const Json& config, const Json& model_config) {
 bool HasWordPieces(Class kind) { return kind == Class::kBert || kind == Class::kMpnet; }
 
 bool IsByteLevel(Class kind) {
-  return kind == Class::kGpt2 || kind == Class::kQwen2 || kind == Class::kRoberta;
+  return kind == Class::kGpt2 || kind == Class::kQwen2 || kind == Class::kQwen35 ||
+         kind == Class::kRoberta;
 }
 
 // Some folders name a class that is for another kind of vocabulary. It would garble every text.
 bool Fits(Class kind, const Json& model) {
   if (HasWordPieces(kind)) return !model["merges"].present() && model["vocab"].is_object();
   if (kind == Class::kXlmRoberta) return model["vocab"].is_array();
-  return model["merges"].present() && model["byte_fallback"].Bool(false) == (kind == Class::kLlama);
+  return model["merges"].present() &&
+         model["byte_fallback"].Bool(false) == (kind == Class::kLlama || kind == Class::kGemma);
 }
 
 std::map<std::string, std::string> DefaultTokens(Class kind) {
@@ -70,7 +88,14 @@ std::map<std::string, std::string> DefaultTokens(Class kind) {
       return {{"unk_token", end}, {"bos_token", end}, {"eos_token", end}};
     case Class::kLlama:
       return {{"unk_token", "<unk>"}, {"bos_token", "<s>"}, {"eos_token", "</s>"}};
+    case Class::kGemma:
+      return {{"unk_token", "<unk>"},
+              {"bos_token", "<bos>"},
+              {"eos_token", "<eos>"},
+              {"pad_token", "<pad>"},
+              {"mask_token", "<mask>"}};
     case Class::kQwen2:
+    case Class::kQwen35:
       return {{"unk_token", end}, {"eos_token", end}, {"pad_token", end}};
     case Class::kMpnet:
     case Class::kRoberta:
@@ -102,7 +127,8 @@ nlohmann::json CharacterMapOf(const Json& file) {
 
 // In the terms of tokenizer.json.
 nlohmann::json StepsOf(Class kind, const Json& config, const Json& file) {
-  const nlohmann::json byte_level = {{"type", "ByteLevel"}, {"use_regex", kind != Class::kQwen2}};
+  const bool is_qwen = kind == Class::kQwen2 || kind == Class::kQwen35;
+  const nlohmann::json byte_level = {{"type", "ByteLevel"}, {"use_regex", !is_qwen}};
   if (kind == Class::kRoberta)
     return {{"normalizer", {{"type", "Sequence"}}}, {"pre_tokenizer", byte_level}};
   if (kind == Class::kXlmRoberta) {
@@ -134,9 +160,16 @@ nlohmann::json StepsOf(Class kind, const Json& config, const Json& file) {
               {"prepend_scheme", scheme},
               {"split", false}}}};
   }
-  if (kind == Class::kQwen2) {
+  if (kind == Class::kGemma) {
+    return {{"normalizer",
+             {{"type", "Replace"}, {"pattern", {{"String", " "}}}, {"content", "\u2581"}}},
+            {"pre_tokenizer", {{"type", "Sequence"}}}};
+  }
+  if (is_qwen) {
     const nlohmann::json words = {
-        {"type", "Split"}, {"pattern", {{"Regex", kQwen2Words}}}, {"behavior", "Isolated"}};
+        {"type", "Split"},
+        {"pattern", {{"Regex", kind == Class::kQwen2 ? kQwen2Words : kQwen35Pattern}}},
+        {"behavior", "Isolated"}};
     return {
         {"normalizer", {{"type", "NFC"}}},
         {"pre_tokenizer",

@@ -21,7 +21,10 @@ constexpr size_t kLongestPiece = 256;
 
 // Converters often name only one of a model's stop tokens, or give one the wrong kind. So these
 // spellings are control tokens that stop a generation, whatever the file says.
-constexpr std::array<std::string_view, 14> kStopSpellings = {"<|endoftext|>",
+constexpr std::array<std::string_view, 17> kStopSpellings = {"<|return|>",
+                                                             "<|call|>",
+                                                             "<turn|>",
+                                                             "<|endoftext|>",
                                                              "<|end_of_text|>",
                                                              "<|im_end|>",
                                                              "<|eot_id|>",
@@ -51,6 +54,14 @@ std::string WordsWith(std::string_view digits) {
                       R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
 }
 
+// Words that are cut where small letters give way to capitals.
+std::string CasedWordsWith(std::string_view ending, std::string_view digits) {
+  constexpr std::string_view kBefore = R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
+  constexpr std::string_view kSmall = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
+  return absl::StrCat(kBefore, "*", kSmall, "+", ending, "|", kBefore, "+", kSmall, "*", ending,
+                      "|", digits, R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
+}
+
 class Importer {
  public:
   Importer(const Json& settings, const GgufVocabulary& vocabulary)
@@ -67,8 +78,10 @@ class Importer {
       ReadByteLevel();
     } else if (model.String() == "llama") {
       ReadSentencePiece();
+    } else if (model.String() == "gemma4") {
+      ReadGemma4();
     } else {
-      model.RejectAsUnsupported("gpt2 and llama");
+      model.RejectAsUnsupported("gemma4, gpt2 and llama");
     }
     for (int32_t id = 0; id < spec_.tokens_size(); ++id) ReadKind(id);
     if (Setting("add_bos_token").Bool(starts_by_default_)) spec_.add_prefix(Id("bos", 1));
@@ -110,7 +123,7 @@ class Importer {
     const std::string name = Setting("pre").String("default");
     if (name == "gpt-2") {
       SplitBy({kByteLevelPattern});
-    } else if (name == "smollm" || name == "starcoder") {
+    } else if (name == "smollm" || name == "starcoder" || name == "refact") {
       SplitBy({R"(\p{N})", kByteLevelPattern});
     } else if (name == "qwen2" || name == "deepseek-r1-qwen") {
       spec_.add_normalizations(text_model::NORMALIZATION_NFC);
@@ -119,10 +132,27 @@ class Importer {
       SplitBy({WordsWith(R"(\p{N}{1,3})")});
       spec_.mutable_byte_pairs()->set_takes_whole_words(true);
       starts_by_default_ = true;
+    } else if (name == "smaug-bpe" || name == "dbrx") {
+      SplitBy({WordsWith(R"(\p{N}{1,3})")});
+    } else if (name == "qwen35") {
+      spec_.add_normalizations(text_model::NORMALIZATION_NFC);
+      SplitBy({kQwen35Pattern});
+    } else if (name == "gpt-4o") {
+      SplitBy({CasedWordsWith("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", R"(\p{N}{1,3})")});
+    } else if (name == "tekken") {
+      SplitBy({CasedWordsWith("", R"(\p{N})")});
+      spec_.mutable_byte_pairs()->set_takes_whole_words(true);
+      starts_by_default_ = true;
+    } else if (name == "deepseek-v3" || name == "joyai-llm") {
+      SplitBy({R"(\p{N}{1,3})", "[\u4e00-\u9fa5\u3040-\u30ff]+",
+               R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+|)"
+               R"( ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"});
     } else if (name == "default") {
       SplitBy({R"([\p{P}$+<=>^~|]+)", kByteLevelPattern, R"(\p{N}+)", "[0-9]{3}"});
     } else {
-      Setting("pre").RejectAsUnsupported("default, gpt-2, llama-bpe, qwen2, smollm and starcoder");
+      Setting("pre").RejectAsUnsupported(
+          "dbrx, deepseek-v3, default, gpt-2, gpt-4o, llama-bpe, qwen2, qwen35, refact, smaug-bpe, "
+          "smollm, starcoder and tekken");
     }
   }
 
@@ -138,6 +168,19 @@ class Importer {
   void ReadByteLevel() {
     ReadSplits();
     ReadAsByteLevel(spec_);
+    ReadMerges();
+  }
+
+  // SentencePiece's spellings, with a list of merges.
+  void ReadGemma4() {
+    spec_.add_normalizations(text_model::NORMALIZATION_PLAIN_SPACES);
+    starts_by_default_ = true;
+    ReadAsSentencePiece(/*falls_back=*/true, spec_);
+    spec_.mutable_byte_pairs()->set_unknown_token(Id("unknown", 0));
+    ReadMerges();
+  }
+
+  void ReadMerges() {
     for (const std::string& merge : vocabulary_.merges) {
       const std::pair<std::string_view, std::string_view> parts =
           absl::StrSplit(merge, absl::MaxSplits(' ', 1));

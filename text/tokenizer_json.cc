@@ -187,6 +187,10 @@ class Importer {
 
   void ReadPreTokenizer(const Json& step, bool is_last) {
     const std::string type = step["type"].String();
+    // Gemma splits at spaces after it has replaced them all.
+    if (type == "Split" && marks_spaces_ && step["pattern"]["String"].String("") == " " &&
+        !step["invert"].Bool(false))
+      return;
     text_model::Split& split = *spec_.add_splits();
     if (is_last && type == "ByteLevel") {
       split.set_adds_prefix_space(

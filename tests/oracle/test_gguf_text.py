@@ -1,14 +1,15 @@
 """Tokenizers from GGUF files, against `tokenizers` and llama.cpp's own test files."""
 
 import json
-import os
 import random
+import unicodedata
 from pathlib import Path
 
 import gguf
 import pytest
 
 from tests.harness import berth
+from tests.llama_convert import source
 from tests.oracle.test_text import PIECES, TOKENIZERS
 
 
@@ -64,15 +65,14 @@ def test_sentencepiece_scores_give_the_merges_of_tokenizers(tmp_path):
     assert berth("tokenize", writer.path, f"--text={text}")["tokens"] == expected
 
 
-@pytest.mark.skipif(
-    "LLAMA_CPP_MODELS" not in os.environ,
-    reason="LLAMA_CPP_MODELS does not name llama.cpp's models folder",
-)
-@pytest.mark.parametrize("name", ["gpt-2", "llama-spm"])
+@pytest.mark.parametrize("name", ["gemma-4", "gpt-2", "llama-spm", "qwen35", "refact"])
 def test_the_cases_of_llama_cpp(name):
-    file = Path(os.environ["LLAMA_CPP_MODELS"]) / f"ggml-vocab-{name}.gguf"
+    file = source() / f"models/ggml-vocab-{name}.gguf"
     texts = Path(f"{file}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
     lines = Path(f"{file}.out").read_text().split("\n")[:-1]
     assert len(texts) > 40
     for text, line in zip(texts, lines, strict=True):
+        # Qwen's own tokenizer composes accents, as Berth does, and llama.cpp does not.
+        if name.startswith("qwen") and not unicodedata.is_normalized("NFC", text):
+            continue
         assert berth("tokenize", file, "--text", text)["tokens"] == list(map(int, line.split()))

@@ -74,6 +74,17 @@ CASES = {
     ),
     "llama": ("sentencepiece", named("LlamaTokenizerFast", legacy=False)),
     "llama legacy": ("sentencepiece", named("LlamaTokenizer", legacy=True)),
+    "Gemma": ("sentencepiece", named("GemmaTokenizer")),
+    "Qwen3.5": ("gpt2", named("Qwen3_5Tokenizer")),
+    "Qwen3.5 by its family": ("gpt2", {"config.json": {"model_type": "qwen3_5"}}),
+    **{
+        f"{family}, whose class is not trusted": (
+            "sentencepiece",
+            named("LlamaTokenizer", add_prefix_space=False)
+            | {"config.json": {"model_type": family}},
+        )
+        for family in ("deepseek_v3", "mistral", "phi3")
+    },
     "llama without a space": ("sentencepiece", named("LlamaTokenizer", add_prefix_space=False)),
 }
 
