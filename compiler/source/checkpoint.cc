@@ -17,15 +17,7 @@ uint64_t StoredTensor::row_bytes() const {
 }
 
 absl::Status StoredTensor::ReadRows(uint64_t first, MutableBytes rows) const {
-  const uint64_t size = row_bytes();
-  if (interleaved_rows == 0) return file->ReadAt(offset + first * size, rows);
-  const uint64_t half = interleaved_rows / 2;
-  for (uint64_t row = first; !rows.empty(); ++row, rows = rows.subspan(size)) {
-    const uint64_t within = row % interleaved_rows;
-    BERTH_RETURN_IF_ERROR(file->ReadAt(
-        offset + (row - within + within % half * 2 + within / half) * size, rows.first(size)));
-  }
-  return absl::OkStatus();
+  return view ? view(first, rows) : file->ReadAt(offset + first * row_bytes(), rows);
 }
 
 absl::Status StoredTensor::ReadBlock(const Block& block, bool is_transposed,
@@ -38,6 +30,14 @@ absl::Status StoredTensor::ReadBlock(const Block& block, bool is_transposed,
       DecodeRow(type, &stored[row * row_bytes()], whole);
       std::copy_n(&whole[block.first_column], block.columns, &out[row * block.columns]);
     }
+    return absl::OkStatus();
+  }
+  if (view || FindElementType(type)->block_length > 1) {
+    std::vector<float> stored(out.size());
+    BERTH_RETURN_IF_ERROR(
+        ReadBlock({block.first_column, block.columns, block.first_row, block.rows}, false, stored));
+    for (size_t i = 0; i < out.size(); ++i)
+      out[i] = stored[i % block.columns * block.rows + i / block.columns];
     return absl::OkStatus();
   }
   const size_t element_bytes = FindElementType(type)->block_bytes;
@@ -55,7 +55,8 @@ absl::Status StoredTensor::ReadBlock(const Block& block, bool is_transposed,
 absl::Status UnreadableType(std::string_view file, const StoredTensor& tensor) {
   return Unimplemented(file, ": tensor ", Quoted(tensor.name), " has the type ",
                        Quoted(tensor.type_name),
-                       ", which Berth does not read. It reads F32, F16 and BF16, and from GGUF "
+                       ", which Berth does not read. It reads F32, F16, BF16, MXFP4 and F8_E4M3 "
+                       "with block scales, and from GGUF "
                        "also Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K and Q6_K.");
 }
 

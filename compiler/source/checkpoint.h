@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -33,7 +34,7 @@ struct StoredTensor {
   // Whole rows as they are stored, which must exist. In a vector, each element is a row.
   absl::Status ReadRows(uint64_t first, MutableBytes rows) const;
   // The values of a block that must exist, row by row and without `update`. If it `is_transposed`,
-  // the block is one of the transpose, and the tensor must be a matrix from safetensors.
+  // the block is one of the transpose.
   absl::Status ReadBlock(const Block& block, bool is_transposed, std::span<float> out) const;
 
   std::shared_ptr<const File> file;
@@ -42,8 +43,9 @@ struct StoredTensor {
   uint32_t type = 0;  // A BERTH_TYPE_* value, or 0 if Berth cannot read it.
   std::vector<uint64_t> shape;
   uint64_t offset = 0;
-  // If not 0, each run of so many rows is stored with its two halves interleaved.
-  uint32_t interleaved_rows = 0;
+  uint64_t bytes = 0;  // In the file. It is 0 if that is not known.
+  // If set, it is a view of other tensors, and this gives its rows as ReadRows() does.
+  std::function<absl::Status(uint64_t first, MutableBytes rows)> view;
   // What an adapter adds to the stored values. Null for most.
   std::shared_ptr<const LowRankUpdate> update;
 };

@@ -8,6 +8,7 @@
 #include "base/byte_size.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "compiler/source/packed_tensors.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -32,7 +33,7 @@ enum ValueType : uint32_t {
 };
 
 // By GGUF's number. Those without a type of Berth's are here for their names.
-constexpr std::array<std::pair<std::string_view, uint32_t>, 31> kTypes = {
+constexpr std::array<std::pair<std::string_view, uint32_t>, 40> kTypes = {
     {{"F32", BERTH_TYPE_F32},
      {"F16", BERTH_TYPE_F16},
      {"Q4_0", BERTH_TYPE_Q4_0},
@@ -63,7 +64,16 @@ constexpr std::array<std::pair<std::string_view, uint32_t>, 31> kTypes = {
      {"I64", 0},
      {"F64", 0},
      {"IQ1_M", 0},
-     {"BF16", BERTH_TYPE_BF16}}};
+     {"BF16", BERTH_TYPE_BF16},
+     {},
+     {},
+     {},
+     {"TQ1_0", 0},
+     {"TQ2_0", 0},
+     {},
+     {},
+     {},
+     {"MXFP4", 0}}};
 
 // Reads the header in order. After an error it gives zeros, so loops need only look at ok().
 class Reader {
@@ -168,7 +178,7 @@ struct Keys {
         texts[key].push_back(reader.Text());
       } else {
         const nlohmann::json item = reader.Scalar(item_type);
-        const double value = item.is_number() ? item.get<double>() : 0;
+        const double value = item.is_number() ? item.get<double>() : item == true ? 1 : 0;
         numbers[key].push_back(static_cast<float>(std::clamp(value, -3e38, 3e38)));
       }
     }
@@ -196,14 +206,17 @@ uint64_t ReadTensor(Reader& reader, StoredTensor& tensor) {
   tensor.offset = reader.Read<uint64_t>();
   if (number < kTypes.size()) std::tie(tensor.type_name, tensor.type) = kTypes[number];
   if (tensor.type_name.empty()) tensor.type_name = absl::StrCat("number ", number);
-  if (tensor.type == 0 || !reader.ok()) return 0;
-  const ElementType& type = *FindElementType(tensor.type);
+  // packed_tensors.h reads the last two.
+  ElementType type = tensor.type != 0 ? *FindElementType(tensor.type) : ElementType{};
+  if (tensor.type_name == "I32") type = *FindElementType(BERTH_TYPE_I32);
+  if (tensor.type_name == "MXFP4") type = {.block_length = 32, .block_bytes = kMxfp4BlockBytes};
+  if (type.block_length == 0 || !reader.ok()) return 0;
   if (elements == 0 || tensor.shape.back() % type.block_length != 0 ||
       (rank == 1 && type.block_length > 1))
     reader.Reject("tensor ", Quoted(tensor.name), " is not of whole rows of ", tensor.type_name,
                   " blocks");
-  return SaturatingAdd(tensor.offset,
-                       SaturatingMultiply(elements / type.block_length, type.block_bytes));
+  tensor.bytes = SaturatingMultiply(elements / type.block_length, type.block_bytes);
+  return SaturatingAdd(tensor.offset, tensor.bytes);
 }
 
 absl::Status CheckStart(const std::string& name, uint64_t size, Gguf::ReadAt read) {

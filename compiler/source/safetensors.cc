@@ -8,6 +8,8 @@
 #include "base/json.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "compiler/source/packed_tensors.h"
+#include "compiler/source/tensor_views.h"
 #include "kernels/tensor.h"
 
 namespace berth {
@@ -43,29 +45,21 @@ absl::StatusOr<std::string> ReadHeader(const File& file, uint64_t file_size) {
   return header;
 }
 
-// transformers may store a layer's experts as two tensors, the first with each one's gate and up.
-absl::StatusOr<Checkpoint> Unstacked(absl::StatusOr<Checkpoint> stored) {
-  constexpr uint64_t kMostTensors = 1 << 18;
+// Decodes what is packed, and gives each tensor the name and the rank that families know it by.
+absl::StatusOr<Checkpoint> Normalized(ModelSource& source, absl::StatusOr<Checkpoint> stored) {
   BERTH_RETURN_IF_ERROR(stored.status());
-  Checkpoint result;
+  BERTH_ASSIGN_OR_RETURN(const Json config, source.RequireJson("config.json"));
+  std::array<uint64_t, 2> fp8_block = {128, 128};
+  const std::vector<Json> sizes = config["quantization_config"]["weight_block_size"].Elements();
+  for (size_t i = 0; i < std::min(sizes.size(), fp8_block.size()); ++i)
+    fp8_block[i] = sizes[i].Integer(1, INT32_MAX);
+  BERTH_RETURN_IF_ERROR(config.status());
   for (auto& [name, tensor] : *stored) {
-    const bool is_pair = name.ends_with(".experts.gate_up_proj");
-    if ((!is_pair && !name.ends_with(".experts.down_proj")) || tensor.type == 0 ||
-        tensor.shape.size() != 3 || tensor.shape[0] + result.size() > kMostTensors ||
-        (is_pair && tensor.shape[1] % 2 != 0)) {
-      result.emplace(name, std::move(tensor));
-      continue;
-    }
-    const uint64_t experts = tensor.shape[0];
-    tensor.shape = {tensor.shape[1] / (is_pair ? 2 : 1), tensor.shape[2]};
-    for (uint64_t i = 0; i < experts * (is_pair ? 2 : 1); ++i) {
-      const char* matrix = !is_pair ? ".down" : i % 2 == 0 ? ".gate" : ".up";
-      result[absl::StrCat(name.substr(0, name.rfind('.') + 1), is_pair ? i / 2 : i, matrix,
-                          "_proj.weight")] = tensor;
-      tensor.offset += tensor.shape[0] * tensor.row_bytes();
-    }
+    // A convolution with a group for each channel.
+    if (name.ends_with("conv1d.weight") && tensor.shape.size() == 3 && tensor.shape[1] == 1)
+      tensor = Flattened(tensor);
   }
-  return result;
+  return Unstacked(Unpacked(*std::move(stored), fp8_block));
 }
 
 // The name of the file of weights, or of their index.
@@ -124,6 +118,7 @@ absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
     }
     if (const ElementType* type = TypeOf(tensor.type_name)) tensor.type = type->id;
     tensor.offset = data + begin;
+    tensor.bytes = end - begin;
     extents.push_back({static_cast<uint64_t>(begin), static_cast<uint64_t>(end), tensor.name});
     tensors.emplace(entry.name(), std::move(tensor));
   }
@@ -135,7 +130,7 @@ absl::StatusOr<Checkpoint> OpenSafetensors(const std::filesystem::path& path) {
 absl::StatusOr<Checkpoint> OpenSafetensors(ModelSource& source) {
   BERTH_ASSIGN_OR_RETURN(const std::string name, WeightsFile(source));
   BERTH_ASSIGN_OR_RETURN(const std::filesystem::path first, source.Require(name));
-  if (name.ends_with(".safetensors")) return Unstacked(OpenSafetensors(first));
+  if (name.ends_with(".safetensors")) return Normalized(source, OpenSafetensors(first));
   BERTH_ASSIGN_OR_RETURN(const Json index, Json::Read(first));
   std::set<std::string> shards;
   for (const Json& entry : index["weight_map"].Members()) shards.insert(entry.String());
@@ -152,7 +147,7 @@ absl::StatusOr<Checkpoint> OpenSafetensors(ModelSource& source) {
                      Quoted(path.native()));
     }
   }
-  return Unstacked(std::move(checkpoint));
+  return Normalized(source, std::move(checkpoint));
 }
 
 }  // namespace berth
