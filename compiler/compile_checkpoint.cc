@@ -73,7 +73,7 @@ ImportedModel Imported(const Plan& plan, std::span<const int32_t> golden_tokens)
   if (plan.model.is_encoder) return model;
   manifest::Decoder& decoder = model.decoder.emplace();
   decoder.set_context_length(plan.context_length);
-  decoder.set_page_length(kPageLength);
+  decoder.set_page_length(plan.model.page_length);
   decoder.set_vocabulary_size(plan.model.vocabulary_size);
   if (plan.model.task == Model::Task::kEmbedding) decoder.set_embedding_width(plan.model.width);
   return model;
@@ -121,9 +121,10 @@ absl::StatusOr<fs::path> CompileCheckpointCached(const std::string& source,
   BERTH_ASSIGN_OR_RETURN(const Plan plan, MakePlan(files, options));
   BERTH_RETURN_IF_ERROR(FindFiles(files, plan));
 
-  const std::string key = absl::StrCat(
-      WeightsName(plan), " ", plan.context_length, " ", options.chips, options.parallel,
-      options.assist, " ", absl::StrJoin(options.batches, ","), "\n", files.Fingerprint());
+  const std::string key =
+      absl::StrCat(WeightsName(plan), plan.model.kept_expert_type, " ", plan.context_length, " ",
+                   options.chips, options.parallel, options.assist, " ",
+                   absl::StrJoin(options.batches, ","), "\n", files.Fingerprint());
   absl::StatusOr<fs::path> calbin =
       CachedCalbin(absl::StrCat(plan.model.family, "-", WeightsName(plan)), key,
                    [&](const fs::path& path) { return CompileFrom(files, options, path); });

@@ -1,10 +1,12 @@
 #include "compiler/golden.h"
 
 #include <algorithm>
+#include <future>
 #include <vector>
 
 #include "base/status.h"
 #include "calbin/conversions.h"
+#include "calbin/state_groups.h"
 #include "kernels/reference/rounded.h"
 #include "kernels/relative_error.h"
 #include "kernels/tensor.h"
@@ -30,7 +32,7 @@ class Runner {
   Runner(const CalbinWriter& calbin, Activations activations)
       : manifest_(calbin.manifest()),
         activations_(activations),
-        interpreter_(ParametersOf(calbin), /*kv_page_count=*/1) {}
+        interpreter_(ParametersOf(calbin), kLongGoldenPages) {}
 
   // Returns the output region.
   absl::StatusOr<std::vector<std::byte>> Run(GoldenInput step) {
@@ -77,9 +79,12 @@ absl::Status AddGolden(std::span<const GoldenInput> steps, uint32_t weight_type,
   Runner exact(whole, Runner::Activations::kExact);
   Runner rounding(whole, Runner::Activations::kRounded);
   for (const GoldenInput& step : steps) {
+    std::future<absl::StatusOr<std::vector<std::byte>>> other;
+    if (weight_type != BERTH_TYPE_F32)
+      other = std::async(std::launch::async, &Runner::Run, &rounding, step);
     BERTH_ASSIGN_OR_RETURN(const std::vector<std::byte> results, exact.Run(step));
     BERTH_ASSIGN_OR_RETURN(const std::vector<std::byte> rounded,
-                           weight_type == BERTH_TYPE_F32 ? results : rounding.Run(step));
+                           other.valid() ? other.get() : results);
     const manifest::Program& program = manifest.programs(step.program);
     for (const manifest::Port& port : program.outputs()) {
       if (AllFinite(FirstRow(port, results)) && AllFinite(FirstRow(port, rounded))) continue;
@@ -87,7 +92,8 @@ absl::Status AddGolden(std::span<const GoldenInput> steps, uint32_t weight_type,
                      " are not finite. Try wider --weights, such as f32.");
     }
 
-    manifest::GoldenStep& golden = *output.manifest().add_golden();
+    manifest::GoldenStep& golden =
+        step.is_long ? *output.manifest().add_long_golden() : *output.manifest().add_golden();
     golden.set_program(step.program);
     golden.set_input(step.input.data(), step.input.size());
     for (int i = 0; i < program.outputs_size(); ++i) {

@@ -14,6 +14,7 @@ namespace berth {
 struct GoldenInput {
   int program = 0;
   std::vector<std::byte> input;  // The whole input region.
+  bool is_long = false;          // It is a step of the long golden. Those come last.
 };
 
 // Those of a one-chip calbin. The result refers to it.

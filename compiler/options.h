@@ -19,7 +19,8 @@ namespace berth {
 inline constexpr uint32_t kDefaultContextLimit = 8192;
 inline constexpr uint32_t kMaxDecodeBatch = 256;
 
-inline constexpr std::array<std::string_view, 3> kPartitionNames = {"tensor", "pipeline", "expert"};
+inline constexpr std::array<std::string_view, 4> kPartitionNames = {"tensor", "pipeline", "expert",
+                                                                    "sequence"};
 
 // All that the compiler knows of a driver.
 struct DriverTarget {

@@ -64,7 +64,9 @@ class ParameterWriter {
       // One layer's stacks follow each other. They are interleaved, so that an expert lies in one
       // place.
       const int first = id;
-      while (id < chip.parameters_size() && recipes[id].tensor.rank == 3) ++id;
+      while (id < chip.parameters_size() && recipes[id].tensor.rank == 3 &&
+             recipes[id].tensor.dimensions[0] == recipes[first].tensor.dimensions[0])
+        ++id;
       for (size_t expert = 0; expert < recipes[first].constant->slices.size(); ++expert) {
         for (int stack = first; stack < id; ++stack) {
           const Slice& slice = recipes[stack].constant->slices[expert];

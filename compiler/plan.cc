@@ -54,8 +54,11 @@ absl::StatusOr<std::vector<DecoderShape>> ChooseShapes(const Plan& plan,
     shapes.push_back({.lanes = lanes});
   for (const uint32_t tokens : kPrefillLengths) {
     shapes.push_back({.tokens = tokens});
-    if (tokens >= context) break;
+    if (tokens >= context) return shapes;
   }
+  // Each chip takes as many rows as one would alone.
+  if (options.parallel == "sequence" && options.chips > 1)
+    shapes.push_back({.tokens = kPrefillLengths.back() * options.chips});
   return shapes;
 }
 
@@ -69,6 +72,8 @@ absl::Status DescribeFolder(ModelSource& source, Plan& plan) {
     BERTH_ASSIGN_OR_RETURN(plan.classifier_settings, ImportClassifierSettings(source));
     BERTH_ASSIGN_OR_RETURN(plan.task_section, ImportTask(source));
   }
+  for (const std::string& warning : plan.model.warnings)
+    source.Warn(absl::StrCat(Quoted(source.name()), ": ", warning));
   if (config["auto_map"].present()) {
     source.Warn(absl::StrCat(Quoted(source.name()),
                              " names code of its own under auto_map in config.json. Berth never "
@@ -85,6 +90,7 @@ absl::Status DescribeGguf(ModelSource& source, Plan& plan) {
 }
 
 absl::StatusOr<uint32_t> ChooseType(const std::string& asked, Plan& plan) {
+  if (!asked.empty()) plan.model.kept_expert_type = 0;
   plan.keeps_types = asked.empty() && plan.weights;
   if (plan.keeps_types) return plan.weights->KeepTypes(plan.model);
   const std::string name = !asked.empty()                               ? asked
@@ -99,7 +105,7 @@ absl::StatusOr<uint32_t> ChooseType(const std::string& asked, Plan& plan) {
 
 absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options) {
   if (std::ranges::count(kPartitionNames, options.parallel) == 0)
-    return Unimplemented("Berth splits a model by tensor, pipeline or expert, not by ",
+    return Unimplemented("Berth splits a model by tensor, pipeline, expert or sequence, not by ",
                          Quoted(options.parallel));
   if (!options.shapes.empty() || !options.ranges.empty())
     return Invalid("--shape and --range are for ONNX files. Use --context for this model.");
@@ -108,7 +114,8 @@ absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options
   BERTH_ASSIGN_OR_RETURN(plan.weight_type, ChooseType(options.weights, plan));
 
   const uint32_t longest = std::min(plan.model.max_positions, kMaxContextLength);
-  uint32_t usual = kDefaultContextLimit;
+  const uint32_t exact = plan.model.exact_context;
+  uint32_t usual = exact > 0 ? std::min(exact, kDefaultContextLimit) : kDefaultContextLimit;
   // A decoder keeps a KV cache for its whole context, so the usual limit holds for it too.
   const TextSettings& text =
       plan.embedder ? plan.embedder->text_settings : plan.classifier_settings;
@@ -118,6 +125,12 @@ absl::StatusOr<Plan> MakePlan(ModelSource& source, const CompileOptions& options
       options.context_length > 0 ? options.context_length : std::min(longest, usual);
   if (context < 2 || context > longest) {
     return Invalid("the context must be 2 to ", longest, " tokens for this model, not ", context);
+  }
+  if (exact > 0 && context > exact) {
+    source.Warn(
+        absl::StrCat("with a context over ", exact,
+                     ", every text gets the model's rotary settings "
+                     "for long texts. transformers uses others until a text is that long."));
   }
   plan.context_length = context;
   BERTH_ASSIGN_OR_RETURN(plan.shapes, ChooseShapes(plan, options));

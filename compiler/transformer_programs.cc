@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "base/arithmetic.h"
 #include "base/status.h"
+#include "calbin/state_groups.h"
 #include "compiler/families/layers.h"
 #include "compiler/passes/passes.h"
 
@@ -14,8 +16,16 @@ namespace {
 // all.
 constexpr uint32_t kAssistParts = 4;
 
-// With a `share`, the graph is an assist's.
-std::vector<Pass> PassesFor(const CompileOptions& options, uint32_t share) {
+// With fewer rows or chips, a second exchange over the links costs more than it saves.
+constexpr uint32_t kLeastExchangedRows = 64;
+constexpr uint32_t kLeastExchangingChips = 4;
+
+bool IsBySequence(const CompileOptions& options) {
+  return options.chips > 1 && options.parallel == "sequence";
+}
+
+// With a `share`, the graph is an assist's. With `splits_rows`, it is one chip's share of the rows.
+std::vector<Pass> PassesFor(const CompileOptions& options, uint32_t share, bool splits_rows) {
   const uint32_t chips = options.chips;
   std::vector<Pass> passes = {{"fuse-residuals", FuseResiduals}, {"hoist-picks", HoistPicks}};
   const auto add = [&](std::string_view name, auto pass, auto... settings) {
@@ -23,11 +33,14 @@ std::vector<Pass> PassesFor(const CompileOptions& options, uint32_t share) {
   };
   if (chips > 1 && options.parallel == "pipeline") {
     add("split-into-stages", SplitIntoStages, chips);
-  } else if (chips > 1) {
+  } else if (chips > 1 && !IsBySequence(options)) {
     add("shard", Shard, chips, options.parallel == "expert");
+    if (options.parallel == "expert" && chips >= kLeastExchangingChips)
+      add("exchange-sums", ExchangeSums, chips, kLeastExchangedRows);
     add("fuse-all-reduces", FuseAllReduces);
   }
   add("expand-attention", ExpandAttention);
+  if (IsBySequence(options)) add("split-sequence", SplitSequence, chips, splits_rows);
   if (share > 0) add("share-with-helper", ShareWithHelper, kAssistParts, share);
   add("expand-feed-forward", ExpandFeedForward, options.assist ? kAssistParts : 1);
   return passes;
@@ -35,10 +48,15 @@ std::vector<Pass> PassesFor(const CompileOptions& options, uint32_t share) {
 
 absl::StatusOr<Graph> BuildGraph(const Plan& plan, const CompileOptions& options,
                                  DecoderShape shape, uint32_t share) {
-  BERTH_ASSIGN_OR_RETURN(
-      Graph graph, BuildProgram(plan.model, {shape.lanes, shape.tokens, plan.context_length}));
+  const bool splits_rows = IsBySequence(options) && shape.tokens >= kLeastExchangedRows &&
+                           shape.tokens % options.chips == 0;
+  const uint32_t tokens = splits_rows ? shape.tokens / options.chips : shape.tokens;
+  BERTH_ASSIGN_OR_RETURN(Graph graph,
+                         BuildProgram(plan.model, {shape.lanes, tokens, plan.context_length}));
+  if (splits_rows) graph.name = absl::StrCat("prefill_", shape.tokens);
   if (share > 0) absl::StrAppend(&graph.name, "_assist_", 100 * share / kAssistParts);
-  return RunPasses(std::move(graph), PassesFor(options, share), plan.weight_type, options);
+  return RunPasses(std::move(graph), PassesFor(options, share, splits_rows), plan.weight_type,
+                   options);
 }
 
 // Only the golden's page may be written, so the rows are that page's tokens over and over.
@@ -55,19 +73,74 @@ std::map<std::string, std::vector<int32_t>> TrialInputs(std::span<const int32_t>
   return inputs;
 }
 
-// Each in the first program that is large enough, which is the smallest.
+// In the first program that is large enough, which is the smallest.
+GoldenInput DecoderStep(const manifest::Manifest& manifest, const LaneInput& lane) {
+  int index = 0;
+  while (DecoderProgram::Find(manifest, index)->shape().tokens < lane.tokens.size()) ++index;
+  GoldenInput step = {index, std::vector<std::byte>(manifest.programs(index).input_bytes())};
+  DecoderProgram::Find(manifest, index)->WriteInput({&lane, 1}, step.input);
+  return step;
+}
+
+// Goes on from the golden, with a few tokens at each place where a driver could go wrong: across
+// the end of a page, where the first tokens leave the window, and where their whole page has. The
+// reference kernels would take minutes for all tokens in between, so those are left as zeros.
+class LongGolden {
+ public:
+  LongGolden(const manifest::Manifest& manifest, std::vector<GoldenInput>& steps)
+      : manifest_(manifest), steps_(steps) {}
+
+  void Add(std::span<const int32_t> tokens) {
+    const manifest::Decoder& decoder = manifest_.decoder();
+    const uint32_t page = decoder.page_length();
+    uint32_t window = 0;
+    for (const manifest::StateGroup& group : decoder.state_groups())
+      window = std::max(window, group.window());
+    if (!AddStep(tokens.first(4), page - 2, {0, 1})) return;
+    const uint32_t edge = std::max(window + 1, page + 2);
+    if (!decoder.state_groups().empty()) AddStep(tokens.last(2), edge, {1, 2});
+    // It reads slot 1 again, as a sequence does that goes on from a checkpoint.
+    AddStep(tokens.first(1), std::min(edge + (window > 0 ? page : 2), decoder.context_length() - 1),
+            {1, 3});
+  }
+
+ private:
+  // Returns false if it is past the context.
+  bool AddStep(std::span<const int32_t> tokens, uint32_t first, std::vector<int32_t> slots) {
+    constexpr int32_t kZeros = 1;  // A page that nothing writes.
+    const manifest::Decoder& decoder = manifest_.decoder();
+    const size_t end = first + tokens.size();
+    if (end > decoder.context_length()) return false;
+    pages_.resize(
+        std::max<size_t>(pages_.size(), DivideRoundingUp<size_t>(end, decoder.page_length())),
+        kZeros);
+    for (size_t position = first; position < end; ++position) {
+      int32_t& page = pages_[position / decoder.page_length()];
+      if (page == kZeros) page = --last_page_;
+    }
+    FixedTables tables(manifest_, kLongGoldenPages, /*tokens=*/0);
+    std::ranges::fill(tables.tables, pages_);
+    for (size_t i = 1; const manifest::StateGroup& group : decoder.state_groups()) {
+      if (group.is_recurrent()) tables.tables[i] = slots;
+      ++i;
+    }
+    steps_.push_back(DecoderStep(manifest_, tables.Lane(tokens, first)));
+    return steps_.back().is_long = true;
+  }
+
+  const manifest::Manifest& manifest_;
+  std::vector<GoldenInput>& steps_;
+  std::vector<int32_t> pages_ = {0};
+  int32_t last_page_ = kLongGoldenPages;
+};
+
 std::vector<GoldenInput> DecoderSteps(const manifest::Manifest& manifest,
                                       std::span<const int32_t> tokens) {
-  constexpr std::array<int32_t, 1> kPages = {0};
+  const FixedTables tables(manifest, kGoldenPages, tokens.size());
   const size_t prompt = tokens.size() - 1;
-  std::vector<GoldenInput> steps;
-  for (const LaneInput& lane : {LaneInput{tokens.first(prompt), 0, kPages},
-                                LaneInput{tokens.last(1), static_cast<int32_t>(prompt), kPages}}) {
-    int index = 0;
-    while (DecoderProgram::Find(manifest, index)->shape().tokens < lane.tokens.size()) ++index;
-    steps.push_back({index, std::vector<std::byte>(manifest.programs(index).input_bytes())});
-    DecoderProgram::Find(manifest, index)->WriteInput({&lane, 1}, steps.back().input);
-  }
+  std::vector<GoldenInput> steps = {DecoderStep(manifest, tables.Lane(tokens.first(prompt), 0)),
+                                    DecoderStep(manifest, tables.Lane(tokens.last(1), prompt))};
+  if (prompt >= 4) LongGolden(manifest, steps).Add(tokens);
   return steps;
 }
 
@@ -89,6 +162,8 @@ absl::Status CheckSplits(const Plan& plan, const CompileOptions& options) {
   if (options.chips < 1) return Invalid("a model needs a chip");
   if (options.chips > 1 && options.parallel == "pipeline" && plan.model.is_encoder)
     return Invalid("an encoder is not split as a pipeline. Use --parallel tensor.");
+  if (IsBySequence(options) && plan.model.is_encoder)
+    return Invalid("an encoder is not split by sequence. Use --parallel tensor.");
   CompileOptions quiet = options;
   quiet.dump.clear();
   quiet.assist = false;

@@ -9,6 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "compiler/source/low_rank_update.h"
@@ -41,7 +42,7 @@ std::vector<uint64_t> StoredShape(const Slice& slice) {
 // Whether the slice's stored bytes are those of the parameter.
 bool IsCopied(const Slice& slice, const StoredTensor& tensor, uint32_t type) {
   const uint32_t block = FindElementType(tensor.type)->block_length;
-  return tensor.type == type && tensor.update == nullptr && slice.scale == 1 &&
+  return tensor.type == type && tensor.update == nullptr && slice.scale == 1 && slice.offset == 0 &&
          slice.storage != Slice::Storage::kTransposed && slice.first_column % block == 0 &&
          slice.columns % block == 0;
 }
@@ -55,6 +56,19 @@ void EncodeRows(uint32_t type, uint32_t columns, std::span<const float> values,
 }
 
 }  // namespace
+
+Weights::Weights(Checkpoint checkpoint, const Model& model)
+    : prefix_(model.tensor_prefix),
+      ignored_tensors_(model.ignored_tensors),
+      older_suffixes_(model.older_suffixes) {
+  for (auto& [stored_name, tensor] : checkpoint) {
+    std::string name = "^" + stored_name;
+    for (const auto& [other, own] : model.renames) absl::StrReplaceAll({{other, own}}, &name);
+    // If two tensors have one meaning, the second is kept apart and refused as unused.
+    name.erase(0, checkpoint_.contains(name.substr(1)) ? 0 : 1);
+    checkpoint_.emplace(name, std::move(tensor));
+  }
+}
 
 absl::Status Weights::TieHead(Model& model) {
   if (!model.ties_head) return absl::OkStatus();
@@ -131,8 +145,8 @@ absl::Status Weights::Convert(const Slice& slice, uint32_t type,
   BERTH_ASSIGN_OR_RETURN(const StoredTensor* tensor, FindWithShape(slice));
   std::vector<float> values(size_t{slice.rows} * slice.columns);
   BERTH_RETURN_IF_ERROR(Read(slice, values));
-  if (slice.scale != 1) {
-    for (float& value : values) value *= slice.scale;
+  if (slice.scale != 1 || slice.offset != 0) {
+    for (float& value : values) value = (value + slice.offset) * slice.scale;
   }
   if (!AllFinite(values))
     return Invalid("tensor ", Quoted(tensor->name), " holds a NaN or an infinity");

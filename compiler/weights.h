@@ -17,11 +17,7 @@ namespace berth {
 // Follows recipes against a checkpoint, a few megabytes at a time.
 class Weights {
  public:
-  Weights(Checkpoint checkpoint, const Model& model)
-      : checkpoint_(std::move(checkpoint)),
-        prefix_(model.tensor_prefix),
-        ignored_tensors_(model.ignored_tensors),
-        older_suffixes_(model.older_suffixes) {}
+  Weights(Checkpoint checkpoint, const Model& model);
 
   // Makes a tied head and embedding one tensor, whichever of them is stored. If both
   // are and they differ, they stay apart, as they do in transformers.

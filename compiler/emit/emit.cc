@@ -21,6 +21,7 @@ struct ChipTables {
   std::vector<Recipe> recipes;
   std::map<std::string, size_t> parameter_ids;
   std::vector<berth_tensor> kv;
+  std::vector<manifest::Plane> planes;
   uint64_t workspace_bytes = 0;
 };
 
@@ -102,6 +103,9 @@ class Emitter {
       for (const Recipe& recipe : tables.recipes)
         *chip.add_parameters()->mutable_tensor() = ToManifest(recipe.tensor);
       for (const berth_tensor& page : tables.kv) *chip.add_kv() = ToManifest(page);
+      if (std::ranges::any_of(tables.planes,
+                              [](const auto& plane) { return plane.ByteSizeLong() > 0; }))
+        chip.mutable_planes()->Assign(tables.planes.begin(), tables.planes.end());
       *chip.mutable_reservations() = ComputeReservations(manifest_, chip, tables.workspace_bytes);
       recipes.push_back(std::move(tables.recipes));
     };
@@ -158,10 +162,12 @@ class Emitter {
         for (size_t i = 0; i < values.size(); ++i) {
           if (!values[i]) continue;
           berth_operand& operand = command.operands[i];
-          if (operand.space == BERTH_SPACE_KV) {
+          if (IsKv(operand)) {
             auto& ids = kv_ids[node.place.chip];
             operand.location = ids.try_emplace(values[i], ids.size()).first->second;
-            if (operand.location == chip.kv.size()) chip.kv.push_back(operand.tensor);
+            if (operand.location < chip.kv.size()) continue;
+            chip.kv.push_back(operand.tensor);
+            chip.planes.push_back(graph[values[i]].plane);
           } else if (graph[values[i]].constant != nullptr) {
             BERTH_RETURN_IF_ERROR(BindParameter(graph[values[i]], operand, chip));
           } else {
@@ -205,6 +211,8 @@ absl::StatusOr<std::vector<std::vector<Recipe>>> EmitPrograms(
     for (const Node& node : program.graph.nodes)
       chips = std::max<size_t>(chips, node.place.chip + 1);
   }
+  for (const manifest::StateGroup& group : programs[0].graph.state_groups)
+    *manifest.mutable_decoder()->add_state_groups() = group;
   Emitter emitter(chips, manifest);
   for (const ProgramGraphs& program : programs) BERTH_RETURN_IF_ERROR(emitter.AddProgram(program));
   return std::move(emitter).Finish();

@@ -14,16 +14,26 @@
 namespace berth {
 
 Model DescribeBert(const Json& config);
+Model DescribeDeepseekV3(const Json& config);
+Model DescribeDeepseekV4(const Json& config);
 Model DescribeDistilBert(const Json& config);
+Model DescribeGemma3(const Json& config);
+Model DescribeGemma4(const Json& config);
 Model DescribeGpt2(const Json& config);
+Model DescribeGptOss(const Json& config);
 Model DescribeGranite(const Json& config);
 Model DescribeGraniteMoeHybrid(const Json& config);
 Model DescribeLlama(const Json& config);
+Model DescribeMistral(const Json& config);
 Model DescribeMpnet(const Json& config);
+Model DescribePhi3(const Json& config);
 Model DescribeQwen2(const Json& config);
 Model DescribeQwen3(const Json& config);
 Model DescribeQwen3Moe(const Json& config);
+Model DescribeQwen35(const Json& config);
+Model DescribeQwen35Moe(const Json& config);
 Model DescribeRoberta(const Json& config);
+Model DescribeSmolLm3(const Json& config);
 
 // Limits that keep every product of these within a tensor's dimension.
 inline constexpr uint32_t kMaxLayers = 512;
@@ -44,8 +54,22 @@ Affine NormWithBias(const std::string& name, uint32_t width);
 Affine Projection(const std::string& name, uint32_t outputs, uint32_t inputs,
                   Slice::Storage storage = Slice::Storage::kMatrix);
 
+// Whether the key is there as null, which some settings tell from its being absent.
+bool IsNull(const Json& config, std::string_view key);
+
+// Where a family differs from Llama in how it reads its rotary settings.
+struct RopeReading {
+  std::optional<Json> dictionary;        // By default `rope_scaling`, or else `rope_parameters`.
+  std::string theta_key = "rope_theta";  // At the top level. The dictionary's own comes first.
+  double theta = 10'000;
+  std::optional<double> share;  // The default partial_rotary_factor. Without one, it must be 1.
+  std::optional<double> yarn_magnitude;  // The default attention_factor.
+  bool calls_long_rope_yarn = false;
+};
+
 // Understands `rope_parameters` and `rope_scaling`, with `rope_type` or `type`.
-Rope ReadRope(const Json& config, uint32_t head_width, uint32_t max_positions);
+Rope ReadRope(const Json& config, uint32_t head_width, uint32_t max_positions,
+              const RopeReading& reading = {});
 
 }  // namespace berth
 

@@ -38,8 +38,10 @@ Model DescribeGpt2(const Json& config) {
     const auto norm = [&](const std::string& name, Value x) {
       return layers.LayerNorm(NormWithBias(name, width), epsilon, x);
     };
-    const auto projection = [](const std::string& name, uint32_t outputs, uint32_t inputs) {
-      return Projection(name, outputs, inputs, Slice::Storage::kTransposed);
+    const auto projection = [&](const std::string& name, uint32_t outputs, uint32_t inputs) {
+      return Projection(
+          name, outputs, inputs,
+          layers.model().is_gguf ? Slice::Storage::kMatrix : Slice::Storage::kTransposed);
     };
     Value x = layers.EmbedPositions(positions);
     x = layers.Add(x, layers.EmbedTokens());

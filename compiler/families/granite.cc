@@ -8,9 +8,13 @@
 namespace berth {
 namespace {
 
-Model DescribeWithMultipliers(const Json& config, LlamaVariant variant) {
+Model DescribeWithMultipliers(const Json& config, LlamaVariant variant, bool rotates) {
   const double embedding = ReadPositive(config["embedding_multiplier"], 1);
-  variant.attention_scale = ReadPositive(config["attention_multiplier"], 1);
+  variant.attention = [rotates, scale = ReadPositive(config["attention_multiplier"], 1)](
+                          uint32_t /*i*/, Attention& attention) {
+    attention.scale = scale;
+    if (!rotates) attention.rope.reset();
+  };
   variant.sublayer_scale = static_cast<float>(ReadPositive(config["residual_multiplier"], 1));
   // The head gets the embedding's multiplier so that the two can stay one tensor. The final norm
   // takes it back.
@@ -24,7 +28,8 @@ Model DescribeWithMultipliers(const Json& config, LlamaVariant variant) {
 }  // namespace
 
 Model DescribeGranite(const Json& config) {
-  return DescribeWithMultipliers(config, ReadLlamaVariant(config));
+  return DescribeWithMultipliers(config, ReadLlamaVariant(config),
+                                 config["position_embedding_type"].String("rope") == "rope");
 }
 
 // Granite 4, whose dense models have neither Mamba layers nor experts.
@@ -35,18 +40,12 @@ Model DescribeGraniteMoeHybrid(const Json& config) {
     config["num_local_experts"].RejectAsUnsupported("0");
   const uint32_t channels = ReadCount(config["shared_intermediate_size"], kMaxWidth / 2, 1024);
   LlamaVariant variant = ReadLlamaVariant(config);
-  variant.feed_forward = [channels](uint32_t i, const FeedForward& usual) {
-    const std::string name = absl::StrCat("layers.", i, ".shared_mlp.");
-    const uint32_t width = usual.up.weight.columns;
-    const Affine both = {Slice::Matrix(name + "input_linear.weight", 2 * channels, width)};
-    return FeedForward{.gate = both.Rows(0, channels),
-                       .up = both.Rows(channels, channels),
-                       .down = {Slice::Matrix(name + "output_linear.weight", width, channels)},
-                       .activation = usual.activation};
+  variant.feed_forward = [channels](const DecoderParts& parts, uint32_t i, const FeedForward&) {
+    const std::string name = LayerName(i) + "shared_mlp.";
+    return FusedNetwork(parts, name + "input_linear", name + "output_linear", channels);
   };
-  Model model = DescribeWithMultipliers(config, variant);
-  if (config["position_embedding_type"].String("") != "rope") model.rope.reset();
-  return model;
+  return DescribeWithMultipliers(config, variant,
+                                 config["position_embedding_type"].String("") == "rope");
 }
 
 }  // namespace berth

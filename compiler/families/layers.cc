@@ -7,25 +7,12 @@
 #include "compiler/graph/sublayers.h"
 
 namespace berth {
+
 namespace {
 
-// A row of cosines and sines for each position. A table keeps trigonometry, and every kind of
-// scaling, out of the drivers.
-absl::StatusOr<std::string> Rotations(const Rope& rope, uint32_t positions) {
-  const size_t half = rope.frequencies.size();
-  std::string bytes(size_t{positions} * 2 * half * sizeof(float), '\0');
-  const std::span table = MutableViewAs<float>(AsMutableBytes(bytes));
-  for (size_t position = 0; position < positions; ++position) {
-    const std::span row = table.subspan(position * 2 * half);
-    for (size_t i = 0; i < half; ++i) {
-      const double angle = static_cast<float>(position) * rope.frequencies[i];
-      row[i] = static_cast<float>(std::cos(angle)) * rope.magnitude;
-      row[i + half] = static_cast<float>(std::sin(angle)) * rope.magnitude;
-      if (!std::isfinite(row[i]) || !std::isfinite(row[i + half]))
-        return Invalid("the model's rotary settings give a NaN or an infinity");
-    }
-  }
-  return bytes;
+Attributes AttributesOf(uint32_t activation, const Clamp& clamp) {
+  if (clamp.limit == 0) return {{"activation", static_cast<double>(activation)}};
+  return {{"limit", clamp.limit}, {"slope", clamp.slope}, {"up_offset", clamp.up_offset}};
 }
 
 }  // namespace
@@ -41,20 +28,27 @@ void Layers::NameAfter(const Slice& weight, int levels) {
 }
 
 Slice Layers::AsStored(Slice slice) const {
-  if (model_.transposes_nothing && slice.storage == Slice::Storage::kTransposed)
-    slice.storage = Slice::Storage::kMatrix;
+  if (model_.is_gguf) slice.offset = 0;
   if (const auto kept = model_.kept_types.find(slice.tensor); kept != model_.kept_types.end())
     slice.kept_type = kept->second;
   return slice;
+}
+
+float Layers::TakeScale(Affine& projection) const {
+  if (AsStored(projection.weight).kept_type == 0) return 1;
+  if (projection.bias) projection.bias->scale = 1;
+  return std::exchange(projection.weight.scale, 1);
 }
 
 Value Layers::Weight(const std::optional<Slice>& slice, uint32_t stored_type) {
   return slice ? Stored({AsStored(*slice)}, stored_type) : Value{};
 }
 
-Value Layers::EmbedTokens() {
-  NameAfter(model_.embedding);
-  return Op(BERTH_OP_EMBED, {token_ids_, Weight(model_.embedding)});
+Value Layers::EmbedTokens(const Slice& table) {
+  NameAfter(table);
+  Affine unscaled = {table};
+  const float scale = TakeScale(unscaled);
+  return Times(Op(BERTH_OP_EMBED, {token_ids_, Weight(unscaled.weight)}), scale);
 }
 
 Value Layers::EmbedTokenTypes(const Slice& table) { return LookUp(token_types_, table); }
@@ -86,6 +80,25 @@ Value Layers::LayerNorm(const Affine& norm, double epsilon, Value x) {
   return Norm(BERTH_OP_LAYER_NORM, norm, epsilon, x);
 }
 
+Value Layers::Linear(const Affine& projection, Value x, uint32_t activation) {
+  NameAfter(projection.weight);
+  return Op(BERTH_OP_MATMUL, {x, Weight(projection.weight), Weight(projection.bias)},
+            {{"activation", static_cast<double>(activation)}});
+}
+
+Value Layers::GroupedLinear(std::vector<Slice> matrices, Value x) {
+  NameAfter(matrices[0]);
+  uint32_t stored_type = 0;
+  for (Slice& matrix : matrices) {
+    matrix = AsStored(std::move(matrix));
+    // Blocks run along a stored row, so a transpose cannot keep them.
+    if (matrix.storage == Slice::Storage::kTransposed && matrix.kept_type != 0)
+      stored_type =
+          std::exchange(matrix.kept_type, 0) == BERTH_TYPE_F32 ? BERTH_TYPE_F32 : BERTH_TYPE_F16;
+  }
+  return Op(BERTH_OP_GROUPED_MATMUL, {x, Stacked(*this, std::move(matrices), stored_type)});
+}
+
 Value Layers::Project(const Affine& projection, Value x, uint32_t activation) {
   NameAfter(projection.weight);
   return Op(BERTH_OP_MATMUL,
@@ -104,16 +117,6 @@ Value Layers::EmitSublayer(Node node, Value x) {
   return Emit(std::move(node), {{.shape = shape(x)}});
 }
 
-Value Layers::RotationTable() {
-  if (!model_.rope || rotation_table_) return rotation_table_;
-  return rotation_table_ = Lazy(
-             BERTH_TYPE_F32, {shape_.context_length, 2 * std::ssize(model_.rope->frequencies)},
-             {.name = "rope",
-              .read = [rope = *model_.rope,
-                       positions = shape_.context_length] { return Rotations(rope, positions); },
-              .stored_type = BERTH_TYPE_F32});
-}
-
 Value Layers::Run(const Attention& attention, Value x) {
   NameAfter(attention.query.weight, 2);
   Node node = {kSelfAttention,
@@ -122,53 +125,71 @@ Value Layers::Run(const Attention& attention, Value x) {
                 {"kv_heads", static_cast<double>(attention.kv_heads)},
                 {"scale", attention.scale},
                 {"epsilon", attention.epsilon}}};
+  Affine output = attention.output;
+  const float scale = TakeScale(output);
   Bind(node, kQueryWeight, attention.query);
-  Bind(node, kKeyWeight, attention.key);
-  Bind(node, kValueWeight, attention.value);
-  Bind(node, kOutputWeight, attention.output);
+  if (attention.key) Bind(node, kKeyWeight, *attention.key);
+  if (attention.value) Bind(node, kValueWeight, *attention.value);
+  Bind(node, kOutputWeight, output);
   if (model_.is_encoder) {
     node.inputs[kKeyMask] = mask_;
     node.inputs[kScoreBias] = attention.score_bias;
     return EmitSublayer(std::move(node), x);
   }
-  node.inputs[kKvPages] = NewValue(
-      {.shape = {kPageLength, attention.kv_heads, attention.query.weight.rows / attention.heads},
-       .is_kv = true});
-  node.inputs[kKvPositions] = decoder_ports_[kPositions];
-  node.inputs[kKvPageTable] = decoder_ports_[kPages];
+  const uint32_t head_width = output.weight.columns / attention.heads;
+  const Cache cache = attention.cache
+                          ? *attention.cache
+                          : NewKvCache(attention.kv_heads, head_width, attention.window);
+  if (cache.window > 0) node.attributes["window"] = static_cast<double>(cache.window);
+  if (attention.is_gated) node.attributes["is_gated"] = 1.0;
+  node.inputs[kKvPages] = cache.pages;
+  node.inputs[kKvPositions] = positions();
+  node.inputs[kKvPageTable] = cache.table;
   node.inputs[kQueryNorm] = Weight(attention.query_norm);
   node.inputs[kKeyNorm] = Weight(attention.key_norm);
-  node.inputs[kRotationTable] = RotationTable();
-  return EmitSublayer(std::move(node), x);
+  if (attention.normalizes_values) node.inputs[kValueNorm] = Ones(head_width);
+  if (attention.rope) node.inputs[kRotationTable] = RotationTable(*attention.rope);
+  node.inputs[kSinks] = Weight(attention.sinks);
+  return Times(EmitSublayer(std::move(node), x), scale);
 }
 
 Value Layers::Run(const FeedForward& network, Value x) {
   NameAfter(network.down.weight, 2);
-  Node node = {kFeedForward,
-               std::vector<Value>(kFeedForwardOperands),
-               {{"activation", static_cast<double>(network.activation)}}};
+  Node node = {kFeedForward, std::vector<Value>(kFeedForwardOperands),
+               AttributesOf(network.activation, network.clamp)};
+  Affine down = network.down;
+  const float scale = TakeScale(down);
   if (network.gate) Bind(node, kGateWeight, *network.gate);
   Bind(node, kUpWeight, network.up);
-  Bind(node, kDownWeight, network.down);
-  return EmitSublayer(std::move(node), x);
+  Bind(node, kDownWeight, down);
+  return Times(EmitSublayer(std::move(node), x), scale);
 }
 
 Value Layers::Run(const Experts& experts, Value x) {
-  NameAfter(experts.router, 2);
+  NameAfter(experts.ups[0], 4);
   const auto stack = [&](std::vector<Slice> matrices) {
-    for (Slice& matrix : matrices) matrix = AsStored(std::move(matrix));
+    for (Slice& matrix : matrices) {
+      matrix.kept_type = model_.kept_expert_type;
+      matrix = AsStored(std::move(matrix));
+    }
     return Stacked(*this, std::move(matrices));
   };
-  Node node = {kExperts,
-               std::vector<Value>(kFeedForwardOperands),
-               {{"activation", static_cast<double>(experts.activation)},
-                {"chosen", static_cast<double>(experts.chosen)},
-                {"renormalize", experts.renormalizes ? 1.0 : 0.0}}};
+  Node node = {kExperts, std::vector<Value>(kFeedForwardOperands),
+               AttributesOf(experts.activation, experts.clamp)};
   node.inputs[kGateWeight] = stack(experts.gates);
   node.inputs[kUpWeight] = stack(experts.ups);
   node.inputs[kDownWeight] = stack(experts.downs);
-  // Rounding here would choose other experts.
-  node.inputs[kRouter] = Weight(experts.router, BERTH_TYPE_F32);
+  for (size_t i = 0; i < experts.biases.size(); ++i)
+    node.inputs[kGateWeight + 2 * i + 1] = Array(experts.biases[i]);
+  if (experts.route) {
+    node.inputs[kChoices] = experts.route->choices;
+    node.inputs[kChoiceGates] = experts.route->gates;
+  } else {
+    // Rounding here would choose other experts.
+    node.inputs[kRouter] = Array(experts.router);
+    node.attributes["chosen"] = static_cast<double>(experts.chosen);
+    node.attributes["renormalize"] = experts.renormalizes ? 1.0 : 0.0;
+  }
   return EmitSublayer(std::move(node), x);
 }
 

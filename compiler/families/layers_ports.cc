@@ -4,20 +4,27 @@
 #include "calbin/decoder.h"
 #include "compiler/families/config.h"
 #include "compiler/families/layers.h"
+#include "compiler/graph/sublayers.h"
 
 namespace berth {
 
 void Layers::DeclareDecoder() {
   graph().name = shape_.tokens == 1 ? absl::StrCat("decode_b", shape_.lanes)
                                     : absl::StrCat("prefill_", shape_.tokens);
-  manifest::Decoder decoder;
-  decoder.set_context_length(shape_.context_length);
-  decoder.set_page_length(kPageLength);
-  for (const auto& [name, tensor] : DecoderInputs(decoder, {shape_.lanes, shape_.tokens}))
-    decoder_ports_.push_back(
-        Input(name, tensor.type, {tensor.dimensions, tensor.dimensions + tensor.rank}));
+  AddDecoderPorts();
   token_ids_ = decoder_ports_[kTokens];
   SetRowCount(decoder_ports_[kRowCount]);
+}
+
+void Layers::AddDecoderPorts() {
+  manifest::Decoder decoder;
+  decoder.set_context_length(shape_.context_length);
+  decoder.set_page_length(model_.page_length);
+  decoder.mutable_state_groups()->Assign(graph().state_groups.begin(), graph().state_groups.end());
+  const std::vector<NamedTensor> all = DecoderInputs(decoder, {shape_.lanes, shape_.tokens});
+  for (const auto& [name, tensor] : std::span(all).subspan(decoder_ports_.size()))
+    decoder_ports_.push_back(
+        Input(name, tensor.type, {tensor.dimensions, tensor.dimensions + tensor.rank}));
 }
 
 void Layers::DeclareEncoder() {
@@ -43,8 +50,12 @@ void Layers::AddDecoderOutputs(Value hidden_states) {
   SetRowCount(decoder_ports_[kPickCount]);
   const Value picked = Op(BERTH_OP_GATHER, {decoder_ports_[kPicks], hidden_states});
   if (model_.task == Model::Task::kNextToken) {
-    SetLayer("lm_head");
-    return Output("logits", Op(BERTH_OP_MATMUL, {picked, Weight(model_.head)}));
+    SetLayer(std::string(kHeadLayer));
+    Affine head = {model_.head};
+    const double cap = model_.logit_cap;
+    const Value scaled = Times(picked, TakeScale(head) / (cap > 0 ? cap : 1));
+    const Value logits = Op(BERTH_OP_MATMUL, {scaled, Weight(head.weight)});
+    return Output("logits", cap > 0 ? Times(Apply(BERTH_FUNCTION_TANH, logits), cap) : logits);
   }
   // An embedder's programs have one lane, so the count of rows serves as a mask that keeps its
   // pick.

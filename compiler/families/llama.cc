@@ -1,31 +1,23 @@
 // Llama: RMS norms before each sublayer, rotary positions, grouped keys and a gated network.
+// Mistral and SmolLM3 add windows, and layers without positions.
 
 #include "compiler/families/llama.h"
-
-#include "absl/strings/str_cat.h"
-#include "compiler/families/config.h"
 
 namespace berth {
 namespace {
 
-// Settings that no variant implements.
-void RefuseUnimplemented(const Json& config) {
+void RefuseUnimplemented(const Json& config, bool may_slide) {
   if (config["rope_interleaved"].Bool(false)) config["rope_interleaved"].RejectAsUnsupported();
-  if (config["use_sliding_window"].Bool(false)) config["use_sliding_window"].RejectAsUnsupported();
   if (config["dual_chunk_attention_config"].present()) {
     config["dual_chunk_attention_config"].RejectAsUnsupported();
   }
+  if (may_slide) return;
+  if (config["use_sliding_window"].Bool(false)) config["use_sliding_window"].RejectAsUnsupported();
   for (const Json& type : config["layer_types"].Elements()) {
     // "attention" is its older name.
     if (type.String() != "full_attention" && type.String() != "attention")
       type.RejectAsUnsupported("full_attention");
   }
-}
-
-Affine Linear(const std::string& name, uint32_t outputs, uint32_t inputs, bool has_bias) {
-  Affine result = Projection(name + "_proj", outputs, inputs);
-  if (!has_bias) result.bias.reset();
-  return result;
 }
 
 void Scale(Affine& projection, float scale) {
@@ -36,94 +28,101 @@ void Scale(Affine& projection, float scale) {
 }  // namespace
 
 Model DescribeLlamaVariant(const Json& config, const LlamaVariant& variant) {
-  RefuseUnimplemented(config);
-  Model model = {.vocabulary_size = ReadCount(config["vocab_size"], kMaxWidth),
-                 .max_positions = ReadCount(config["max_position_embeddings"], INT32_MAX,
-                                            variant.default_max_positions),
-                 .width = ReadCount(config["hidden_size"], kMaxWidth),
-                 .ties_head = config["tie_word_embeddings"].Bool(false),
-                 .tensor_prefix = "model.",
-                 .ignored_tensors = {"rotary_emb.inv_freq"}};
-  const uint32_t width = model.width;
-  const uint32_t heads = ReadCount(config["num_attention_heads"], kMaxHeads);
-  const double epsilon = ReadPositive(config["rms_norm_eps"], 1e-6);
-  const uint32_t activation = ReadActivation(config["hidden_act"], "silu");
-  const uint32_t kv_heads = ReadCount(config["num_key_value_heads"], kMaxHeads, heads);
-  const uint32_t head_width = ReadCount(config["head_dim"], kMaxHeadWidth,
-                                        variant.default_head_width.value_or(width / heads));
-  if (heads % kv_heads != 0) {
-    config["num_key_value_heads"].Reject("which does not divide num_attention_heads");
-  }
-  if (head_width % 2 != 0 || head_width == 0 || head_width > kMaxHeadWidth) {
-    config["head_dim"].Reject(absl::StrCat("which makes heads of ", head_width,
-                                           " dimensions. They need an even number up to ",
-                                           kMaxHeadWidth, "."));
-    return model;
-  }
-  model.rope = ReadRope(config, head_width, model.max_positions);
-  const uint32_t ffn_width = ReadCount(config["intermediate_size"], kMaxWidth);
-  const uint32_t depth = ReadCount(config["num_hidden_layers"], kMaxLayers);
-  model.embedding = Slice::Matrix("embed_tokens.weight", model.vocabulary_size, width);
-  model.head = Slice::Matrix("lm_head.weight", model.vocabulary_size, width);
+  RefuseUnimplemented(config, variant.may_slide);
+  const DecoderParts parts(config, variant.defaults);
+  const Rope rope = ReadRope(config, parts.head_width, parts.max_positions, variant.rope);
+  const uint32_t channels = ReadCount(config["intermediate_size"], kMaxWidth);
 
-  const auto attention_of = [=](const std::string& name) {
-    Attention attention = {
-        .query = Linear(name + "q", heads * head_width, width, variant.qkv_bias),
-        .key = Linear(name + "k", kv_heads * head_width, width, variant.qkv_bias),
-        .value = Linear(name + "v", kv_heads * head_width, width, variant.qkv_bias),
-        .output = Linear(name + "o", width, heads * head_width, variant.output_bias),
-        .heads = heads,
-        .kv_heads = kv_heads,
-        .scale = variant.attention_scale.value_or(AttentionScale(head_width)),
-        .epsilon = epsilon};
+  const auto attention_of = [=](uint32_t i) {
+    const std::string name = LayerName(i) + "self_attn";
+    Attention attention = parts.AttentionOf(name, variant.qkv_bias, variant.output_bias);
+    attention.rope = rope;
     Scale(attention.output, variant.sublayer_scale);
-    if (variant.head_norms) {
-      attention.query_norm = Slice::Vector(name + "q_norm.weight", head_width);
-      attention.key_norm = Slice::Vector(name + "k_norm.weight", head_width);
-    }
+    if (variant.head_norms) AddHeadNorms(parts, name, attention);
+    variant.attention(i, attention);
     return attention;
   };
-  const auto network_of = [=](uint32_t i, const std::string& name) {
-    auto network =
-        variant.feed_forward(i, {.gate = Linear(name + "gate", ffn_width, width, variant.ffn_bias),
-                                 .up = Linear(name + "up", ffn_width, width, variant.ffn_bias),
-                                 .down = Linear(name + "down", width, ffn_width, variant.ffn_bias),
-                                 .activation = activation});
+  const auto network_of = [=](uint32_t i) {
+    auto network = variant.feed_forward(
+        parts, i, parts.NetworkOf(LayerName(i) + "mlp", channels, variant.ffn_bias));
     if (auto* dense = std::get_if<FeedForward>(&network))
       Scale(dense->down, variant.sublayer_scale);
     return network;
   };
+  Model model = parts.NewModel();
+  model.exact_context = rope.short_context;
   model.hidden_states = [=](Layers& layers) {
-    const auto norm = [&](const std::string& name, Value x, float scale = 1) {
-      Affine gain = {Slice::Vector(name + ".weight", width)};
-      Scale(gain, scale);
-      return layers.RmsNorm(gain, epsilon, x);
-    };
     Value x = layers.EmbedTokens();
-    for (uint32_t i = 0; i < depth; ++i) {
-      const std::string layer = absl::StrCat("layers.", i, ".");
-      Value normed = norm(layer + "input_layernorm", x);
-      x = layers.Add(x, layers.Run(attention_of(layer + "self_attn."), normed));
-      normed = norm(layer + "post_attention_layernorm", x);
+    for (uint32_t i = 0; i < parts.depth; ++i) {
+      Value normed = parts.Norm(layers, LayerName(i) + "input_layernorm", x);
+      x = layers.Add(x, layers.Run(attention_of(i), normed));
+      normed = parts.Norm(layers, LayerName(i) + "post_attention_layernorm", x);
       x = layers.Add(x, std::visit([&](const auto& network) { return layers.Run(network, normed); },
-                                   network_of(i, layer + "mlp.")));
+                                   network_of(i)));
     }
     const bool has_head = layers.model().task == Model::Task::kNextToken;
-    return norm("norm", x, has_head ? variant.head_input_scale : 1);
+    return parts.Norm(layers, "norm", x, has_head ? variant.head_input_scale : 1);
   };
   return model;
 }
 
+FeedForward FusedNetwork(const DecoderParts& parts, const std::string& both,
+                         const std::string& down, uint32_t channels) {
+  const Affine halves = LinearOf(both, 2 * channels, parts.width);
+  return {.gate = halves.Rows(0, channels),
+          .up = halves.Rows(channels, channels),
+          .down = LinearOf(down, parts.width, channels),
+          .activation = parts.activation};
+}
+
 LlamaVariant ReadLlamaVariant(const Json& config) {
   const bool attention_bias = config["attention_bias"].Bool(false);
-  return {.qkv_bias = attention_bias,
+  return {.defaults = {.max_positions = 2048},
+          .qkv_bias = attention_bias,
           .output_bias = attention_bias,
-          .ffn_bias = config["mlp_bias"].Bool(false),
-          .default_max_positions = 2048};
+          .ffn_bias = config["mlp_bias"].Bool(false)};
 }
 
 Model DescribeLlama(const Json& config) {
   return DescribeLlamaVariant(config, ReadLlamaVariant(config));
+}
+
+Model DescribeMistral(const Json& config) {
+  // transformers takes a config with `layer_types` for Ministral, whose layers differ.
+  const std::vector<uint32_t> windows =
+      ReadWindows(config, ReadCount(config["num_hidden_layers"], kMaxLayers), 4096,
+                  [&](uint32_t) { return !IsNull(config, "sliding_window"); });
+  return DescribeLlamaVariant(config, {.defaults = {.max_positions = 131072, .kv_heads = 8},
+                                       .may_slide = true,
+                                       .attention = [=](uint32_t i, Attention& attention) {
+                                         attention.window = windows[i];
+                                       }});
+}
+
+Model DescribeSmolLm3(const Json& config) {
+  const uint32_t depth = ReadCount(config["num_hidden_layers"], kMaxLayers);
+  const uint32_t interval = ReadCount(config["no_rope_layer_interval"], INT32_MAX, 4);
+  // Despite its name, the list has a 1 for each layer with positions.
+  const Json list = config["no_rope_layers"];
+  std::vector<bool> rotates;
+  for (const Json& flag : list.Elements()) rotates.push_back(flag.Integer(0, 1) == 1);
+  if (list.present() && rotates.size() < depth)
+    list.Reject("and must have a number for each layer");
+  while (rotates.size() < depth) rotates.push_back((rotates.size() + 1) % interval != 0);
+  const bool slides =
+      config["use_sliding_window"].Bool(false) && config["sliding_window"].present();
+  const std::vector<uint32_t> windows =
+      ReadWindows(config, depth, 0, [&](uint32_t i) { return slides && !rotates[i]; });
+
+  LlamaVariant variant = ReadLlamaVariant(config);
+  variant.defaults = {.max_positions = 32768, .kv_heads = 4, .ties_head = true};
+  variant.rope.theta = 2e6;
+  variant.may_slide = true;
+  variant.attention = [=](uint32_t i, Attention& attention) {
+    if (!rotates[i]) attention.rope.reset();
+    attention.window = windows[i];
+  };
+  return DescribeLlamaVariant(config, variant);
 }
 
 }  // namespace berth

@@ -3,38 +3,41 @@
 #ifndef BERTH_COMPILER_FAMILIES_LLAMA_H_
 #define BERTH_COMPILER_FAMILIES_LLAMA_H_
 
-#include <cstdint>
 #include <functional>
-#include <optional>
-#include <string>
 #include <variant>
 
-#include "base/json.h"
-#include "compiler/families/layers.h"
+#include "compiler/families/decoder_parts.h"
 
 namespace berth {
 
 struct LlamaVariant {
+  DecoderDefaults defaults;
+  RopeReading rope;
   bool qkv_bias = false;
   bool output_bias = false;
   bool ffn_bias = false;
   bool head_norms = false;
-  uint32_t default_max_positions = 0;
-  std::optional<uint32_t> default_head_width;
-  std::optional<double> attention_scale;
+  bool may_slide = false;  // `attention` sees to any windows. Else they are refused.
   // Multipliers, which are folded into the weights: of each sublayer's result, and of the hidden
   // states that go to the head.
   float sublayer_scale = 1;
   float head_input_scale = 1;
+  // Changes layer i's usual attention.
+  std::function<void(uint32_t i, Attention& usual)> attention = [](uint32_t, Attention&) {};
   // Is given layer i's usual network, and returns what the layer has instead.
-  std::function<std::variant<FeedForward, Experts>(uint32_t i, FeedForward usual)> feed_forward =
-      [](uint32_t /*i*/, FeedForward usual) { return usual; };
+  std::function<std::variant<FeedForward, Experts>(const DecoderParts& parts, uint32_t i,
+                                                   FeedForward usual)>
+      feed_forward = [](const DecoderParts&, uint32_t, FeedForward usual) { return usual; };
 };
 
 // Llama's own.
 LlamaVariant ReadLlamaVariant(const Json& config);
 
 Model DescribeLlamaVariant(const Json& config, const LlamaVariant& variant);
+
+// A network whose gate and up projection are the two halves of the tensor `both`.
+FeedForward FusedNetwork(const DecoderParts& parts, const std::string& both,
+                         const std::string& down, uint32_t channels);
 
 }  // namespace berth
 

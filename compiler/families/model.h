@@ -18,10 +18,16 @@ namespace berth {
 
 class Layers;
 
+inline constexpr uint32_t kPageLength = 64;
+
 // Rotary position embedding, with any scaling already applied.
 struct Rope {
   std::vector<float> frequencies;  // Radians per position, for each pair of dimensions.
   float magnitude = 1;
+  // If there are any, these are for a context of more than `short_context` tokens.
+  std::vector<float> long_frequencies;
+  uint32_t short_context = 0;
+  double score_scale = 1;  // What YaRN adds to the scale of DeepSeek's attention.
 };
 
 // How the states of a text's tokens become its embedding.
@@ -42,7 +48,11 @@ struct Model {
   // An encoder attends in both directions, and so has no KV cache.
   bool is_encoder = false;
   uint32_t token_types = 2;  // Of an encoder. One that has none ignores them.
-  std::optional<Rope> rope;
+  // With a longer context, short texts would not give the results of transformers. 0 if any will
+  // do.
+  uint32_t exact_context = 0;
+  uint32_t page_length = kPageLength;
+  std::vector<std::string> warnings;  // For the person who compiles it.
 
   // Builds all from the tokens to their last hidden states, [rows, width].
   std::function<Value(Layers&)> hidden_states;
@@ -56,7 +66,8 @@ struct Model {
   uint32_t labels = 0;  // For the last two tasks.
 
   Slice embedding;
-  Slice head;  // For kNextToken.
+  Slice head;            // For kNextToken.
+  double logit_cap = 0;  // If not 0, the logits become cap * tanh(logits / cap).
   // The config says that the head is the embedding, so either may not be stored.
   bool ties_head = false;
 
@@ -64,11 +75,17 @@ struct Model {
   std::string tensor_prefix;
   // Parts of the names of tensors that some checkpoints hold, and the model need not use.
   std::vector<std::string> ignored_tensors;
+  // Replacements, made in order, that turn other names for its tensors into its own. "^" stands for
+  // the start of a name.
+  std::vector<std::pair<std::string, std::string>> renames;
   // Endings of the tensors' names, each with what older checkpoints have instead.
   std::vector<std::pair<std::string, std::string>> older_suffixes;
-  // These two are for GGUF files. They transpose no matrix, and each tensor may stay in its type.
-  bool transposes_nothing = false;
+  // Its tensors are arranged as llama.cpp has them. For one thing, a gain that transformers stores
+  // less 1 is whole.
+  bool is_gguf = false;
+  // The tensors that stay in the type that they are stored in, and the type of all experts that do.
   std::map<std::string, uint32_t> kept_types;
+  uint32_t kept_expert_type = 0;
 };
 
 // Makes the model an embedder, whose checkpoint may still hold a head.

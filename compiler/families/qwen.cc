@@ -12,21 +12,21 @@ namespace {
 
 LlamaVariant ReadQwen3Variant(const Json& config) {
   const bool attention_bias = config["attention_bias"].Bool(false);
-  return {.qkv_bias = attention_bias,
+  return {.defaults = {.max_positions = 32768},
+          .qkv_bias = attention_bias,
           .output_bias = attention_bias,
-          .head_norms = true,
-          .default_max_positions = 32768};
+          .head_norms = true};
 }
 
 }  // namespace
 
 Model DescribeQwen2(const Json& config) {
-  return DescribeLlamaVariant(config, {.qkv_bias = true, .default_max_positions = 32768});
+  return DescribeLlamaVariant(config, {.defaults = {.max_positions = 32768}, .qkv_bias = true});
 }
 
 Model DescribeQwen3(const Json& config) {
   LlamaVariant variant = ReadQwen3Variant(config);
-  variant.default_head_width = 128;
+  variant.defaults.head_width = 128;
   return DescribeLlamaVariant(config, variant);
 }
 
@@ -43,20 +43,13 @@ Model DescribeQwen3Moe(const Json& config) {
   const bool renormalizes = config["norm_topk_prob"].Bool(false);
 
   LlamaVariant variant = ReadQwen3Variant(config);
-  variant.feed_forward = [=](uint32_t i, FeedForward usual) -> std::variant<FeedForward, Experts> {
+  variant.feed_forward = [=](const DecoderParts& parts, uint32_t i,
+                             FeedForward usual) -> std::variant<FeedForward, Experts> {
     if ((i + 1) % step != 0 || dense.contains(i)) return usual;
-    const std::string name = absl::StrCat("layers.", i, ".mlp.");
-    const uint32_t width = usual.up.weight.columns;
-    Experts experts = {.router = Slice::Matrix(name + "gate.weight", count, width),
-                       .chosen = chosen,
-                       .renormalizes = renormalizes,
-                       .activation = usual.activation};
-    for (uint32_t index = 0; index < count; ++index) {
-      const std::string expert = absl::StrCat(name, "experts.", index, ".");
-      experts.gates.push_back(Slice::Matrix(expert + "gate_proj.weight", channels, width));
-      experts.ups.push_back(Slice::Matrix(expert + "up_proj.weight", channels, width));
-      experts.downs.push_back(Slice::Matrix(expert + "down_proj.weight", width, channels));
-    }
+    Experts experts = parts.ExpertsOf(LayerName(i) + "mlp.experts", count, channels);
+    experts.router = Slice::Matrix(LayerName(i) + "mlp.gate.weight", count, parts.width);
+    experts.chosen = chosen;
+    experts.renormalizes = renormalizes;
     return experts;
   };
   return DescribeLlamaVariant(config, variant);

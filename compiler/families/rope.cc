@@ -16,10 +16,10 @@ constexpr double kTurn = 2 * std::numbers::pi;
 // A RoPE dictionary. It remembers what was read, so that the rest can be refused.
 class Settings {
  public:
-  Settings(const Json& config, uint32_t max_positions)
+  Settings(const Json& config, const RopeReading& reading, uint32_t max_positions)
       : config_(config),
-        dictionary_(
-            config[config["rope_scaling"].Members().empty() ? "rope_parameters" : "rope_scaling"]),
+        dictionary_(reading.dictionary.value_or(
+            config[config["rope_scaling"].Members().empty() ? "rope_parameters" : "rope_scaling"])),
         max_positions_(max_positions) {}
 
   Json operator[](const std::string& key) {
@@ -28,9 +28,9 @@ class Settings {
   }
 
   // For the keys that older configs have at the top level.
-  Json Inherited(const std::string& key) {
+  Json Inherited(const std::string& key, const std::string& top_level_key) {
     const Json own = (*this)[key];
-    return own.present() ? own : config_[key];
+    return own.present() ? own : config_[top_level_key];
   }
 
   double max_positions() const { return max_positions_; }
@@ -76,7 +76,7 @@ void ScaleAsLlama3(Settings& settings, Rope& rope) {
 }
 
 // By the pair's index, between those that make beta_fast and beta_slow turns.
-void ScaleAsYarn(Settings& settings, double theta, Rope& rope) {
+void ScaleAsYarn(Settings& settings, double theta, std::optional<double> magnitude, Rope& rope) {
   const double original = settings.OriginalPositions();
   const double factor = ReadPositive(settings["factor"], settings.max_positions() / original);
   const auto pairs = static_cast<double>(rope.frequencies.size());
@@ -103,38 +103,87 @@ void ScaleAsYarn(Settings& settings, double theta, Rope& rope) {
   const double over = settings["mscale"].Number(0);
   const double under = settings["mscale_all_dim"].Number(0);
   rope.magnitude = static_cast<float>(settings["attention_factor"].Number(
-      over != 0 && under != 0 ? gain(over) / gain(under) : gain(1)));
+      magnitude.value_or(over != 0 && under != 0 ? gain(over) / gain(under) : gain(1))));
+  rope.score_scale = gain(under) * gain(under);
+}
+
+// Divides each frequency by its number in the list.
+std::vector<float> Slowed(std::vector<float> frequencies, const Json& list) {
+  const std::vector<Json> factors = list.Elements();
+  if (factors.size() != frequencies.size()) {
+    list.Reject(absl::StrCat("and must be a list of ", frequencies.size(), " numbers"));
+    return frequencies;
+  }
+  for (size_t i = 0; i < factors.size(); ++i) {
+    if (factors[i].Number() <= 0) factors[i].Reject("and must be above 0");
+    frequencies[i] = static_cast<float>(frequencies[i] / factors[i].Number());
+  }
+  return frequencies;
+}
+
+// By a list for short texts, and another for long ones.
+void ScaleAsLongRope(Settings& settings, Rope& rope) {
+  const double original = settings.OriginalPositions();
+  const double factor = ReadPositive(settings["factor"], settings.max_positions() / original);
+  rope.long_frequencies = Slowed(rope.frequencies, settings["long_factor"]);
+  rope.frequencies = Slowed(rope.frequencies, settings["short_factor"]);
+  rope.short_context = static_cast<uint32_t>(std::min<double>(original, INT32_MAX));
+  rope.magnitude = static_cast<float>(settings["attention_factor"].Number(
+      std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(original))));
 }
 
 }  // namespace
 
-Rope ReadRope(const Json& config, uint32_t head_width, uint32_t max_positions) {
-  Settings settings(config, max_positions);
-  if (const Json share = settings.Inherited("partial_rotary_factor"); share.Number(1) != 1) {
-    share.RejectAsUnsupported();
-  }
-  const double theta = ReadPositive(settings.Inherited("rope_theta"), 10'000);
-  Rope rope;
-  for (uint32_t i = 0; i < head_width; i += 2) {
-    // In single precision, as models are trained: far positions magnify the last bit.
-    rope.frequencies.push_back(1 /
-                               std::pow(static_cast<float>(theta),
-                                        static_cast<float>(i) / static_cast<float>(head_width)));
-  }
-
+Rope ReadRope(const Json& config, uint32_t head_width, uint32_t max_positions,
+              const RopeReading& reading) {
+  Settings settings(config, reading, max_positions);
   const Json older = settings["type"];
   const Json name = settings["rope_type"].present() ? settings["rope_type"] : older;
-  const std::string type = name.String("default");
-  if (type == "linear") {
-    const double factor = ReadPositive(settings["factor"]);
+  std::string type = name.String("default");
+  if (reading.calls_long_rope_yarn && (type == "su" || type == "yarn")) type = "longrope";
+
+  const Json given_share = settings.Inherited("partial_rotary_factor", "partial_rotary_factor");
+  const double share = given_share.Number(reading.share.value_or(1));
+  if (share != 1 && !reading.share) given_share.RejectAsUnsupported();
+  const auto rotated = static_cast<uint32_t>(head_width * std::clamp(share, 0.0, 1.0));
+  // Gemma 4 spreads its frequencies as for a whole head, and leaves the last pairs still.
+  const bool is_proportional = type == "proportional";
+  if (share > 1 || rotated < 2 || (rotated % 2 != 0 && !is_proportional)) {
+    given_share.Reject(
+        absl::StrCat("which must rotate an even number of a head's ", head_width, " dimensions"));
+    return {{1}};
+  }
+  const uint32_t width = is_proportional ? head_width : rotated;
+
+  const double theta =
+      ReadPositive(settings.Inherited("rope_theta", reading.theta_key), reading.theta);
+  Rope rope;
+  for (uint32_t i = 0; i < width; i += 2) {
+    // In single precision, as models are trained: far positions magnify the last bit.
+    rope.frequencies.push_back(i + 1 < rotated
+                                   ? 1 / std::pow(static_cast<float>(theta),
+                                                  static_cast<float>(i) / static_cast<float>(width))
+                                   : 0);
+  }
+  if (type == "linear" || is_proportional) {
+    const double factor =
+        ReadPositive(settings["factor"], is_proportional ? std::optional(1.0) : std::nullopt);
     for (float& frequency : rope.frequencies) frequency = Blend(frequency, factor, 1);
   } else if (type == "llama3") {
     ScaleAsLlama3(settings, rope);
   } else if (type == "yarn") {
-    ScaleAsYarn(settings, theta, rope);
+    ScaleAsYarn(settings, theta, reading.yarn_magnitude, rope);
+  } else if (type == "longrope") {
+    ScaleAsLongRope(settings, rope);
   } else if (type != "default") {
-    name.RejectAsUnsupported("default, linear, llama3 and yarn");
+    name.RejectAsUnsupported("default, linear, llama3, longrope, proportional and yarn");
   }
+  // A GGUF file may give its scaling so.
+  if (const Json factors = settings["gguf_factors"]; factors.present())
+    rope.frequencies = Slowed(rope.frequencies, factors);
+  // These divide the frequencies among an image's axes, on which a text has one position.
+  settings["mrope_section"];
+  settings["mrope_interleaved"];
   settings.RefuseUnread();
   return rope;
 }

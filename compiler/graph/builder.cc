@@ -152,6 +152,10 @@ Value GraphBuilder::Integers(Shape shape, std::span<const int32_t> values) {
                  {reinterpret_cast<const char*>(values.data()), values.size_bytes()});
 }
 
+Value GraphBuilder::Ones(int64_t length) {
+  return CheckShape({length}) ? Reals({length}, std::vector<float>(length, 1)) : Value{};
+}
+
 Value GraphBuilder::Scalar(double value, uint32_t type) {
   if (type == BERTH_TYPE_F32) return Reals({}, std::array{static_cast<float>(value)});
   return Integers(
@@ -180,7 +184,7 @@ Value GraphBuilder::Emit(Node node, std::vector<ValueInfo> results) {
 
 Value GraphBuilder::Emit(uint32_t op, std::vector<Value> inputs, Attributes attributes,
                          Shape shape) {
-  const bool skips_rows = op <= BERTH_LAST_ORIGINAL_OP || op >= kSelfAttention;
+  const bool skips_rows = op < kFirstGraphOp ? HasRowCount(op) : op >= kSelfAttention;
   inputs.insert(inputs.begin(), skips_rows ? row_count_ : Value{});
   return Emit({op, std::move(inputs), std::move(attributes)}, {{.shape = std::move(shape)}});
 }

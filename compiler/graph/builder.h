@@ -62,6 +62,7 @@ class GraphBuilder {
   Value Literal(uint32_t type, Shape shape, std::string bytes);
   Value Reals(Shape shape, std::span<const float> values);
   Value Integers(Shape shape, std::span<const int32_t> values);
+  Value Ones(int64_t length);
   Value Scalar(double value, uint32_t type = BERTH_TYPE_F32);
 
   // Whether the value follows from constants alone, and none of them is part of a checkpoint.
@@ -95,6 +96,7 @@ class GraphBuilder {
   Value Subtract(Value a, Value b) { return Apply(BERTH_FUNCTION_SUBTRACT, a, b); }
   Value Multiply(Value a, Value b) { return Apply(BERTH_FUNCTION_MULTIPLY, a, b); }
   Value Divide(Value a, Value b) { return Apply(BERTH_FUNCTION_DIVIDE, a, b); }
+  Value Times(Value x, double factor);
   // Over `axes` axes from `axis` on, which the result has as ones.
   Value Reduce(uint32_t reduction, Value x, int64_t axis, int64_t axes = 1);
   Value Softmax(Value x, int64_t axis, bool takes_log = false);

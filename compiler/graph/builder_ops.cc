@@ -172,6 +172,10 @@ Value GraphBuilder::ApplyWith(uint32_t function, Value a, double alpha, double b
                 shape(a));
 }
 
+Value GraphBuilder::Times(Value x, double factor) {
+  return factor == 1 ? x : Multiply(x, Scalar(factor));
+}
+
 Value GraphBuilder::Reduce(uint32_t reduction, Value x, int64_t axis, int64_t axes) {
   if (axes == 0) return x;
   if (!CheckAxis(x, axis) || !CheckAxis(x, axes > 0 ? axis + axes - 1 : axes)) return {};
@@ -209,7 +213,7 @@ Value GraphBuilder::Resize(Value x, int64_t axis, Value ids, Value weights) {
 Value GraphBuilder::Op(uint32_t op, std::vector<Value> inputs, Attributes attributes,
                        ShapeLetters open) {
   if (!status_.ok()) return {};
-  inputs.insert(inputs.begin(), op <= BERTH_LAST_ORIGINAL_OP ? row_count_ : Value{});
+  inputs.insert(inputs.begin(), HasRowCount(op) ? row_count_ : Value{});
   Node node = {op, std::move(inputs), std::move(attributes)};
   Command command = CommandsOf(graph_, node)[0].command;
   // A shape function relies on sound lists, which Emit() has yet to check.

@@ -76,7 +76,7 @@ Shape OperandShape(const Graph& graph, const Node& node, size_t position, Value 
 }
 
 uint32_t SpaceOf(berth_role role, const ValueInfo& value) {
-  if (value.is_kv) return BERTH_SPACE_KV;
+  if (value.is_kv) return value.plane.is_plain() ? BERTH_SPACE_STATE : BERTH_SPACE_KV;
   if (value.constant == nullptr) return BERTH_SPACE_WORKSPACE;
   if (role == BERTH_ROLE_VECTOR || role == BERTH_ROLE_WEIGHTS) return BERTH_SPACE_PARAMETER;
   // Lower() copies a constant into the workspace for an operand that cannot be one.

@@ -60,6 +60,9 @@ struct ValueInfo {
   Shape shape;
   std::shared_ptr<const Constant> constant;  // Null for most.
   bool is_kv = false;  // It stands for one layer's pages, and has a page's shape.
+  // These two are for such pages.
+  manifest::Plane plane;
+  bool is_recurrent = false;  // They stay in f32.
 };
 
 // Ops that only the compiler has. They end as those of abi/op_table.h. Their inputs start at
@@ -137,6 +140,7 @@ struct Graph {
   std::vector<GraphPort> outputs;
   // Computed although no output needs them, such as a chip's side of a collective.
   std::vector<Value> kept;
+  std::vector<manifest::StateGroup> state_groups;  // A decoder's, besides group 0.
 };
 
 std::string_view OpName(uint32_t op);

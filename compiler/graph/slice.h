@@ -47,7 +47,9 @@ struct Slice {
   uint32_t first_column = 0;
   uint32_t columns = 0;
   uint32_t kept_type = 0;  // If not 0, the type that it is stored in, and is to stay in.
-  float scale = 1;         // Multiplies its values. All slices of one tensor have the same.
+  // Each value becomes (value + offset) * scale. All slices of one tensor have the same.
+  float scale = 1;
+  float offset = 0;
 };
 
 // "h.0.attn.c_attn.weight[0:768]". Equal names mean equal values.

@@ -42,32 +42,41 @@ class Expander {
  public:
   Value Expand(GraphBuilder& builder, const Node& node) {
     const int64_t rows = builder.shape(node.input(kSublayerX))[0];
-    const int64_t width = builder.shape(node.input(kQueryWeight))[0];
+    const int64_t width = builder.shape(node.input(kOutputWeight))[1];
     const int64_t heads = node.integer("heads");
     const int64_t groups = node.integer("kv_heads");
     const Shape by_head = {rows, groups, heads / groups, width / heads};
-    const Attributes scale = {{"scale", node.number("scale")}};
     Value mixed;
+    Value gates;
     if (node.input(kScoreBias)) {
       mixed = AttendWithBias(builder, node);
+    } else if (!node.input(kKvPages)) {
+      mixed =
+          builder.Emit(BERTH_OP_ATTENTION,
+                       {AsHeads(builder, ProjectAll(builder, node), by_head), node.input(kKeyMask)},
+                       {{"scale", node.number("scale")}}, by_head);
     } else {
       const Value rotation = Rotation(builder, node);
-      const Value qkv =
-          builder.Reshape(ProjectAll(builder, node), {rows, heads + 2 * groups, width / heads});
-      const Value positions = node.input(kKvPositions);
-      const Value table = node.input(kKvPageTable);
-      const Value pages = node.input(kKvPages);
-      if (pages) {
-        const Value queries = builder.Emit(
-            BERTH_OP_STORE_KV,
-            {qkv, positions, table, pages, node.input(kQueryNorm), node.input(kKeyNorm), rotation},
-            {{"epsilon", node.number("epsilon")}}, by_head);
-        mixed = builder.Op(BERTH_OP_PAGED_ATTENTION, {queries, positions, table, pages}, scale);
-      } else {
-        mixed = builder.Emit(BERTH_OP_ATTENTION, {qkv, node.input(kKeyMask)}, scale, by_head);
-      }
+      const bool is_plain = node.input(kValueWeight) && !node.input(kValueNorm) &&
+                            node.number("is_gated") == 0 &&
+                            (!rotation || builder.shape(rotation)[1] == by_head[3]);
+      const Value queries = is_plain
+                                ? Store(builder, node, ProjectAll(builder, node), by_head,
+                                        {node.input(kQueryNorm), node.input(kKeyNorm), rotation})
+                                : PrepareApart(builder, node, rotation, by_head, gates);
+      mixed = builder.Op(BERTH_OP_PAGED_ATTENTION,
+                         {queries,
+                          node.input(kKvPositions),
+                          node.input(kKvPageTable),
+                          node.input(kKvPages),
+                          {},
+                          node.input(kSinks)},
+                         {{"scale", node.number("scale")}, {"window", node.number("window")}});
     }
     mixed = builder.Reshape(mixed, {rows, width});
+    if (gates)
+      mixed = builder.Multiply(
+          mixed, builder.Apply(BERTH_FUNCTION_SIGMOID, builder.Reshape(gates, {rows, width})));
     if (node.input(kPickedRows)) {
       builder.SetRowCount(node.input(kPickedRowCount));
       mixed = builder.Op(BERTH_OP_GATHER, {node.input(kPickedRows), mixed});
@@ -78,6 +87,48 @@ class Expander {
   }
 
  private:
+  // [rows, heads, width of a head]
+  static Value AsHeads(GraphBuilder& builder, Value x, const Shape& by_head) {
+    return builder.Reshape(x, {by_head[0], builder.size(x) / by_head[0] / by_head[3], by_head[3]});
+  }
+
+  // `preparations` are the two norms and the rotation. Returns the queries.
+  static Value Store(GraphBuilder& builder, const Node& node, Value qkv, const Shape& by_head,
+                     const std::array<Value, 3>& preparations) {
+    return builder.Emit(
+        BERTH_OP_STORE_KV,
+        {AsHeads(builder, qkv, by_head), node.input(kKvPositions), node.input(kKvPageTable),
+         node.input(kKvPages), preparations[0], preparations[1], preparations[2]},
+        {{"epsilon", node.number("epsilon")}}, by_head);
+  }
+
+  // For heads that store_kv cannot prepare by itself. Returns the queries, and sets any `gates`.
+  static Value PrepareApart(GraphBuilder& builder, const Node& node, Value rotation,
+                            const Shape& by_head, Value& gates) {
+    const int64_t rows = by_head[0];
+    const auto project = [&](size_t weight) { return Project(builder, node, {&weight, 1}); };
+    const auto prepare = [&](Value x, Value norm, Value turn) {
+      if (!norm && !turn) return x;
+      const Value heads =
+          builder.Op(BERTH_OP_ROTATE_HEADS, {AsHeads(builder, x, by_head), norm, turn},
+                     {{"epsilon", node.number("epsilon")}});
+      return builder.Reshape(heads, {rows, builder.size(x) / rows});
+    };
+    Value queries = project(kQueryWeight);
+    if (node.number("is_gated") != 0) {
+      const Value both = builder.Reshape(queries, {rows, node.integer("heads"), 2, by_head[3]});
+      queries = builder.Reshape(builder.Narrow(both, 2, 0, 1), {rows, SizeOf(by_head) / rows});
+      gates = builder.Narrow(both, 2, 1, 1);
+    }
+    queries = prepare(queries, node.input(kQueryNorm), rotation);
+    if (!node.input(kKeyWeight)) return builder.Reshape(queries, by_head);
+    const Value keys = project(kKeyWeight);
+    const Value values = node.input(kValueWeight) ? project(kValueWeight) : keys;
+    const Value stored = builder.Op(BERTH_OP_CONCAT, {prepare(keys, node.input(kKeyNorm), rotation),
+                                                      prepare(values, node.input(kValueNorm), {})});
+    return Store(builder, node, builder.Op(BERTH_OP_CONCAT, {queries, stored}), by_head, {});
+  }
+
   static Value AttendWithBias(GraphBuilder& builder, const Node& node) {
     const Shape lanes = builder.shape(node.input(kKeyMask));
     const int64_t heads = node.integer("heads");

@@ -8,26 +8,45 @@
 
 namespace berth {
 
+namespace {
+
+// Returns the collective, or null. `reduce` is a copy, since the graph's nodes move as it grows.
+const Node* EmitCollective(GraphBuilder& builder, const Node reduce, Value weight, Value bias,
+                           Attributes attributes) {
+  Value residual = reduce.input(kSublayerResidual);
+  if (!residual) residual = builder.Broadcast(builder.Scalar(0), builder.shape(reduce.result()));
+  return builder.Producer(builder.Op(BERTH_OP_ALL_REDUCE_NORM,
+                                     {reduce.input(kSublayerX), weight, bias, residual},
+                                     std::move(attributes)));
+}
+
+Value FuseWithNorm(Rewriter& builder, const Node& norm) {
+  if (norm.op != BERTH_OP_RMS_NORM && norm.op != BERTH_OP_LAYER_NORM) return {};
+  const Value sum = norm.input(BERTH_NORM_X);
+  const Node* reduce = builder.Producer(sum);
+  if (reduce == nullptr || reduce->op != kAllReduce) return {};
+  const Node* fused =
+      EmitCollective(builder, *reduce, norm.input(BERTH_NORM_WEIGHT), norm.input(BERTH_NORM_BIAS),
+                     {{"epsilon", norm.number("epsilon")},
+                      {"centre", norm.op == BERTH_OP_LAYER_NORM ? 1.0 : 0.0}});
+  if (fused == nullptr) return {};
+  builder.Replace(sum, fused->results[0]);
+  return fused->result();
+}
+
+// Where no norm follows, the collective's own is thrown away.
+Value KeepSumAlone(Rewriter& builder, const Node& reduce) {
+  if (reduce.op != kAllReduce) return {};
+  const Node* fused = EmitCollective(
+      builder, reduce, builder.Ones(builder.shape(reduce.result()).back()), {}, {{"epsilon", 1.0}});
+  return fused != nullptr ? fused->results[0] : Value{};
+}
+
+}  // namespace
+
 absl::StatusOr<Graph> FuseAllReduces(Graph graph) {
-  const auto fuse = [](Rewriter& builder, const Node& norm) -> Value {
-    if (norm.op != BERTH_OP_RMS_NORM && norm.op != BERTH_OP_LAYER_NORM) return {};
-    const Value sum = norm.input(BERTH_NORM_X);
-    const Node* reduce = builder.Producer(sum);
-    if (reduce == nullptr || reduce->op != kAllReduce || !reduce->input(kSublayerResidual))
-      return {};
-    const Value out = builder.Op(BERTH_OP_ALL_REDUCE_NORM,
-                                 {reduce->input(kSublayerX), norm.input(BERTH_NORM_WEIGHT),
-                                  norm.input(BERTH_NORM_BIAS), reduce->input(kSublayerResidual)},
-                                 {{"epsilon", norm.number("epsilon")},
-                                  {"centre", norm.op == BERTH_OP_LAYER_NORM ? 1.0 : 0.0}});
-    if (out) builder.Replace(sum, builder.Producer(out)->results[0]);
-    return out;
-  };
-  BERTH_ASSIGN_OR_RETURN(graph, Rewriter::Run(std::move(graph), fuse));
-  const auto left = std::ranges::find(graph.nodes, uint32_t{kAllReduce}, &Node::op);
-  if (left == graph.nodes.end()) return graph;
-  return Unimplemented(Quoted(left->layer),
-                       " cannot be split by tensor, since a residual and a norm do not follow it");
+  BERTH_ASSIGN_OR_RETURN(graph, Rewriter::Run(std::move(graph), FuseWithNorm));
+  return Rewriter::Run(std::move(graph), KeepSumAlone);
 }
 
 }  // namespace berth

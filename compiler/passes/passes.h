@@ -30,12 +30,23 @@ absl::StatusOr<Graph> Shard(Graph graph, uint32_t chips, bool by_expert);
 // Gives each chip consecutive layers, and a segment to itself.
 absl::StatusOr<Graph> SplitIntoStages(Graph graph, uint32_t chips);
 
+// Turns all-reduces of at least `least_rows` into two all-to-alls: each chip sums a share of the
+// rows, and then gathers the others' sums. The bits are the same, and fewer cross the links.
+absl::StatusOr<Graph> ExchangeSums(Graph graph, uint32_t chips, uint32_t least_rows);
+
 // Joins each all-reduce with the norm that follows it, which is the collective that drivers have.
 absl::StatusOr<Graph> FuseAllReduces(Graph graph);
 
 // Turns each attention into projections and the attention ops. Projections of one type become one
 // matmul.
 absl::StatusOr<Graph> ExpandAttention(Graph graph);
+
+// Ulysses sequence parallelism. Every chip has all weights, and the KV pages of some heads. With
+// `splits_rows`, the graph is that of one chip's share of a prompt's rows, and the result's ports
+// take `chips` times as many. An all-to-all then gives each chip its heads of all rows, and another
+// gives the rows back. Otherwise every chip computes all rows, and one all-to-all gathers the
+// heads.
+absl::StatusOr<Graph> SplitSequence(Graph graph, uint32_t chips, bool splits_rows);
 
 // Makes a prefill graph in which chip 1, a helper, computes the last `share` of the `parts` of each
 // feed-forward network. The rows are cut into two halves, which take turns: while the helper has

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/graph/sublayers.h"
 #include "compiler/passes/passes.h"
 #include "kernels/command.h"
 
@@ -21,7 +22,8 @@ absl::StatusOr<Graph> Quantize(Graph graph, uint32_t weight_type) {
   std::string head;
   for (const Node& node : graph.nodes) {
     if (weight_type == BERTH_TYPE_Q4_0 && node.op == BERTH_OP_MATMUL &&
-        std::ranges::count(graph.outputs, node.result(), &GraphPort::value) > 0)
+        (node.layer == kHeadLayer ||
+         std::ranges::count(graph.outputs, node.result(), &GraphPort::value) > 0))
       head = graph[node.input(BERTH_MATMUL_WEIGHT)].constant->name;
   }
   // A constant may also be the operand of another op, which takes it as it is.
@@ -44,7 +46,8 @@ absl::StatusOr<Graph> Quantize(Graph graph, uint32_t weight_type) {
     }
   }
   for (ValueInfo& value : graph.values) {
-    if (value.is_kv && weight_type != BERTH_TYPE_F32) value.type = BERTH_TYPE_F16;
+    if (value.is_kv && !value.is_recurrent && weight_type != BERTH_TYPE_F32)
+      value.type = BERTH_TYPE_F16;
   }
   return graph;
 }

@@ -30,14 +30,19 @@ absl::Status CheckSplit(const Graph& graph, uint32_t chips, bool by_expert) {
 }
 
 // Emits this chip's part of a sublayer, and the all-reduce.
-Value EmitPart(GraphBuilder& builder, Node node, uint32_t chips, uint32_t chip, bool by_expert) {
+Value EmitPart(GraphBuilder& builder, Node node, uint32_t chips, uint32_t chip, bool by_expert,
+               std::map<Value, Value>& copies) {
   const Value residual = std::exchange(node.inputs[kSublayerResidual], {});
   const Value picks = node.op == kSelfAttention ? node.input(kPickedRowCount) : Value{};
   builder.SetRowCount(picks ? picks : node.input(BERTH_ROW_COUNT));
   const auto keep = node.op == kSelfAttention          ? KeepHeads
                     : node.op == kExperts && by_expert ? KeepExperts
                                                        : KeepChannels;
-  const Value part = builder.Reemit(keep(builder, std::move(node), chips, chip));
+  Node own = keep(builder, node, chips, chip);
+  // A later layer may read the same pages.
+  if (node.op == kSelfAttention && node.input(kKvPages))
+    copies[node.input(kKvPages)] = own.input(kKvPages);
+  const Value part = builder.Reemit(std::move(own));
   return builder.Emit(kAllReduce, {part, residual}, {}, builder.shape(part));
 }
 
@@ -57,7 +62,7 @@ absl::StatusOr<Graph> Shard(Graph graph, uint32_t chips, bool by_expert) {
       }
       builder.SetLayer(node.layer);
       const Value result = node.op >= kSelfAttention
-                               ? EmitPart(builder, std::move(node), chips, chip, by_expert)
+                               ? EmitPart(builder, std::move(node), chips, chip, by_expert, copies)
                                : builder.Reemit(std::move(node));
       BERTH_RETURN_IF_ERROR(builder.status());
       for (size_t i = 0; i < original.results.size(); ++i)

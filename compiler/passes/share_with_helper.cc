@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 
 #include "base/status.h"
 #include "compiler/graph/sublayers.h"
@@ -67,15 +68,20 @@ class Wavefront {
   // no harm, so every row counts as live.
   Node HalfOf(Node node, uint32_t half) {
     node.inputs[BERTH_ROW_COUNT] = {};
-    const bool is_paged = node.op == BERTH_OP_STORE_KV || node.op == BERTH_OP_PAGED_ATTENTION;
+    const bool has_state = node.op < kFirstGraphOp && UsesKv(node.op);
     for (size_t i = 1; i < node.inputs.size(); ++i) {
       Value& input = node.inputs[i];
       if (const auto own = halves_[half].find(input); own != halves_[half].end()) {
         input = own->second;
       } else if ((node.op == BERTH_OP_EMBED && i == BERTH_EMBED_IDS) ||
-                 (is_paged && i == BERTH_PAGED_POSITIONS)) {
+                 (has_state && i == BERTH_STATE_POSITIONS)) {
         input = halves_[half][input] =
             builder_.Narrow(input, builder_.rank(input) - 1, half * rows_ / 2, rows_ / 2);
+      } else if (half == 1 && i == BERTH_STATE_TABLE &&
+                 builder_.graph()[node.input(BERTH_STATE)].is_recurrent) {
+        // It goes on in the slot that the first half wrote. The source stays as it was, so a chunk
+        // that fails can start over.
+        input = halves_[half][input] = builder_.View(input, {1, 2}, {0, 0}, /*offset=*/1);
       }
     }
     return node;
@@ -89,7 +95,17 @@ class Wavefront {
   }
 
   void EmitHalf(const Node& node, uint32_t half) {
-    halves_[half][node.result()] = EmitWithHalfTheRows(HalfOf(node, half));
+    Node own = HalfOf(node, half);
+    // One that has no rows works on constants alone.
+    const auto has_rows = [&](Value input) {
+      return input && !builder_.is_constant(input) && !rowless_.contains(input);
+    };
+    if (std::ranges::any_of(own.inputs, has_rows)) {
+      halves_[half][node.result()] = EmitWithHalfTheRows(std::move(own));
+      return;
+    }
+    builder_.SetLayer(node.layer);
+    rowless_.insert(halves_[half][node.result()] = builder_.Reemit(std::move(own)));
   }
 
   Value EmitPart(const Node& node, uint32_t part, Value residual) {
@@ -145,6 +161,7 @@ class Wavefront {
   // What stands for the values of the original graph.
   std::array<std::map<Value, Value>, 2> halves_;
   std::map<Value, Value> wholes_;
+  std::set<Value> rowless_;
   std::array<std::optional<Pending>, 2> pending_;
 };
 
@@ -155,6 +172,7 @@ absl::StatusOr<Graph> ShareWithHelper(Graph graph, uint32_t parts, uint32_t shar
   for (const Node& node : graph.nodes) {
     const bool is_dense = node.op == kFeedForward;
     networks += is_dense ? 1 : 0;
+    if (node.op == BERTH_OP_STORE_ENTRIES) return Invalid("it does not take latent attention");
     if (node.op == kExperts || (is_dense && graph[node.input(kUpWeight)].shape[0] < parts))
       return Invalid("it splits dense feed-forward networks, which not every layer has");
   }

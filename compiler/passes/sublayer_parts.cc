@@ -10,25 +10,6 @@
 namespace berth {
 namespace {
 
-struct Heads {
-  Range queries;
-  Range keys;
-};
-
-Heads HeadsOf(uint32_t heads, uint32_t kv_heads, uint32_t parts, uint32_t part) {
-  const uint32_t members = heads / kv_heads;
-  if (kv_heads >= parts) {
-    const Range groups = Share(kv_heads, parts, part);
-    return {groups.Times(members), groups};
-  }
-  for (uint32_t group = 0;; ++group) {
-    const Range sharers = Share(parts, kv_heads, group);
-    if (part >= sharers.first + sharers.count) continue;
-    const Range own = Share(members, sharers.count, part - sharers.first);
-    return {{group * members + own.first, own.count}, {group, 1}};
-  }
-}
-
 // Cut between quantization blocks where there are enough, so that every weight is rounded just as
 // it is in the whole.
 Range ChannelsOf(const Slice& down, uint32_t parts, uint32_t part) {
@@ -52,7 +33,9 @@ void Narrow(GraphBuilder& builder, Value& weight, Slice (Slice::*cut)(uint32_t, 
 
 void KeepOutputs(GraphBuilder& builder, Node& node, size_t weight, Range range) {
   Narrow(builder, node.inputs[weight], &Slice::Rows, range);
-  Narrow(builder, node.inputs[weight + 1], &Slice::Rows, range);
+  // Experts' biases have a row for each expert.
+  Narrow(builder, node.inputs[weight + 1], node.op == kExperts ? &Slice::Columns : &Slice::Rows,
+         range);
 }
 
 void KeepInputs(GraphBuilder& builder, Node& node, size_t weight, Range range, uint32_t part) {
@@ -67,19 +50,36 @@ Range Share(uint32_t total, uint32_t parts, uint32_t part) {
   return {first, static_cast<uint32_t>(uint64_t{total} * (part + 1) / parts) - first};
 }
 
+Heads HeadsOf(uint32_t heads, uint32_t kv_heads, uint32_t parts, uint32_t part) {
+  const uint32_t members = heads / kv_heads;
+  if (kv_heads >= parts) {
+    const Range groups = Share(kv_heads, parts, part);
+    return {groups.Times(members), groups};
+  }
+  for (uint32_t group = 0;; ++group) {
+    const Range sharers = Share(parts, kv_heads, group);
+    if (part >= sharers.first + sharers.count) continue;
+    const Range own = Share(members, sharers.count, part - sharers.first);
+    return {{group * members + own.first, own.count}, {group, 1}};
+  }
+}
+
 Node KeepHeads(GraphBuilder& builder, Node node, uint32_t parts, uint32_t part) {
   const auto count = static_cast<uint32_t>(node.integer("heads"));
-  const auto head_width = static_cast<uint32_t>(builder.shape(node.input(kQueryWeight))[0] / count);
+  const auto head_width =
+      static_cast<uint32_t>(builder.shape(node.input(kOutputWeight))[1] / count);
   const Heads heads = HeadsOf(count, node.integer("kv_heads"), parts, part);
   node.attributes["heads"] = static_cast<double>(heads.queries.count);
   node.attributes["kv_heads"] = static_cast<double>(heads.keys.count);
-  KeepOutputs(builder, node, kQueryWeight, heads.queries.Times(head_width));
+  KeepOutputs(builder, node, kQueryWeight,
+              heads.queries.Times(head_width * (1 + node.integer("is_gated"))));
   KeepOutputs(builder, node, kKeyWeight, heads.keys.Times(head_width));
   KeepOutputs(builder, node, kValueWeight, heads.keys.Times(head_width));
   KeepInputs(builder, node, kOutputWeight, heads.queries.Times(head_width), part);
   if (Value& bias = node.inputs[kScoreBias])
     bias = builder.Narrow(bias, 0, heads.queries.first, heads.queries.count);
-  if (Value& pages = node.inputs[kKvPages]) {
+  Narrow(builder, node.inputs[kSinks], &Slice::Rows, heads.queries);
+  if (Value& pages = node.inputs[kKvPages]; pages && builder.shape(pages)[1] != heads.keys.count) {
     ValueInfo own = builder.graph()[pages];
     own.shape[1] = heads.keys.count;
     pages = builder.NewValue(std::move(own));
@@ -102,6 +102,7 @@ Node KeepExperts(GraphBuilder& builder, Node node, uint32_t parts, uint32_t part
     const std::span all(builder.graph()[node.input(weight)].constant->slices);
     const std::span kept = all.subspan(own.first, own.count);
     node.inputs[weight] = Stacked(builder, {kept.begin(), kept.end()});
+    Narrow(builder, node.inputs[weight + 1], &Slice::Rows, own);
   }
   return node;
 }

@@ -21,9 +21,17 @@ struct Range {
 // head as well.
 Range Share(uint32_t total, uint32_t parts, uint32_t part);
 
+struct Heads {
+  Range queries;
+  Range keys;
+};
+
+// Those that KeepHeads() gives a part.
+Heads HeadsOf(uint32_t heads, uint32_t kv_heads, uint32_t parts, uint32_t part);
+
 // Each of these needs at least as many heads, channels or experts as parts.
 
-// Of a kSelfAttention: whole groups of queries that share their keys, with KV pages of its own.
+// Of a kSelfAttention: whole groups of queries that share their keys, and KV pages to suit.
 // With more parts than groups, each group is shared out in turn, and its keys are copied.
 Node KeepHeads(GraphBuilder& builder, Node node, uint32_t parts, uint32_t part);
 // Of a kFeedForward, or of each expert of a kExperts.

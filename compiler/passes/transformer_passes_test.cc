@@ -110,12 +110,35 @@ TEST(ShardTest, WhatCannotBeSplitIsNamed) {
   EXPECT_THAT(Shard(Hoisted("qwen3_moe", 1), 6, true), FailsWith("5 experts"));
 }
 
-TEST(FuseAllReducesTest, EachTakesTheNormThatFollowsItOrIsRefused) {
+TEST(FuseAllReducesTest, EachTakesTheNormThatFollowsItIfThereIsOne) {
   const Graph graph = Must(FuseAllReduces(Must(Shard(Hoisted("llama", 1), 2, false))));
   EXPECT_EQ(OpsOf(graph, 1),
             "embed rms_norm gather self_attention all_reduce_norm feed_forward all_reduce_norm");
-  EXPECT_THAT(FuseAllReduces(Must(Shard(Prefill(ModelOf("llama", 1)), 2, false))),
-              FailsWith("\"layers.0.self_attn\" cannot be split"));
+  const Graph unfused = Must(FuseAllReduces(Must(Shard(Prefill(ModelOf("llama", 1)), 2, false))));
+  EXPECT_EQ(Count(unfused, kAllReduce), 0U);
+  EXPECT_LT(ErrorOf(unfused, "llama", 1), 1e-5);
+}
+
+TEST(ExchangeSumsTest, ASumOfEnoughRowsBecomesTwoExchanges) {
+  const Graph sharded = Must(Shard(Hoisted("qwen3_moe", 2), 3, /*by_expert=*/true));
+  const Graph graph = Must(ExchangeSums(sharded, 3, kRows));
+  // The last layer has only the picked row.
+  EXPECT_EQ(Count(graph, kAllReduce), 2 * 3U);
+  EXPECT_EQ(Count(graph, BERTH_OP_ALL_TO_ALL), 2 * 2 * 3U);
+  EXPECT_LT(ErrorOf(Must(FuseAllReduces(graph)), "qwen3_moe", 2), 1e-5);
+}
+
+TEST(SplitSequenceTest, TheLogitsAreThoseOfOneChipWhetherOrNotTheRowsAreSplit) {
+  const Model model = ModelOf("llama", 2);
+  const auto split = [&](uint32_t rows, uint32_t chips) {
+    const Graph share = Must(HoistPicks(Must(BuildProgram(model, {1, rows, 16}))));
+    return SplitSequence(Must(ExpandAttention(share)), chips, rows < kRows);
+  };
+  const std::vector<float> alone = LogitsOf(Must(HoistPicks(Prefill(model))));
+  EXPECT_EQ(LogitsOf(Must(split(kRows / 2, 2))), alone);
+  EXPECT_EQ(LogitsOf(Must(split(kRows, 2))), alone);
+  EXPECT_EQ(LogitsOf(Must(split(1, 6))), alone);
+  EXPECT_THAT(split(kRows / 3, 3), FailsWith("6 attention heads in 2 groups"));
 }
 
 TEST(SplitIntoStagesTest, TheLastStageHasTheHeadAndFewerLayers) {

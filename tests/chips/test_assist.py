@@ -94,6 +94,23 @@ def test_a_fault_at_each_layer_gives_the_primarys_own_result(fault, server, calb
     assert model(server)["generation"] == generation
 
 
+def test_a_failed_chunk_of_a_recurrent_model_starts_again_from_its_checkpoint(paced, tmp_path):
+    sizes = {"intermediate_size": 900, "max_position_embeddings": 600, "deviation": 0.05}
+    source = write_model(tmp_path / "source", "qwen3_5_text", **sizes)
+    calbin = compiled(source, tmp_path, "--weights", "f32", "--assist")
+    with Server("--driver", paced, "--model-root", tmp_path, "--allow-faults") as server:
+        server("load", "model", calbin, "--assist", "sim0-1")
+        # Each of a prompt's two chunks gives the helper four segments.
+        for failed, segment in enumerate((1, 4, 7), start=1):
+            eventually(lambda: model(server)["assist"]["percent"] > 0)
+            prompt = random.Random(segment).choices(range(VOCABULARY), k=515)
+            asked = ("--tokens", ids(prompt), "--max-tokens", 30, "--temperature=1", "--seed=1")
+            server("fault", "sim0-1", "ccu-exception", "--after-jobs", segment)
+            tokens = server("generate", "model", *asked)["tokens"]
+            assert tokens == berth("run", calbin, *asked)["tokens"]
+            assert model(server)["assist"]["failed_chunks"] == failed
+
+
 def test_a_glitch_of_the_helper_repeats_the_chunk_and_resets_nothing(server, calbin):
     server("fault", "sim0-1", "corrupt-once", "--after-jobs", 1)
     assert (

@@ -27,6 +27,13 @@ def test_logits_are_those_of_the_resident_model(budget, weights, experts, tmp_pa
     assert (logits == resident).all()
 
 
+@pytest.mark.parametrize("family", ["deepseek_v3", "deepseek_v4", "gpt_oss", "qwen3_5_moe_text"])
+def test_every_family_with_experts_takes_a_budget(family, tmp_path):
+    calbin = compiled(write_model(tmp_path / "source", family), tmp_path, "--weights", "f32")
+    _, resident = run_with_logits(calbin, PROMPT, 20)
+    assert (run_with_logits(calbin, PROMPT, 20, "--expert-budget", "100KiB")[1] == resident).all()
+
+
 def test_a_model_larger_than_its_chip_runs_and_recovers_within_the_budget(calbin):
     expected = berth("run", calbin, *REQUEST)["tokens"]
     with Server("--model-root", calbin.parent) as server:

@@ -62,6 +62,24 @@ def test_a_partition_matches_one_chip_and_survives_a_reset(parallel, chips, expe
         assert [chip["id"] for chip in server("health")["chips"] if chip["resets"]] == [last]
 
 
+@pytest.mark.parametrize("jobs", [0, 1, 5])
+def test_a_model_split_by_sequence_survives_the_loss_of_a_chip(jobs, tmp_path):
+    sizes = {
+        "hidden_size": 56,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 2000,
+    }
+    source = write_model(tmp_path / "source", "gemma3_text", **sizes)
+    request = ("--tokens", ids(PROMPT * 5), "--max-tokens", 12, "--temperature=1", "--seed=1")
+    expected = berth("run", split(source, 1, "tensor"), *request)["tokens"]
+    with Server("--driver", BOARDS, "--model-root", tmp_path, "--allow-faults") as server:
+        chip = server("load", "model", split(source, 4, "sequence"))["chips"][2]
+        server("fault", chip, "device-lost", "--after-jobs", jobs)
+        assert server("generate", "model", *request)["tokens"] == expected
+        assert [row["id"] for row in server("health")["chips"] if row["resets"]] == [chip]
+
+
 def test_a_pipeline_needs_no_links_and_its_stages_overlap(experts, profile, tmp_path):
     calbin = compiled(experts, tmp_path, "--chips", 4, "--parallel", "pipeline", "--batch", 1)
     driver = f"sim:boards=4,chips=1,pace=1,profile={profile(command_overhead_us=200)}"
@@ -118,12 +136,14 @@ def test_a_partition_that_cannot_apply_is_refused(family, chips, parallel, reaso
 @pytest.mark.parametrize(
     "keys", [{}, {"tops": 0.01, "memory_gb_per_s": 0.1, "chip_link_gb_per_s": 0.05}]
 )
-def test_a_plan_agrees_with_the_compiler_and_the_simulator(keys, experts, profile, tmp_path):
+def test_a_plan_agrees_with_the_compiler_and_the_simulator(keys, profile, tmp_path):
+    sizes = {"num_hidden_layers": 8, "num_attention_heads": 12, "num_key_value_heads": 4}
+    experts = write_model(tmp_path / "source", "qwen3_moe", deviation=0.1, **sizes)
     file = profile(**keys)
     plan = berth(
         "plan", experts, "--profile", file, "--chips", "1,4", "--prompt-tokens", len(PROMPT)
     )
-    assert [row["parallel"] for row in plan["partitions"]] == ["", *PARTITIONS]
+    assert [row["parallel"] for row in plan["partitions"]] == ["", *PARTITIONS, "sequence"]
     for row in plan["partitions"]:
         calbin = compiled(
             experts, tmp_path, "--chips", row["chips"], "--parallel", row["parallel"] or "tensor"
@@ -156,11 +176,11 @@ def test_a_large_model_is_planned_from_its_config_alone(tmp_path):
     )
     edit_json(config, num_attention_heads=32, num_key_value_heads=4, norm_topk_prob=True)
     edit_json(config, num_experts=128, num_experts_per_tok=8, moe_intermediate_size=768)
-    one, *pairs, tensor, pipeline, expert = berth("plan", tmp_path, "--chips", "1,2,64")[
-        "partitions"
-    ]
+    one, *pairs, by_sequence, tensor, pipeline, expert, _ = berth(
+        "plan", tmp_path, "--chips", "1,2,64"
+    )["partitions"]
     assert one["reservations"][0]["parameter_bytes"] == pytest.approx(30.5e9 * 34 / 32, rel=0.01)
-    assert not one["fits"] and all(row["fits"] for row in pairs)
+    assert not one["fits"] and not by_sequence["fits"] and all(row["fits"] for row in pairs)
     assert [row["link_bytes_per_token"] > 0 for row in pairs] == [True, False, True]
     assert (
         "32 attention heads" in tensor["refusal"]

@@ -306,7 +306,7 @@ def test_a_tag_is_found_in_any_usual_name(name, hub, tmp_path):
     ("options", "message"),
     [
         ({"architecture": "mamba"}, "mamba"),
-        ({"keys": {"llama.attention.sliding_window": 8}}, "sliding_window"),
+        ({"keys": {"llama.expert_count": 8}}, "expert_count"),
         ({"keys": {"general.type": "adapter"}}, "adapter"),
         ({"keys": {"tokenizer.ggml.model": "t5", "tokenizer.ggml.tokens": ["a"]}}, "t5"),
     ],
