@@ -11,10 +11,13 @@
 #include "base/version.h"
 #include "calbin/calbin.h"
 #include "calbin/header.h"
+#include "calbin/state_groups.h"
 #include "compiler/pack.h"
 #include "compiler/text_import.h"
 #include "driver_shim/open_driver.h"
+#include "executor/resident_model.h"
 #include "text/tokenizer.h"
+#include "tools/cli/bare_chips.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/compilation.h"
 #include "tools/cli/output.pb.h"
@@ -38,7 +41,22 @@ struct PackArguments : CommonArguments {
 
 struct VerifyArguments : CommonArguments {
   std::string source;
+  bool runs = false;
+  std::vector<std::string> drivers = {"sim"};
 };
+
+// Runs the golden and then the long one, as one.
+absl::Status RunGoldens(const Calbin& calbin, std::span<const std::string> drivers) {
+  manifest::Manifest manifest = calbin.manifest();
+  if (!manifest.native_driver().empty())
+    return Unimplemented("--run does not run native programs. `berth conformance --model` does.");
+  manifest.mutable_golden()->MergeFrom(manifest.long_golden());
+  BERTH_ASSIGN_OR_RETURN(const BareChips bare, BareChips::Open(drivers, manifest.chips_size()));
+  BERTH_ASSIGN_OR_RETURN(const auto model, ResidentModel::LoadAlone(calbin.With(manifest),
+                                                                    bare.chips, kLongGoldenPages));
+  const std::optional<JobFailure> failure = model->RunGolden(std::chrono::seconds(30));
+  return failure ? model->GiveUp(*failure) : absl::OkStatus();
+}
 
 struct TokenizeArguments : CommonArguments {
   std::string source;
@@ -137,6 +155,13 @@ absl::Status VerifyCommand(const VerifyArguments& arguments) {
   BERTH_RETURN_IF_ERROR(calbin->VerifyContents());
   BERTH_ASSIGN_OR_RETURN(const text_model::TextModel text, calbin->ReadTextModel());
   if (text.has_tokenizer()) BERTH_RETURN_IF_ERROR(Tokenizer::Create(text.tokenizer()).status());
+  if (arguments.runs) {
+    BERTH_RETURN_IF_ERROR(RunGoldens(*calbin, arguments.drivers));
+    return ReportFile(arguments.json, *calbin,
+                      calbin->manifest().long_golden().empty()
+                          ? "is sound, and passes its golden"
+                          : "is sound, and passes both goldens");
+  }
   return ReportFile(arguments.json, *calbin,
                     calbin->manifest().native_driver().empty()
                         ? "is sound"
@@ -147,6 +172,13 @@ void AddVerify(Commands& commands) {
   auto [command, arguments] =
       commands.Add("verify", "Check a calbin's hashes and commands", VerifyCommand);
   command.Add("FILE", arguments.source, "A calbin").Required();
+  const Flag run =
+      command.AddSwitch("--run", arguments.runs, "Also run its golden, and a decoder's long one");
+  command
+      .AddRepeated("--driver", arguments.drivers,
+                   "The driver to run on, or one for each of the calbin's chips (default: sim)")
+      .Label("SPEC")
+      .Needs(run);
 }
 
 absl::Status TokenizeCommand(const TokenizeArguments& arguments) {

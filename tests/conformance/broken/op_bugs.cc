@@ -130,6 +130,20 @@ BUG(HasAFixedScale) {
   });
 }
 
+BUG(IgnoresTheWindow) {
+  RewriteCommands(api, [](Command& command) {
+    if (command.op == BERTH_OP_PAGED_ATTENTION) command.attributes.resize(1);
+  });
+}
+
+BUG(UpdatesStateInPlace) {
+  DistortInputs(api, [](const Sight& sight) {
+    if (sight.command.op != BERTH_OP_DELTA_RULE) return;
+    const std::span<int32_t> slots = sight.Operand<int32_t>(BERTH_STATE_TABLE);
+    for (size_t i = 0; i < slots.size(); i += 2) slots[i] = slots[i + 1];
+  });
+}
+
 BUG(IgnoresTheMask) {
   DistortInputs(api, [](const Sight& sight) {
     if (sight.command.op == BERTH_OP_ATTENTION)

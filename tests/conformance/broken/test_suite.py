@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.harness import berth, invoke, refusal
+from tests.checkpoints import write_model
+from tests.harness import berth, compiled, invoke, refusal
 
 FOLDER = Path("tests/conformance/broken")
 BROKEN = f"{FOLDER}/libberth_broken.so:memory=16GiB"
@@ -72,6 +73,8 @@ HasAFixedEpsilon         Ops.rms_norm_f32                           O1  should b
 DropsTheBias             Ops.gated_matmul_bf16                      O1  should be
 HasOneGelu               Ops.matmul_f32                             O1  should be
 HasAFixedScale           Ops.paged_attention_f16                    O1  `out`
+IgnoresTheWindow         Ops.WindowsAndSinks_f16                    O1  should be
+UpdatesStateInPlace      Ops.delta_rule_f32                         O1  should be
 IgnoresTheMask           Ops.attention_f32                          O1  should be
 SwapsNibbles             Ops.embed_q4                               O1  should be
 IgnoresDilations         Ops.convolution_f32                        O1  dilations=
@@ -116,6 +119,17 @@ def test_a_bug_is_caught(bug, case, rule, words):
     assert (status, report["conforms"], result["outcome"]) == (1, False, "FAILED")
     assert result["rule"] == rule, result["message"]
     assert words in result["message"]
+
+
+@pytest.mark.parametrize(
+    ("bug", "family"),
+    [("IgnoresTheWindow", "gemma3_text"), ("UpdatesStateInPlace", "qwen3_5_text")],
+)
+def test_the_long_golden_catches_what_a_load_does_not(bug, family, tmp_path):
+    calbin = compiled(write_model(tmp_path / "source", family), tmp_path, "--weights=f32")
+    env = {"BERTH_BUG": bug}
+    berth("run", calbin, "--tokens", 1, "--max-tokens", 1, "--driver", BROKEN, env=env)
+    assert "golden" in refusal("verify", calbin, "--run", "--driver", BROKEN, env=env)
 
 
 def test_every_bug_is_tried():
