@@ -47,6 +47,14 @@ std::filesystem::path TinyPath(uint32_t seed, uint32_t chips) {
   return path;
 }
 
+std::filesystem::path TinyPathWith(std::string_view kind) {
+  static std::map<std::string, std::filesystem::path> paths;
+  std::filesystem::path& path = paths[std::string(kind)];
+  if (path.empty())
+    path = RandomCalbin(TinyConfigWith(kind), {.weights = "f32", .batches = {1, 4}});
+  return path;
+}
+
 std::filesystem::path RandomCalbin(std::string_view config, const CompileOptions& options) {
   const std::filesystem::path folder = NewTestFolder();
   CHECK_OK(WriteRandomCheckpoint(folder, config, /*seed=*/1));

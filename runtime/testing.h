@@ -22,6 +22,9 @@ RuntimeOptions TestOptions(const std::string& driver = "sim");
 // The path of TinyCalbin(seed), which is compiled once.
 std::filesystem::path TinyPath(uint32_t seed = 1, uint32_t chips = 1);
 
+// A tiny model that keeps one of kStateKinds, which is compiled once.
+std::filesystem::path TinyPathWith(std::string_view kind);
+
 // A calbin of another shape, from a config.json. It is compiled at each call.
 std::filesystem::path RandomCalbin(std::string_view config, const CompileOptions& options);
 

@@ -86,6 +86,10 @@ class Storm {
     Add(0, {.name = "single", .path = TinyPath(1), .chips = {"sim0-0"}});
     Add(0,
         {.name = "budgeted", .path = experts, .chips = {"sim0-1"}, .expert_budget_bytes = kBudget});
+    for (size_t i = 0; const std::string_view kind : kStateKinds)
+      Add(0, {.name = std::string(kind),
+              .path = TinyPathWith(kind),
+              .chips = {absl::StrCat("sim0-", i++ % 2)}});
     Add(1, {.name = "split", .path = TinyPath(2, 2), .chips = {"sim1-0", "sim1-1"}});
     Add(kBystanderBoard, {.name = "bystander", .path = TinyPath(3), .chips = {"sim2-0"}});
     Add(kPacedBoard,
