@@ -12,11 +12,11 @@ from benchmarks import accuracy
 from benchmarks.command import berth, json_of
 from benchmarks.peer import RATES, Peers, run_binding
 from benchmarks.ratios import HEADER, Pairs, chart
-from benchmarks.shapes import SHAPES, prepare
+from benchmarks.shapes import RECENT_SHAPES, SHAPES, prepare, prepare_recent
 
 THREADS = len(os.sched_getaffinity(0))
 NEW_TOKENS = 64
-PARTS = ["512", "4096", "avx2", "start", "accuracy", "kernels"]
+PARTS = ["512", "4096", "avx2", "start", "recent", "16384", "accuracy", "kernels"]
 
 
 def rates(
@@ -30,10 +30,12 @@ def rates(
     # The first prompt also pays for touching its KV pages, which the peers have cleared by then.
     rounds = ("--rounds", 3 if prompt == 512 else 1)
     env = {"BERTH_INSTRUCTIONS": "AVX2"} if avx2 else {}
-    runs = [(berth(*command, *rounds, env=env), peers.run()) for _ in range(options.rounds)]
+    count = options.rounds if prompt <= 4096 else 1
+    runs = [(berth(*command, *rounds, env=env), peers.run()) for _ in range(count)]
 
     sizes = berth("inspect", calbin)
     chip = sizes["chips"][0]
+    # This leaves out windows and recurrent state, which are small.
     read = (
         chip["parameter_bytes"]
         + chip["kv_page_bytes"] * (prompt + NEW_TOKENS / 2) / sizes["kv_page_tokens"]
@@ -90,6 +92,13 @@ def main() -> None:
                 if part == "start"
                 else list(rates(name, calbin, part, options, bandwidth))
             )
+            print(*new, sep="\n", flush=True)
+            rows += new
+    for name, (part, prompt) in itertools.product(
+        RECENT_SHAPES, [("recent", "512"), ("16384", "16384")]
+    ):
+        if part in options.parts:
+            new = list(rates(f"{name} Q8_0", prepare_recent(name), prompt, options, bandwidth))
             print(*new, sep="\n", flush=True)
             rows += new
     if options.chart and rows:

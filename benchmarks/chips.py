@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.command import berth
 from benchmarks.peer import RATES
 from benchmarks.ratios import HEADER, Pairs
-from benchmarks.shapes import SHAPES, prepare
+from benchmarks.shapes import SHAPES, Shape, prepare
 
 PREFILL, DECODE = RATES
 
@@ -57,6 +57,18 @@ def main() -> None:
         paced: list[object] = ["--driver", f"sim:pace=1,profile={profile}", "--new-tokens", 2]
         sides = ([other, *paced, "--assist", "sim0-1"], [whole, *paced])
         print(pairs(f"{SHAPES[0].name} prefill with a helper, paced", PREFILL, 1.4, sides, rounds))
+
+        # SmolLM2-135M's nine heads cannot be shared among four chips.
+        profile.write_text('{"tops": 0.02}')
+        whole = prepare(Shape("Llama-20M", "llama", 6, 512, 1536, 8, 4, 64, 4096))
+        source = whole.with_suffix(".gguf")
+        berth("compile", source, "-o", other, "--chips", 4, "--parallel", "sequence")
+        driver = f"sim:chips=4,pace=1,profile={profile}"
+        paced = ["--driver", driver, "--prompt-tokens", 2048, "--new-tokens", 2]
+        sides = ([other, *paced], [whole, *paced])
+        print(
+            pairs("Llama-20M prefill of 2,048, 4 chips, sequence, paced", PREFILL, 3, sides, rounds)
+        )
 
 
 if __name__ == "__main__":

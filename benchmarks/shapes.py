@@ -2,15 +2,18 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from benchmarks.command import berth
 from tests.gguf_files import Type, write_gguf
+from tests.llama_convert import convert
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth/benchmarks"
 
@@ -34,6 +37,44 @@ SHAPES = [
     Shape("Qwen3-0.6B", "qwen3", 28, 1024, 3072, 16, 8, 128, 151936),
 ]
 CONTEXT = 8192
+
+# The settings of transformers for each. These are written by llama.cpp's converter, as Q8_0.
+RECENT_SHAPES: dict[str, dict[str, Any]] = {
+    "Gemma-3-270M": {
+        "model_type": "gemma3_text",
+        "num_hidden_layers": 18,
+        "hidden_size": 640,
+        "intermediate_size": 2048,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 1,
+        "head_dim": 256,
+        "sliding_window": 512,
+        "vocab_size": 262144,
+    },
+    "Granite-4.0-350M": {
+        "model_type": "granite",
+        "num_hidden_layers": 28,
+        "hidden_size": 1024,
+        "intermediate_size": 2048,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 4,
+        "attention_multiplier": 0.015625,
+        "vocab_size": 100352,
+    },
+    "Qwen3.5-0.8B": {
+        "model_type": "qwen3_5_text",
+        "num_hidden_layers": 24,
+        "hidden_size": 1024,
+        "intermediate_size": 3584,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "head_dim": 256,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": 16,
+        "vocab_size": 248320,
+    },
+}
+RECENT_CONTEXT = 16384 + 256
 
 
 def _tensors(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -92,4 +133,31 @@ def prepare(shape: Shape, kind: str = "Q8_0") -> Path:
     if not file.exists():
         write_gguf(folder, folder / "part", Type[kind]).rename(file)
     berth("compile", file, "-o", file.with_suffix(".calbin"))
+    return file.with_suffix(".calbin")
+
+
+def _write_recent(settings: dict[str, Any], folder: Path) -> None:
+    import torch  # These two are slow to import.
+    import transformers
+
+    torch.manual_seed(1)
+    config = transformers.AutoConfig.for_model(
+        **settings, tie_word_embeddings=True, max_position_embeddings=RECENT_CONTEXT
+    )
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    # The converter counts Gemma's tokens.
+    words = {"model": {"vocab": [0] * config.vocab_size}, "added_tokens": []}
+    (folder / "tokenizer.json").write_text(json.dumps(words))
+
+
+def prepare_recent(name: str) -> Path:
+    """As prepare(), for one of RECENT_SHAPES."""
+    file = CACHE / name / "Q8_0.gguf"
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+            _write_recent(RECENT_SHAPES[name], Path(scratch))
+            convert({Path(scratch): Path(scratch) / "part"}, "MOSTLY_Q8_0")
+            (Path(scratch) / "part").rename(file)
+    berth("compile", file, "-o", file.with_suffix(".calbin"), "--context", RECENT_CONTEXT)
     return file.with_suffix(".calbin")
