@@ -217,7 +217,7 @@ Checkpoint RenameGgufTensors(std::string_view architecture, const Json& config,
         renamed["gguf." + whole_name] = tensor;
     }
   }
-  return Unstacked(std::move(renamed));
+  return Unstacked(renamed);
 }
 
 }  // namespace berth

@@ -106,7 +106,7 @@ class LongGolden {
 
  private:
   // Returns false if it is past the context.
-  bool AddStep(std::span<const int32_t> tokens, uint32_t first, std::vector<int32_t> slots) {
+  bool AddStep(std::span<const int32_t> tokens, uint32_t first, const std::vector<int32_t>& slots) {
     constexpr int32_t kZeros = 1;  // A page that nothing writes.
     const manifest::Decoder& decoder = manifest_.decoder();
     const size_t end = first + tokens.size();

@@ -10,14 +10,16 @@ namespace berth {
 
 namespace {
 
-// Returns the collective, or null. `reduce` is a copy, since the graph's nodes move as it grows.
-const Node* EmitCollective(GraphBuilder& builder, const Node reduce, Value weight, Value bias,
+// Returns the collective, or null.
+const Node* EmitCollective(GraphBuilder& builder, const Node& reduce, Value weight, Value bias,
                            Attributes attributes) {
+  // `reduce` moves as the graph grows.
+  const Value part = reduce.input(kSublayerX);
+  const Shape shape = builder.shape(reduce.result());
   Value residual = reduce.input(kSublayerResidual);
-  if (!residual) residual = builder.Broadcast(builder.Scalar(0), builder.shape(reduce.result()));
-  return builder.Producer(builder.Op(BERTH_OP_ALL_REDUCE_NORM,
-                                     {reduce.input(kSublayerX), weight, bias, residual},
-                                     std::move(attributes)));
+  if (!residual) residual = builder.Broadcast(builder.Scalar(0), shape);
+  return builder.Producer(
+      builder.Op(BERTH_OP_ALL_REDUCE_NORM, {part, weight, bias, residual}, std::move(attributes)));
 }
 
 Value FuseWithNorm(Rewriter& builder, const Node& norm) {

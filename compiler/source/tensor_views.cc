@@ -108,7 +108,7 @@ StoredTensor Deinterleaved(StoredTensor tensor, uint64_t run) {
   return tensor;
 }
 
-Checkpoint Unstacked(Checkpoint stored) {
+Checkpoint Unstacked(const Checkpoint& stored) {
   Checkpoint result;
   for (const auto& [name, tensor] : stored) {
     const std::string experts = name.substr(0, name.rfind('.') + 1);

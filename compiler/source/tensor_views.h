@@ -25,7 +25,7 @@ StoredTensor Deinterleaved(StoredTensor tensor, uint64_t run);
 // Gives each expert's matrices a name of their own, such as "mlp.experts.3.up_proj.weight", where a
 // layer's are stacked in "mlp.experts.up_proj" or with the gates in "mlp.experts.gate_up_proj". It
 // leaves a tensor that makes no sense as it is, to be refused by name.
-Checkpoint Unstacked(Checkpoint stored);
+Checkpoint Unstacked(const Checkpoint& stored);
 
 }  // namespace berth
 

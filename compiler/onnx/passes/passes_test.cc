@@ -41,7 +41,6 @@ class Network : public GraphBuilder {
  public:
   Value In(Shape shape) { return Input("x", BERTH_TYPE_F32, std::move(shape)); }
   Value Weights(const Shape& shape) { return Reals(shape, Random(SizeOf(shape), 100 + seed_++)); }
-  Value Times(Value x, double number) { return Multiply(x, Scalar(number)); }
   Value Plus(Value x, double number) { return Add(x, Scalar(number)); }
   Value Relu(Value x) { return Apply(BERTH_FUNCTION_RELU, x); }
   Value Mean(Value x, int64_t axis) { return Reduce(BERTH_REDUCTION_MEAN, x, axis); }
