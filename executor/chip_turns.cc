@@ -5,8 +5,14 @@
 
 namespace berth {
 
-ChipTurns::Client::Client(ChipTurns& turns, std::vector<std::string> chips)
-    : turns_(turns), chips_(std::move(chips)) {
+void ChipTurns::SetWeight(const std::string& group, uint32_t weight) {
+  const std::lock_guard lock(mutex_);
+  weights_.erase(group);
+  if (weight > 1) weights_[group] = weight;
+}
+
+ChipTurns::Client::Client(ChipTurns& turns, std::vector<std::string> chips, std::string group)
+    : turns_(turns), chips_(std::move(chips)), group_(std::move(group)) {
   const std::lock_guard lock(turns_.mutex_);
   for (Client* other : turns_.clients_) {
     if (std::ranges::find_first_of(chips_, other->chips_) == chips_.end()) continue;
@@ -48,8 +54,14 @@ bool ChipTurns::Client::HasBusyNeighbour() const {
 void ChipTurns::Client::Charge(Time completed) {
   const std::lock_guard lock(turns_.mutex_);
   Time start = charged_until_;
-  for (const Client* neighbour : neighbours_) start = std::max(start, neighbour->last_completed_);
-  last_charge_ = std::max(completed - start, Duration());
+  int busy_in_group = 1;
+  for (const Client* neighbour : neighbours_) {
+    start = std::max(start, neighbour->last_completed_);
+    if (neighbour->busy_ && neighbour->group_ == group_) ++busy_in_group;
+  }
+  last_charge_ = std::max(completed - start, Duration()) * busy_in_group;
+  if (const auto weight = turns_.weights_.find(group_); weight != turns_.weights_.end())
+    last_charge_ /= weight->second;
   used_ += last_charge_;
   charged_until_ = last_completed_ = completed;
   if (LeastUsed() != nullptr) turns_.changed_.notify_all();

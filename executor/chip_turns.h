@@ -3,6 +3,8 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <cstdint>
+#include <map>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -11,11 +13,12 @@
 
 namespace berth {
 
-// Gives models that share a chip equal time on it, however long their jobs are.
+// Divides a chip's time among groups of models by their weights, and equally among the models of a
+// group, however long their jobs are.
 //
-// Each model is charged for the time that its jobs take. One that has got ahead of a busy
-// neighbour is held back until that one has caught up or run out of work. Idle time is
-// no credit. Thread-safe.
+// Each model is charged for the time that its jobs take, divided by its share. One that has got
+// ahead of a busy neighbour is held back until that one has caught up or run out of work. Idle time
+// is no credit. Thread-safe.
 class ChipTurns {
  public:
   // How far ahead a model may be, and still start a job.
@@ -24,7 +27,7 @@ class ChipTurns {
   // One model that takes turns on some chips. It must not outlive the ChipTurns.
   class Client {
    public:
-    Client(ChipTurns& turns, std::vector<std::string> chips);
+    Client(ChipTurns& turns, std::vector<std::string> chips, std::string group = {});
     Client(const Client&) = delete;
     ~Client();
 
@@ -42,6 +45,7 @@ class ChipTurns {
 
     ChipTurns& turns_;
     const std::vector<std::string> chips_;
+    const std::string group_;
     // The rest is guarded by the mutex.
     std::vector<Client*> neighbours_;
     bool busy_ = false;
@@ -51,10 +55,15 @@ class ChipTurns {
     Duration last_charge_{};
   };
 
+  // A group that has been given none has the weight 1.
+  void SetWeight(const std::string& group, uint32_t weight);
+
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Client*> clients_;  // Guarded by mutex_.
+  // These two are guarded by mutex_.
+  std::vector<Client*> clients_;
+  std::map<std::string, uint32_t> weights_;
 };
 
 }  // namespace berth
