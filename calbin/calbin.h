@@ -30,6 +30,7 @@ class Calbin {
   std::shared_ptr<const Calbin> With(const manifest::Manifest& manifest) const;
 
   const std::filesystem::path& path() const { return file_->path(); }
+  const File& file() const { return *file_; }
   const manifest::Manifest& manifest() const { return *manifest_; }
   uint32_t format_version() const { return format_version_; }
   uint64_t file_bytes() const { return file_bytes_; }

@@ -31,6 +31,13 @@ enum class FinishReason {
   kLength,  // The request's token limit, or the context's.
 };
 
+// What a reader needs to have a generation go on elsewhere.
+struct AnswerStart {
+  uint64_t seed = 0;
+  std::string digest;        // Of the model.
+  std::string earlier_text;  // What the tokens that it was resumed from had given as text.
+};
+
 // One part of an answer: a token, or the end, or both.
 struct AnswerPart {
   std::optional<int32_t> token;
@@ -49,6 +56,7 @@ struct AnswerPart {
   std::optional<ScoredToken> score;  // Of `token`, if it was asked for.
   // With the first token, if they were asked for. The prompt's first token has a logprob of 0.
   std::vector<ScoredToken> prompt_scores;
+  std::optional<AnswerStart> start;  // With the first token.
 };
 
 // Carries an answer from the executor to one reader. It buffers, so a slow reader

@@ -48,7 +48,8 @@ absl::StatusOr<std::vector<berth_span>> AllocateSpans(ChipImage& image,
 
 // Reading, hashing and packing are the host's work, so a large model gets several threads.
 absl::Status WriteParameters(const Calbin& calbin, const manifest::Chip& source,
-                             const ChipImage& image, const std::stop_token& cancellation) {
+                             const ChipImage& image, const std::stop_token& cancellation,
+                             std::atomic<uint64_t>* copied_bytes) {
   std::vector<int> ids(source.parameters_size());
   std::iota(ids.begin(), ids.end(), 0);
   std::ranges::stable_sort(ids, std::greater(),
@@ -62,6 +63,7 @@ absl::Status WriteParameters(const Calbin& calbin, const manifest::Chip& source,
       if (sections[0] == kNoSection) continue;
       status = WriteSections(calbin, sections, FromManifest(parameter.tensor()), *image.chip.driver,
                              image.bindings.parameters[ids[i]], cancellation);
+      if (copied_bytes != nullptr) *copied_bytes += TensorBytes(FromManifest(parameter.tensor()));
     }
     if (!status.ok()) next = ids.size();
     return status;
@@ -98,7 +100,8 @@ absl::Status WriteSections(const Calbin& calbin, std::span<const uint32_t> secti
 
 absl::StatusOr<ChipImage> ChipImage::Load(const Calbin& calbin, int logical_chip, const Chip& chip,
                                           const Footprint& footprint, uint32_t kv_pages,
-                                          const std::stop_token& cancellation) {
+                                          const std::stop_token& cancellation,
+                                          std::atomic<uint64_t>* copied_bytes) {
   BERTH_RETURN_IF_ERROR(Check(cancellation));
   ChipImage image = {.chip = chip, .footprint = footprint};
   PlanPart& bindings = image.bindings;
@@ -114,8 +117,8 @@ absl::StatusOr<ChipImage> ChipImage::Load(const Calbin& calbin, int logical_chip
   BERTH_ASSIGN_OR_RETURN(const auto workspace, AllocateSpans(image, {footprint.workspace_bytes}));
   bindings.workspace = workspace[0];
 
-  BERTH_RETURN_IF_ERROR(
-      WriteParameters(calbin, calbin.manifest().chips(logical_chip), image, cancellation));
+  BERTH_RETURN_IF_ERROR(WriteParameters(calbin, calbin.manifest().chips(logical_chip), image,
+                                        cancellation, copied_bytes));
   for (const manifest::Program& program : calbin.manifest().programs()) {
     for (const manifest::Segment& segment : program.segments()) {
       const manifest::Stream& stream = segment.streams(logical_chip);

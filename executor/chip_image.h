@@ -1,6 +1,7 @@
 #ifndef BERTH_EXECUTOR_CHIP_IMAGE_H_
 #define BERTH_EXECUTOR_CHIP_IMAGE_H_
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <span>
@@ -18,10 +19,11 @@ namespace berth {
 // workspace and programs.
 struct ChipImage {
   // Checks each parameter's hash as it is copied. `cancellation` ends it with kCancelled, between
-  // one call to the driver and the next.
+  // one call to the driver and the next. `copied_bytes` rises by each parameter's size.
   static absl::StatusOr<ChipImage> Load(const Calbin& calbin, int logical_chip, const Chip& chip,
                                         const Footprint& footprint, uint32_t kv_pages,
-                                        const std::stop_token& cancellation = {});
+                                        const std::stop_token& cancellation = {},
+                                        std::atomic<uint64_t>* copied_bytes = nullptr);
 
   Chip chip;
   Footprint footprint;

@@ -338,9 +338,12 @@ void DecoderScheduler::ForgetKv() {
   kv_.ForgetPrefixes();
 }
 
-void DecoderScheduler::FailAll(const absl::Status& status) {
+std::vector<Request> DecoderScheduler::Surrender() {
   ForgetKv();
-  for (const auto& [rank, entry] : std::exchange(waiting_, {})) entry->ticket.answer->Fail(status);
+  std::vector<Request> requests;
+  for (const auto& [rank, entry] : std::exchange(waiting_, {}))
+    requests.push_back(std::move(*entry).ToRequest());
+  return requests;
 }
 
 Scheduler::Load DecoderScheduler::load() const {

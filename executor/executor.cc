@@ -12,6 +12,8 @@ using Clock = std::chrono::steady_clock;
 
 // How soon a request that is not about to run is found to be cancelled or overdue.
 constexpr auto kSweepInterval = std::chrono::milliseconds(50);
+// How long a replica is suspect after a late job.
+constexpr auto kSuspicion = std::chrono::seconds(2);
 
 }  // namespace
 
@@ -51,6 +53,13 @@ absl::Status Executor::Submit(Request request) {
   return absl::OkStatus();
 }
 
+void Executor::Adopt(Request request) {
+  const std::lock_guard lock(mutex_);
+  request.ticket.answer->trace().Watch(downtime_, options_.holds_answers);
+  inbox_.push_back(std::move(request));
+  Wake();
+}
+
 void Executor::Wake() {
   if (!running_) {
     work_.notify_one();
@@ -64,7 +73,8 @@ void Executor::Attach(std::unique_ptr<ResidentModel> residence) {
   for (const ChipImage& image : residence->chips()) chips.push_back(image.chip.id);
   const std::lock_guard lock(mutex_);
   residence_ = std::move(residence);
-  turn_client_.emplace(turns_, std::move(chips));
+  turn_client_.emplace(turns_, std::move(chips), options_.turn_group);
+  suspect_until_ = {};
   refusal_ = absl::OkStatus();
   last_passed_ = Clock::now();
   downtime_->End(last_passed_);
@@ -159,6 +169,7 @@ Executor::Load Executor::load() const {
   Load load = load_;
   load.waiting += inbox_.size();
   if (residence_ == nullptr) load.job_slots = 0;
+  load.is_suspect = IsSuspect(Clock::now());
   return load;
 }
 
@@ -181,6 +192,21 @@ void Executor::TakeRequests() {
   pacer_.NoteWork(pipeline_.TakeWork(), load_.waiting > 0 ? 0 : load_.held, load_.requests());
   if (CanRun() && load_.requests() > 0 && (pacer_.is_due() || load_.held == load_.requests()))
     probe_requested_ = true;
+}
+
+bool Executor::HandOver(std::unique_lock<std::mutex>& lock) {
+  const Time now = Clock::now();
+  if (pipeline_.IsLate(now)) suspect_until_ = now + kSuspicion;
+  if (!IsSuspect(now) || load_.requests() == 0 || !pending_failure_.ok()) return false;
+  lock.unlock();
+  if (options_.has_standby()) {
+    pipeline_.Disown();
+    std::vector<Request> requests = scheduler_->Surrender();
+    options_.hand_over(requests);
+    for (Request& request : requests) scheduler_->Add(std::move(request));
+  }
+  lock.lock();
+  return true;
 }
 
 void Executor::Trust(Time start) {
@@ -215,6 +241,7 @@ void Executor::Run() {
   std::unique_lock lock(mutex_);
   while (true) {
     TakeRequests();
+    if (options_.hand_over && HandOver(lock)) TakeRequests();
     if (stopping_) return;
     if (inbox_.size() + load_.requests() == 0 && std::exchange(notifies_idle_, false)) {
       lock.unlock();

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <optional>
 #include <stop_token>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -41,6 +42,12 @@ class Executor {
     bool holds_answers = false;
     // Comes before `on_fault` if the golden failed. It hears when the golden last passed.
     std::function<void(const JobFailure&, Time last_passed)> on_failed_probe;
+    // The models of one group share that group's time on a chip.
+    std::string turn_group;
+    // These two are for a model with other replicas. While this one is suspect and has a standby,
+    // `hand_over` gets its requests, and leaves in the list those that it could not place.
+    std::function<bool()> has_standby;
+    std::function<void(std::vector<Request>&)> hand_over;
   };
 
   struct Load : Scheduler::Load {
@@ -48,6 +55,8 @@ class Executor {
     size_t job_slots = 0;  // Those that it may use now.
     uint64_t probes = 0;   // These two only grow, and count the probes that passed.
     Duration probe_time{};
+    // It is off its chips or has a fault, or with other replicas has just had a job that was late.
+    bool is_suspect = false;
   };
 
   // `turns` is shared by all executors of the node, and must outlive them.
@@ -57,6 +66,9 @@ class Executor {
 
   // Refuses when `max_requests` are unfinished, and after FailRequests().
   absl::Status Submit(Request request);
+
+  // Takes on a request that another executor of the same calbin has begun, whatever the limit.
+  void Adopt(Request request);
 
   // The golden must have passed on `residence`. Requests are accepted again.
   void Attach(std::unique_ptr<ResidentModel> residence);
@@ -97,6 +109,9 @@ class Executor {
   void Run();
   // These need mutex_.
   void TakeRequests();
+  // Returns whether it has released the lock meanwhile.
+  bool HandOver(std::unique_lock<std::mutex>& lock);
+  bool IsSuspect(Time now) const { return residence_ == nullptr || fault_ || now < suspect_until_; }
   void Idle(std::unique_lock<std::mutex>& lock);
   // Runs a probe, a task or the pipeline, with the lock released meanwhile.
   void Work(std::unique_lock<std::mutex>& lock);
@@ -131,6 +146,7 @@ class Executor {
   const Task* running_task_ = nullptr;
   ProbePacer pacer_;
   Time last_passed_;
+  Time suspect_until_;
   uint64_t probes_begun_ = 0;
   uint64_t last_passed_probe_ = 0;
   bool notifies_idle_ = false;

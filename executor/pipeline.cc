@@ -27,6 +27,9 @@ bool MayStillRun(const JobFailure& failure) {
 
 std::optional<JobFailure> Pipeline::Advance(ResidentModel& model, ChipTurns::Client& turn_client,
                                             bool may_start) {
+  golden_time_ = model.golden_time();
+  if (count_ == 0) has_disowned_ = false;
+  may_start = may_start && !has_disowned_;
   for (Time now = Clock::now(); may_start && HasRoom(model, turn_client, now); now = Clock::now()) {
     const size_t slot = count_ == 0 ? 0 : 1 - jobs_[0].slot;
     const std::optional<Scheduler::Job> job = scheduler_.Plan(slot, now);
@@ -38,6 +41,16 @@ std::optional<JobFailure> Pipeline::Advance(ResidentModel& model, ChipTurns::Cli
   if (count_ > 1) model.slot(jobs_[1].slot).Poll();
   if (count_ == 0 || !model.slot(jobs_[0].slot).Await(options_.watchdog)) return std::nullopt;
   return FinishOldest(model, turn_client);
+}
+
+bool Pipeline::IsLate(Time now) const {
+  return count_ > 0 && now - std::max(jobs_[0].submitted, last_completed_) >
+                           history_.PatienceFor(jobs_[0].job, golden_time_);
+}
+
+void Pipeline::Disown() {
+  for (size_t i = 0; i < count_; ++i) scheduler_.RollBack(jobs_[i].slot, absl::OkStatus());
+  has_disowned_ = true;
 }
 
 bool Pipeline::HasRoom(const ResidentModel& model, ChipTurns::Client& turn_client, Time now) {
@@ -105,6 +118,7 @@ std::optional<JobFailure> Pipeline::FinishOldest(ResidentModel& model,
     return Absorb(*failure, model);
   }
   refusals_in_a_row_ = 0;
+  history_.Add(record.job, record.completed - last_job_began_);
   record.times = slot.times();
   record.segments = slot.spans();
   scheduler_.Commit(record.slot, slot.output(), record.completed);

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "executor/chip_turns.h"
+#include "executor/job_history.h"
 #include "executor/resident_model.h"
 #include "executor/scheduler.h"
 
@@ -51,6 +52,12 @@ class Pipeline {
   Time last_job_began() const { return last_job_began_; }
   bool is_cautious() const { return cautious_until_.has_value(); }
 
+  // Whether the oldest job in flight has taken far longer than such jobs do.
+  bool IsLate(Time now) const;
+  // Gives the requests of the jobs in flight back to the scheduler. The jobs run on, their output
+  // is dropped, and no other starts until they have ended.
+  void Disown();
+
   // Starts what jobs it can, if it may. Then it waits for the oldest to end, for a short
   // while or until the model is woken. After a fault, it has no jobs in flight, though
   // the device may. `model` and `turn_client` must stay the same while it has any.
@@ -73,6 +80,9 @@ class Pipeline {
   Duration work_{};
   Time last_job_began_;
   Time last_completed_;
+  JobHistory history_;
+  Duration golden_time_{};
+  bool has_disowned_ = false;
   int refusals_in_a_row_ = 0;
   bool slot_is_barred_ = false;  // A second job was refused, and waits for the first.
   std::optional<Time> cautious_until_;

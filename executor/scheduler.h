@@ -46,6 +46,11 @@ struct SequenceWork {
   ReplyFormat reply_format;
   std::optional<uint32_t> top_logprobs;
   bool scores_prompt = false;
+
+  std::string digest;  // For AnswerStart.
+  // The answer's tokens so far, which count towards max_new_tokens and are not delivered again.
+  std::vector<int32_t> answered;
+  size_t answered_elsewhere = 0;  // How many of them its reader got through another Answer.
 };
 
 // Run one program once. Likewise checked.
@@ -139,8 +144,14 @@ class Scheduler {
   // twice, and all that answers withhold is computed again. No slot may have a job.
   virtual void ForgetKv() = 0;
 
+  // ForgetKv(), and then gives up every request, so that another scheduler of the same calbin can
+  // go on with it.
+  virtual std::vector<Request> Surrender() = 0;
+
   // Ends every request. No slot may have a job.
-  virtual void FailAll(const absl::Status& status) = 0;
+  void FailAll(const absl::Status& status) {
+    for (const Request& request : Surrender()) request.ticket.answer->Fail(status);
+  }
 
   virtual Load load() const = 0;
 };

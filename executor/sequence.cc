@@ -16,30 +16,46 @@ Sequence::Sequence(Request request)
     prompt_to_score_ = work.prompt;
     work.max_new_tokens += prompt_size_ - 1;
   }
-  Begin();
+  Begin(std::exchange(work.answered, {}));
 }
 
-void Sequence::Begin() {
+void Sequence::Begin(std::span<const int32_t> answered) {
   text = TextStream(work.stop_strings);
-  tokens_left = work.max_new_tokens;
   if (work.grammar != nullptr) constraint_.emplace(work.grammar, work.trie, work.stop_tokens);
-  work.prompt.resize(work.scores_prompt ? 1 : prompt_size_);
-  if (work.scores_prompt)
+  const size_t first_length = work.scores_prompt ? 1 : prompt_size_;
+  work.prompt.resize(answered.empty() ? first_length : prompt_size_);
+  work.prompt.insert(work.prompt.end(), answered.begin(), answered.end());
+  tokens_left = work.max_new_tokens - (work.prompt.size() - first_length);
+  // The prompt's scores go with the first token.
+  prompt_scores_.clear();
+  if (work.scores_prompt && answered.empty())
     prompt_scores_ = {{{.token = work.prompt[0], .bytes = Spelling(work.prompt[0])}}};
+  start_ = {work.sampling.seed, work.digest};
+  for (const int32_t token : answered) start_->earlier_text += AddToText(token);
+  if (answered.size() > work.answered_elsewhere) start_.reset();
+}
+
+std::vector<int32_t> Sequence::Answered() const {
+  const std::span tokens =
+      std::span(work.prompt).subspan(std::min(prompt_size_, work.prompt.size()));
+  return {tokens.begin(), tokens.end()};
 }
 
 void Sequence::Rewind() {
   const std::optional<size_t> shown = ticket.answer->Retract();
   if (!shown) return;
-  std::vector<int32_t> kept = work.prompt;
-  Begin();
-  if (*shown == 0) return;
-  // The prompt's scores went with the first token.
-  prompt_scores_.clear();
-  kept.resize(prompt_size_ + *shown);
-  tokens_left -= kept.size() - work.prompt.size();
-  work.prompt.assign(kept.begin(), kept.end());
-  for (const int32_t token : std::span(kept).subspan(prompt_size_)) AddToText(token);
+  const std::vector<int32_t> answered = Answered();
+  Begin(std::span(answered).first(work.answered_elsewhere + *shown));
+}
+
+Request Sequence::ToRequest() && {
+  work.answered = Answered();
+  if (work.scores_prompt) {
+    work.prompt = prompt_to_score_;
+    work.max_new_tokens -= prompt_size_ - 1;
+  }
+  work.prompt.resize(prompt_size_);
+  return {std::move(work), std::move(ticket)};
 }
 
 void Sequence::NoteReuse(size_t tokens) {
@@ -107,7 +123,8 @@ bool Sequence::Deliver(std::span<const float> logits, Sampler& sampler) {
 
   AnswerPart part = {.token = *token,
                      .reply_format = work.reply_format,
-                     .prompt_scores = std::exchange(prompt_scores_, {})};
+                     .prompt_scores = std::exchange(prompt_scores_, {}),
+                     .start = std::exchange(start_, std::nullopt)};
   if (work.wants_logits) part.logits.assign(logits.begin(), logits.end());
   if (work.top_logprobs) part.score = Score(logits, *token, sampler);
   const bool is_stop_token = std::ranges::count(work.stop_tokens, *token) > 0;

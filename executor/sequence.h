@@ -43,6 +43,9 @@ struct Sequence {
   // have no KV.
   void Rewind();
 
+  // A request that goes on from its last token. It must have no KV, and withhold nothing.
+  Request ToRequest() &&;
+
   SequenceWork work;  // Its prompt grows by each token that is delivered.
   Ticket ticket;
   TextStream text;
@@ -51,8 +54,9 @@ struct Sequence {
   std::unique_ptr<KvSequence> kv;  // Set while it is running.
 
  private:
-  // Puts it where it is before its first job.
-  void Begin();
+  // Puts it where it is once it has given these tokens.
+  void Begin(std::span<const int32_t> answered);
+  std::vector<int32_t> Answered() const;
   absl::StatusOr<int32_t> Choose(std::span<const float> logits, Sampler& sampler);
   ScoredToken Score(std::span<const float> logits, int32_t token, Sampler& sampler) const;
   std::string Spelling(int32_t token) const;
@@ -62,6 +66,7 @@ struct Sequence {
   size_t prompt_size_;
   std::vector<int32_t> prompt_to_score_;
   std::vector<ScoredToken> prompt_scores_;  // Until the first token is delivered.
+  std::optional<AnswerStart> start_;        // Likewise.
   std::optional<Constraint> constraint_;
 };
 

@@ -175,12 +175,14 @@ void TensorScheduler::ForgetKv() {
   }
 }
 
-void TensorScheduler::FailAll(const absl::Status& status) {
+std::vector<Request> TensorScheduler::Surrender() {
   ForgetKv();
+  std::vector<Request> requests;
   for (Bucket& bucket : buckets_) {
-    for (const auto& [rank, request] : std::exchange(bucket.queue, {}))
-      request.ticket.answer->Fail(status);
+    for (auto& [rank, request] : std::exchange(bucket.queue, {}))
+      requests.push_back(std::move(request));
   }
+  return requests;
 }
 
 Scheduler::Load TensorScheduler::load() const {

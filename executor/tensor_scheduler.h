@@ -27,7 +27,7 @@ class TensorScheduler final : public Scheduler {
   void RollBackNonFinite(size_t slot, Bytes output, const absl::Status& blame) override;
   void ReleaseAnswers() override;
   void ForgetKv() override;
-  void FailAll(const absl::Status& status) override;
+  std::vector<Request> Surrender() override;
   Load load() const override;
 
  private:

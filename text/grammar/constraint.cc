@@ -39,6 +39,12 @@ absl::StatusOr<std::span<const uint64_t>> Constraint::Allowed() {
 }
 
 void Constraint::Advance(std::string_view bytes) {
+  // A resumed answer passes through many tokens with no call of Allowed() between them.
+  if (automaton_.is_large()) {
+    masks_.clear();
+    state_ = automaton_.KeepOnly(state_);
+  }
+  automaton_.RenewAllowance();
   for (const char byte : bytes) state_ = automaton_.Next(state_, static_cast<uint8_t>(byte));
 }
 
