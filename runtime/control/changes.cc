@@ -13,7 +13,9 @@ namespace {
 
 const ModelVersion* Named(const NodeState& node, const std::string& name) {
   const auto entry = node.models().find(name);
-  return entry != node.models().end() ? &node.versions().at(entry->second.shown()) : nullptr;
+  if (entry == node.models().end()) return nullptr;
+  const ModelVersion& version = node.versions().at(entry->second.shown());
+  return version.spec.replica == 0 ? &version : nullptr;
 }
 
 // An owner's load goes on one of the owner's virtual devices: the only one, if it names none.
@@ -40,13 +42,81 @@ absl::Status CheckMayTake(const NodeState& node, const VirtualDevice& device, Ch
     return Error(absl::StatusCode::kFailedPrecondition, id, " is not free: ", why...);
   };
   for (const auto& [name, other] : node.virtual_devices()) {
-    if ((device.exclusive || other.exclusive) && std::ranges::count(other.chips, id) > 0)
+    if (name != device.name && (device.exclusive || other.exclusive) &&
+        std::ranges::count(other.chips, id) > 0)
       return refuse("it belongs to the virtual device ", Quoted(name));
   }
   if (!device.exclusive) return absl::OkStatus();
   for (const Ledger::Entry& entry : node.ledger().entries()) {
     if (!entry.is_test && Overlap(entry.chips, {&chip, 1}))
       return refuse("it has the model ", Quoted(entry.model->name));
+  }
+  return absl::OkStatus();
+}
+
+void Inherit(const ModelSpec& old, Inheritance inheritance, ModelSpec& asked) {
+  // Naming chips takes a model off its virtual device, unless its owner is part of its name.
+  const bool names_chips = !asked.pinned_chips.empty();
+  if (!names_chips && asked.virtual_device.empty() && inheritance == Inheritance::kAll)
+    asked.pinned_chips = old.pinned_chips;
+  if (asked.virtual_device.empty() &&
+      (!names_chips || asked.pinned_chips == old.pinned_chips || old.name != old.own_name()))
+    asked.virtual_device = old.virtual_device;
+  if (asked.kv_tokens == 0) asked.kv_tokens = old.kv_tokens;
+  if (asked.replicas == 0) asked.replicas = old.replicas;
+}
+
+absl::Status CheckReplicas(const NodeState& node, const ModelSpec& spec) {
+  if (spec.replicas == 1) return absl::OkStatus();
+  if (spec.replicas > kMaxReplicas)
+    return Invalid("a model may have ", kMaxReplicas, " replicas at most");
+  if (spec.is_on_demand || !spec.assist_chip.empty())
+    return Invalid("a model with several replicas cannot be on demand or have a helper");
+  if (spec.pinned_chips.size() % spec.replicas != 0) {
+    return Invalid("the ", spec.replicas, " replicas cannot share the pin ",
+                   absl::StrJoin(spec.pinned_chips, ","),
+                   " evenly. Give --chips for all of them, or --unpin.");
+  }
+  return node.topology().Find(spec.pinned_chips).status();
+}
+
+// What holds of a virtual device whether it is new or changed. Returns its chips.
+absl::StatusOr<Chips> CheckSettings(const NodeState& node, const VirtualDevice& device) {
+  BERTH_RETURN_IF_ERROR(CheckName("virtual device", device.name));
+  if (device.owner.size() > kMaxOwnerBytes || Printable(device.owner) != device.owner) {
+    return Invalid("an owner is up to ", kMaxOwnerBytes,
+                   " bytes of text without control characters");
+  }
+  if (device.share < 1 || device.share > kMaxShare)
+    return Invalid("a share is from 1 to ", kMaxShare);
+  BERTH_ASSIGN_OR_RETURN(Chips chips, node.topology().Find(device.chips));
+  if (chips.empty()) return Invalid("a virtual device needs at least one chip");
+  uint64_t memory = 0;
+  for (const ChipIndex chip : chips) {
+    if (node.topology()[chip].is_absent)
+      return absl::FailedPreconditionError(node.topology()[chip].id + " is absent");
+    memory += node.topology()[chip].memory_bytes;
+  }
+  if (device.memory_quota_bytes > memory) {
+    return Invalid("the quota of ", FormatBytes(device.memory_quota_bytes), " is more than the ",
+                   FormatBytes(memory), " that its chips have");
+  }
+  if (device.memory_quota_bytes > 0 && device.reserved_bytes > device.memory_quota_bytes)
+    return Invalid("the reservation of ", FormatBytes(device.reserved_bytes),
+                   " is more than the quota");
+  return chips;
+}
+
+absl::Status CheckMayHave(const NodeState& node, const VirtualDevice& device, const Chips& chips) {
+  const uint64_t part = device.reserved_bytes / chips.size();
+  for (const ChipIndex chip : chips) {
+    BERTH_RETURN_IF_ERROR(CheckMayTake(node, device, chip));
+    const uint64_t room = node.ledger().accounts()[chip].FreeFor(device.name) +
+                          node.ledger().BytesOn(chip, device.name);
+    if (part <= room) continue;
+    return Error(absl::StatusCode::kResourceExhausted, "cannot reserve ", FormatBytes(part), " on ",
+                 node.topology()[chip].id, ", where ", FormatBytes(room),
+                 " is neither in use nor reserved");
   }
   return absl::OkStatus();
 }
@@ -75,7 +145,7 @@ absl::StatusOr<const ModelVersion*> FindModel(const NodeState& node, const std::
   std::vector<std::string_view> loaded;
   for (const auto& [other, entry] : node.models()) {
     const ModelSpec& spec = node.versions().at(entry.shown()).spec;
-    if (!spec.IsIn(scope)) continue;
+    if (!spec.IsIn(scope) || spec.replica > 0) continue;
     if (loaded.size() == kMostListed) {
       loaded.emplace_back("and more");
       break;
@@ -96,21 +166,16 @@ absl::StatusOr<const VirtualDevice*> FindVirtualDevice(const NodeState& node,
 }
 
 absl::StatusOr<ModelSpec> CompleteLoad(const NodeState& node, ModelSpec asked, bool replace,
-                                       const Scope& scope) {
+                                       const Scope& scope, Inheritance inheritance) {
   const std::string given_name = asked.name;
   const std::string own_name(asked.own_name());
   BERTH_RETURN_IF_ERROR(CheckName("model", scope ? given_name : own_name));
   const ModelVersion* old = LookUp(node, given_name, scope);
-  if (old != nullptr) {
-    if (!replace) return AlreadyLoaded(given_name);
-    if (asked.pinned_chips.empty() && asked.virtual_device.empty())
-      asked.pinned_chips = old->spec.pinned_chips;
-    // Naming chips takes a model off its virtual device, unless its owner is part of its name.
-    if (asked.virtual_device.empty() &&
-        (asked.pinned_chips == old->spec.pinned_chips || old->spec.name != own_name))
-      asked.virtual_device = old->spec.virtual_device;
-    if (asked.kv_tokens == 0) asked.kv_tokens = old->spec.kv_tokens;
-  }
+  if (old != nullptr && !replace) return AlreadyLoaded(given_name);
+  if (old != nullptr && inheritance != Inheritance::kNothing)
+    Inherit(old->spec, inheritance, asked);
+  asked.replicas = std::max(asked.replicas, 1U);
+  BERTH_RETURN_IF_ERROR(CheckReplicas(node, asked));
   if (scope) BERTH_RETURN_IF_ERROR(Confine(node, *scope, asked));
   bool is_exclusive = false;
   if (!asked.virtual_device.empty()) {
@@ -143,24 +208,21 @@ absl::StatusOr<ModelSpec> CompleteLoad(const NodeState& node, ModelSpec asked, b
   return asked;
 }
 
+void AddHistory(const NodeState& node, ModelSpec& spec, Instant now) {
+  spec.loaded_unix_ms = std::chrono::duration_cast<milliseconds>(now.time_since_epoch()).count();
+  const ModelVersion* old = node.Current(spec.name);
+  // No owner may see what another had under the name.
+  if (old == nullptr || old->spec.owner != spec.owner) return;
+  spec.revision = old->spec.revision;
+  spec.history = old->spec.history;
+  if (spec.Settings() == old->spec.Settings()) return;
+  ++spec.revision;
+  spec.history.emplace_back(old->spec).history.clear();
+  if (spec.history.size() > kMaxHistory) spec.history.erase(spec.history.begin());
+}
+
 absl::Status CheckNewVirtualDevice(const NodeState& node, const VirtualDevice& device) {
-  BERTH_RETURN_IF_ERROR(CheckName("virtual device", device.name));
-  if (device.owner.size() > kMaxOwnerBytes || Printable(device.owner) != device.owner) {
-    return Invalid("an owner is up to ", kMaxOwnerBytes,
-                   " bytes of text without control characters");
-  }
-  BERTH_ASSIGN_OR_RETURN(const Chips chips, node.topology().Find(device.chips));
-  if (chips.empty()) return Invalid("a virtual device needs at least one chip");
-  uint64_t memory = 0;
-  for (const ChipIndex chip : chips) {
-    if (node.topology()[chip].is_absent)
-      return absl::FailedPreconditionError(node.topology()[chip].id + " is absent");
-    memory += node.topology()[chip].memory_bytes;
-  }
-  if (device.memory_quota_bytes > memory) {
-    return Invalid("the quota of ", FormatBytes(device.memory_quota_bytes), " is more than the ",
-                   FormatBytes(memory), " that its chips have");
-  }
+  BERTH_ASSIGN_OR_RETURN(const Chips chips, CheckSettings(node, device));
   if (node.virtual_devices().contains(device.name)) {
     return Error(absl::StatusCode::kAlreadyExists, "a virtual device called ", Quoted(device.name),
                  " already exists");
@@ -169,8 +231,27 @@ absl::Status CheckNewVirtualDevice(const NodeState& node, const VirtualDevice& d
     return Error(absl::StatusCode::kResourceExhausted, "the limit is ", kMaxVirtualDevices,
                  " virtual devices");
   }
-  for (const ChipIndex chip : chips) BERTH_RETURN_IF_ERROR(CheckMayTake(node, device, chip));
-  return absl::OkStatus();
+  return CheckMayHave(node, device, chips);
+}
+
+absl::Status CheckChangedVirtualDevice(const NodeState& node, const VirtualDevice& device) {
+  BERTH_ASSIGN_OR_RETURN(const VirtualDevice* old, FindVirtualDevice(node, device.name));
+  if (old->exclusive)
+    return Error(absl::StatusCode::kPermissionDenied, "the virtual device ", Quoted(device.name),
+                 " is ", WhoseItIs(*old));
+  BERTH_ASSIGN_OR_RETURN(const Chips chips, CheckSettings(node, device));
+  const auto is_kept = [&](const std::string& chip) {
+    return std::ranges::count(device.chips, chip) > 0;
+  };
+  if (device.owner != old->owner || !std::ranges::all_of(old->chips, is_kept))
+    BERTH_RETURN_IF_ERROR(
+        Annotate(CheckUnused(node, device.name), "it cannot lose a chip or change its owner"));
+  if (const uint64_t used = node.ledger().QuotaUsed(device.name);
+      device.memory_quota_bytes > 0 && device.memory_quota_bytes < used) {
+    return Error(absl::StatusCode::kFailedPrecondition, "the models of ", Quoted(device.name),
+                 " take ", FormatBytes(used), ", which is more than the new quota");
+  }
+  return CheckMayHave(node, device, chips);
 }
 
 absl::Status CheckUnused(const NodeState& node, const std::string& virtual_device) {
@@ -179,7 +260,8 @@ absl::Status CheckUnused(const NodeState& node, const std::string& virtual_devic
     for (const std::optional<VersionId>& id : {entry.current, entry.candidate, entry.leaving}) {
       if (!id || node.versions().at(*id).spec.virtual_device != virtual_device) continue;
       return Error(absl::StatusCode::kFailedPrecondition, "the virtual device ",
-                   Quoted(virtual_device), " has the model ", Quoted(name), ". Unload that first.");
+                   Quoted(virtual_device), " has the model ",
+                   Quoted(node.versions().at(*id).spec.name), ". Unload that first.");
     }
   }
   return absl::OkStatus();

@@ -21,14 +21,25 @@ absl::StatusOr<const ModelVersion*> FindModel(const NodeState& node, const std::
 absl::StatusOr<const VirtualDevice*> FindVirtualDevice(const NodeState& node,
                                                        const std::string& name);
 
+// What a replacement keeps of the old model's settings, where it gives none of its own.
+enum class Inheritance { kAll, kAllButThePin, kNothing };
+
 // Completes what a caller asked to load: the settings that a replacement inherits, its virtual
-// device, its owner and its node-wide name. `asked.name` is the caller's name for it.
+// device, its owner and its node-wide name. `asked.name` is the caller's name for it, and its
+// `replicas` may be 0.
 absl::StatusOr<ModelSpec> CompleteLoad(const NodeState& node, ModelSpec asked, bool replace,
-                                       const Scope& scope);
+                                       const Scope& scope,
+                                       Inheritance inheritance = Inheritance::kAll);
+
+// Makes `spec` the revision after the model that it replaces, if there is one.
+void AddHistory(const NodeState& node, ModelSpec& spec, Instant now);
 
 // An exclusive one is refused while any of its chips has a model, memory that a model has yet to
 // give back, or another virtual device.
 absl::Status CheckNewVirtualDevice(const NodeState& node, const VirtualDevice& device);
+// For new settings of one that exists. It can lose chips or change its owner only while it is
+// unused.
+absl::Status CheckChangedVirtualDevice(const NodeState& node, const VirtualDevice& device);
 // It is refused while it has a model.
 absl::Status CheckUnused(const NodeState& node, const std::string& virtual_device);
 

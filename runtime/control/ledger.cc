@@ -1,5 +1,6 @@
 #include "runtime/control/ledger.h"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -11,7 +12,46 @@ uint64_t Ledger::Entry::total_bytes() const { return std::reduce(bytes.begin(), 
 
 Ledger::Ledger(const Topology& topology) {
   for (ChipIndex chip = 0; chip < topology.size(); ++chip)
-    chips_.push_back({.free_bytes = topology[chip].memory_bytes});
+    chips_.emplace_back(topology[chip].memory_bytes);
+}
+
+uint64_t Ledger::Account::FreeFor(const std::string& virtual_device) const {
+  uint64_t free = free_bytes_;
+  for (const auto& [other, guarantee] : guarantees_) {
+    if (other != virtual_device && guarantee.used < guarantee.bytes)
+      free -= std::min(free, guarantee.bytes - guarantee.used);
+  }
+  return free;
+}
+
+void Ledger::Account::Take(const std::string& virtual_device, uint64_t bytes) {
+  CHECK_LE(bytes, free_bytes_) << "memory would be promised twice";
+  free_bytes_ -= bytes;
+  if (const auto own = guarantees_.find(virtual_device); own != guarantees_.end())
+    own->second.used += bytes;
+}
+
+void Ledger::Account::GiveBack(const std::string& virtual_device, uint64_t bytes) {
+  free_bytes_ += bytes;
+  if (const auto own = guarantees_.find(virtual_device); own != guarantees_.end())
+    own->second.used -= bytes;
+}
+
+void Ledger::Guarantee(const std::string& virtual_device, const Chips& chips, uint64_t bytes) {
+  for (Account& account : chips_) account.guarantees_.erase(virtual_device);
+  if (bytes == 0) return;
+  for (const ChipIndex chip : chips)
+    chips_[chip].guarantees_[virtual_device] = {bytes, BytesOn(chip, virtual_device)};
+}
+
+uint64_t Ledger::BytesOn(ChipIndex chip, const std::string& virtual_device) const {
+  uint64_t bytes = 0;
+  for (const Entry& entry : entries_) {
+    const size_t place = std::ranges::find(entry.chips, chip) - entry.chips.begin();
+    if (place < entry.chips.size() && entry.model->virtual_device == virtual_device)
+      bytes += entry.bytes[place];
+  }
+  return bytes;
 }
 
 std::unique_ptr<Ledger::Reservation> Ledger::Reserve(Entry entry) {
@@ -27,9 +67,8 @@ Ledger::Reservation::Reservation(Ledger& ledger, Entry entry)
     : ledger_(ledger), entry_(ledger.entries_.insert(ledger.entries_.end(), std::move(entry))) {
   for (size_t i = 0; i < entry_->chips.size(); ++i) {
     Account& account = ledger_.chips_[entry_->chips[i]];
-    CHECK_LE(entry_->bytes[i], account.free_bytes) << "memory would be promised twice";
-    account.free_bytes -= entry_->bytes[i];
-    ++account.entries;
+    account.Take(entry_->model->virtual_device, entry_->bytes[i]);
+    ++account.entries_;
   }
   if (entry_->counts_against_quota)
     ledger_.quota_used_[entry_->model->virtual_device] += entry_->total_bytes();
@@ -39,8 +78,8 @@ Ledger::Reservation::~Reservation() {
   LeaveQuota();
   for (size_t i = 0; i < entry_->chips.size(); ++i) {
     Account& account = ledger_.chips_[entry_->chips[i]];
-    account.free_bytes += entry_->bytes[i];
-    --account.entries;
+    account.GiveBack(entry_->model->virtual_device, entry_->bytes[i]);
+    --account.entries_;
   }
   ledger_.entries_.erase(entry_);
 }

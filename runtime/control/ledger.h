@@ -48,23 +48,46 @@ class Ledger {
     std::list<Entry>::iterator entry_;
   };
 
+  // One chip's memory. A copy serves to work out what would be free after some changes.
+  class Account {
+   public:
+    explicit Account(uint64_t bytes) : free_bytes_(bytes) {}
+
+    // What is free, and is not kept for another virtual device.
+    uint64_t FreeFor(const std::string& virtual_device) const;
+    void Take(const std::string& virtual_device, uint64_t bytes);
+    void GiveBack(const std::string& virtual_device, uint64_t bytes);
+
+   private:
+    friend class Ledger;
+    struct Guarantee {
+      uint64_t bytes = 0;
+      uint64_t used = 0;
+    };
+
+    uint64_t free_bytes_;
+    size_t entries_ = 0;
+    std::map<std::string, Guarantee> guarantees_;  // By virtual device.
+  };
+
   explicit Ledger(const Topology& topology);
+
+  // Keeps `bytes` on each of `chips` for the virtual device, in the place of what was kept before.
+  void Guarantee(const std::string& virtual_device, const Chips& chips, uint64_t bytes);
 
   // The chips must have that much free: promising memory twice ends the process. `entry.model`
   // must outlive the reservation.
   std::unique_ptr<Reservation> Reserve(Entry entry);
 
-  uint64_t FreeBytes(ChipIndex chip) const { return chips_[chip].free_bytes; }
-  size_t EntriesOn(ChipIndex chip) const { return chips_[chip].entries; }
+  // With what is kept for virtual devices and not in use.
+  uint64_t FreeBytes(ChipIndex chip) const { return chips_[chip].free_bytes_; }
+  size_t EntriesOn(ChipIndex chip) const { return chips_[chip].entries_; }
+  const std::vector<Account>& accounts() const { return chips_; }
+  uint64_t BytesOn(ChipIndex chip, const std::string& virtual_device) const;
   uint64_t QuotaUsed(const std::string& virtual_device) const;
   const std::list<Entry>& entries() const { return entries_; }
 
  private:
-  struct Account {
-    uint64_t free_bytes = 0;
-    size_t entries = 0;
-  };
-
   std::list<Entry> entries_;
   std::vector<Account> chips_;
   std::map<std::string, uint64_t> quota_used_;

@@ -4,6 +4,8 @@
 #include <array>
 
 #include "base/status.h"
+#include "runtime/control/eviction.h"
+#include "runtime/control/follower_planner.h"
 #include "runtime/control/replica_planner.h"
 #include "runtime/control/site.h"
 
@@ -43,10 +45,14 @@ class ModelPlanner {
   }
 
   std::vector<Step> Plan() {
-    std::array<std::vector<const ModelVersion*>, 3> by_urgency;
+    std::array<std::vector<const ModelVersion*>, 4> by_urgency;
     for (const auto& [id, version] : node_.versions()) {
+      if (version.spec.has_siblings()) {
+        if (std::optional<Step> step = PlanFollowers(node_, version)) return {*std::move(step)};
+      }
       if (!IsSettled(version)) by_urgency[UrgencyOf(version)].push_back(&version);
     }
+    std::ranges::stable_sort(by_urgency.back(), {}, &ModelVersion::wanted_since);
     std::vector<Step> steps;
     for (const auto& versions : by_urgency) {
       for (const ModelVersion* version : versions) {
@@ -63,9 +69,10 @@ class ModelPlanner {
  private:
   // The usual case, which is kept quick because a node may have thousands of models.
   bool IsSettled(const ModelVersion& version) const {
-    if (version.role != Role::kCurrent || version.intake != Intake::kOpen ||
-        version.replicas.size() != 1 || !version.spec.assist_chip.empty())
-      return false;
+    if (version.role != Role::kCurrent || version.intake != Intake::kOpen) return false;
+    if (version.replicas.empty())
+      return version.shape && version.is_asleep() && version.attempts.verdict.ok();
+    if (version.replicas.size() != 1 || !version.spec.assist_chip.empty()) return false;
     const Replica& replica = version.replicas[0];
     return replica.state() == Replica::State::kServing && !replica.has_fault() &&
            !replica.is_abandoned() &&
@@ -73,14 +80,15 @@ class ModelPlanner {
   }
 
   size_t UrgencyOf(const ModelVersion& version) const {
+    // Those on demand take turns, and must not keep an operator's load out.
+    if (version.spec.is_on_demand) return 3;
     if (version.role != Role::kCandidate) return version.is_stopped() ? 1 : 0;
     const ModelVersion* old = Predecessor(version);
     return old != nullptr && old->is_swapping() ? 0 : 2;
   }
 
   const ModelVersion* Predecessor(const ModelVersion& candidate) const {
-    const std::optional<VersionId> current = node_.models().at(candidate.spec.name).current;
-    return current ? &node_.versions().at(*current) : nullptr;
+    return node_.Current(candidate.spec.name);
   }
 
   bool IsRunning(Kind kind, const ModelVersion& version) const {
@@ -114,9 +122,10 @@ class ModelPlanner {
     }
     if (version.role == Role::kCurrent) {
       const Replica* replica = version.Newest(/*is_helper=*/false);
-      const bool is_over = version.closed_for == ClosedFor::kSwap
+      const bool is_over = version.is_swapping()
                                ? !node_.models().at(version.spec.name).candidate
-                               : replica == nullptr || !IsOnDrainedChip(node_, *replica);
+                               : replica == nullptr || (!version.is_being_evicted() &&
+                                                        !IsOnDrainedChip(node_, *replica));
       if (is_over) return step::ReopenIntake{version.id};
     }
     if (version.intake == Intake::kClosed || !survey_.HasCome(version.close_by))
@@ -138,7 +147,7 @@ class ModelPlanner {
   }
 
   std::optional<Step> PlanRemoval(const ModelVersion& version) {
-    const auto entry = node_.models().find(version.spec.name);
+    const auto entry = node_.models().find(version.spec.key());
     if (entry != node_.models().end() && entry->second.leaving == version.id) {
       const auto is_stuck = [&](const Replica& replica) { return survey_.IsStuck(replica); };
       if (!std::ranges::all_of(version.replicas, is_stuck)) return std::nullopt;
@@ -161,6 +170,10 @@ class ModelPlanner {
       ++preparations_;
       return step::Start{{.kind = Kind::kOpen, .version = version.id}};
     }
+    if (version.is_asleep()) {
+      if (version.role != Role::kCandidate) return std::nullopt;
+      return step::Start{{.kind = Kind::kCommit, .version = version.id}};
+    }
     if (!MayLookAgain(version.unplaced)) return std::nullopt;
     absl::StatusOr<Site> site = FindSite(survey_, version, {});
     if (site.ok()) return Take(version, *site, /*is_helper=*/false);
@@ -168,12 +181,31 @@ class ModelPlanner {
     const ModelVersion* old = version.role == Role::kCandidate ? Predecessor(version) : nullptr;
     if (old != nullptr && absl::IsResourceExhausted(site.status())) {
       // Both do not fit, so the old version must finish its requests and go first.
-      site = FindSite(survey_, version, {.leaving = old});
+      site = FindSite(survey_, version, {.leaving = {old}});
       if (site.ok() && site->unmeasured) return Measure(version, *site->unmeasured);
       if (site.ok() && old->is_swapping()) return std::nullopt;
       if (site.ok()) return step::CloseIntake{old->id, ClosedFor::kSwap};
     }
+    if (absl::IsResourceExhausted(site.status())) return PlanEviction(version, old, site.status());
     return step::Stop{version.id, site.status(), /*has_no_place=*/true};
+  }
+
+  // Evicts one model in a round: the last of the fewest that make room, which is surely needed.
+  std::optional<Step> PlanEviction(const ModelVersion& version, const ModelVersion* old,
+                                   const absl::Status& shortage) {
+    SiteQuery query;
+    if (old != nullptr) query.leaving = {old};
+    for (const ModelVersion* other : Evictable(node_, version)) {
+      query.leaving.push_back(other);
+      const absl::StatusOr<Site> site = FindSite(survey_, version, query);
+      if (!site.ok()) continue;
+      if (site->unmeasured) return Measure(version, *site->unmeasured);
+      if (!other->idle_since &&
+          !survey_.HasCome(version.wanted_since + node_.policy().eviction_patience))
+        return std::nullopt;
+      return step::CloseIntake{other->id, ClosedFor::kEviction};
+    }
+    return step::Stop{version.id, shortage, /*has_no_place=*/true};
   }
 
   std::optional<Step> PlanMove(const ModelVersion& version, const Replica& replica) {
@@ -182,7 +214,7 @@ class ModelPlanner {
       absl::StatusOr<Site> site = FindSite(survey_, version, {});
       if (site.ok()) return Take(version, *site, /*is_helper=*/false);
       // If the new place needs some of the old one's room, the requests wait through the move.
-      site = FindSite(survey_, version, {.leaving = &version});
+      site = FindSite(survey_, version, {.leaving = {&version}});
       if (!site.ok()) return step::CloseIntake{version.id, ClosedFor::kDrain};
       if (site->unmeasured) return Measure(version, *site->unmeasured);
       return step::Abandon{version.id, replica.id()};
@@ -191,8 +223,9 @@ class ModelPlanner {
     if (!version.spec.pinned_chips.empty() || replica.is_attached() ||
         std::ranges::none_of(replica.chips(), is_troubled))
       return std::nullopt;
-    const absl::StatusOr<Site> site = FindSite(
-        survey_, version, {.must_be_ready = true, .leaving = &version, .leaves_quota_only = true});
+    const absl::StatusOr<Site> site =
+        FindSite(survey_, version,
+                 {.must_be_ready = true, .leaving = {&version}, .leaves_quota_only = true});
     if (!site.ok()) return std::nullopt;
     if (site->unmeasured) return Measure(version, *site->unmeasured);
     return step::Abandon{version.id, replica.id(), /*is_stuck=*/true};

@@ -32,7 +32,8 @@ const Replica& ModelVersion::Get(ReplicaId replica) const {
 ModelState ModelVersion::ShownState() const {
   using enum ModelState;
   if (role == Role::kRetiring) return intake == Intake::kClosing ? kDraining : kUnloading;
-  if (role == Role::kCandidate) {
+  if (role == Role::kCurrent && shape && (is_asleep() || is_being_evicted())) return kStandby;
+  if (role == Role::kCandidate || ((is_waking || (is_new && spec.replica > 0)) && !is_stopped())) {
     const Replica* replica = Newest(/*is_helper=*/false);
     if (replica == nullptr) return kValidating;
     const Replica::State state = replica->state();

@@ -30,7 +30,8 @@ struct Measurement {
   absl::StatusOr<uint64_t> helper = uint64_t{0};
 };
 
-// One load of one calbin under a name, with its replicas. It outlasts resets and moves. Only
+// One load of one calbin under a name, with its executor. It has one replica, and two during a
+// move. So a model with several replicas has a version for each. It outlasts resets and moves. Only
 // NodeState changes one.
 struct ModelVersion {
   enum class Role {
@@ -43,7 +44,7 @@ struct ModelVersion {
     kClosing,  // It takes no new request. Those that it has may go on until `close_by`.
     kClosed,   // It has no request.
   };
-  enum class ClosedFor { kDrain, kSwap, kRetirement };
+  enum class ClosedFor { kDrain, kSwap, kEviction, kRetirement };
 
   // What has gone wrong since it last served.
   struct Attempts {
@@ -77,6 +78,14 @@ struct ModelVersion {
   bool is_swapping() const {
     return role == Role::kCurrent && intake != Intake::kOpen && closed_for == ClosedFor::kSwap;
   }
+  // It gives up its room once its requests have ended, and new ones wait for that.
+  bool is_being_evicted() const {
+    return role == Role::kCurrent && intake != Intake::kOpen && closed_for == ClosedFor::kEviction;
+  }
+  // It is on demand, and needs no chip now.
+  bool is_asleep() const {
+    return idle_since && !is_stopped() && Newest(/*is_helper=*/false) == nullptr;
+  }
   ModelState ShownState() const;
   // What a request that it cannot take is told.
   absl::Status Unavailability() const;
@@ -96,6 +105,11 @@ struct ModelVersion {
   ClosedFor closed_for = ClosedFor::kDrain;
   Instant close_by;
   std::string closing_reason;  // "the model was replaced"
+
+  // Only for a model on demand. The first is null while it has requests.
+  std::optional<Instant> idle_since;
+  Instant wanted_since;
+  bool is_waking = false;  // It has not served since a request found it asleep.
 
   Attempts attempts;
   absl::Status failure;  // Why it is FAILED or SUSPENDED, or why its load was refused.

@@ -25,6 +25,22 @@ bool NodeState::IsBanned(const std::string& digest, ChipIndex chip, Instant now)
   return ban != banned_until_.end() && now < ban->second;
 }
 
+std::vector<const ModelVersion*> NodeState::ReplicasOf(const std::string& name) const {
+  std::vector<const ModelVersion*> found;
+  const std::string prefix = name + ModelSpec::kKeySeparator;
+  for (auto next = models_.lower_bound(name);
+       next != models_.end() && (next->first == name || next->first.starts_with(prefix)); ++next)
+    found.push_back(&versions_.at(next->second.shown()));
+  std::ranges::sort(found, {}, [](const ModelVersion* version) { return version->spec.replica; });
+  return found;
+}
+
+const ModelVersion* NodeState::Current(const std::string& key) const {
+  const auto entry = models_.find(key);
+  const std::optional<VersionId> id = entry != models_.end() ? entry->second.current : std::nullopt;
+  return id ? &versions_.at(*id) : nullptr;
+}
+
 Replica& NodeState::ReplicaOf(VersionId version, ReplicaId replica) {
   std::vector<Replica>& replicas = versions_.at(version).replicas;
   const auto found = std::ranges::find(replicas, replica, &Replica::id);

@@ -19,8 +19,8 @@
 
 namespace berth::control {
 
-// The versions that share a name. While it has a candidate or a leaving version, other loads and
-// unloads of the name must wait.
+// The versions that share a ModelSpec::key(). While it has a candidate or a leaving version, other
+// loads and unloads of the name must wait.
 struct ModelEntry {
   bool is_busy() const { return candidate || leaving; }
   // The one that reports show.
@@ -64,6 +64,10 @@ class NodeState {
   const std::vector<ChipStatus>& chips() const { return chips_; }
   const std::map<std::string, VirtualDevice>& virtual_devices() const { return virtual_devices_; }
   const std::map<std::string, ModelEntry>& models() const { return models_; }
+  // The versions that reports show for each replica of a model, by its node-wide name.
+  std::vector<const ModelVersion*> ReplicasOf(const std::string& name) const;
+  // Null unless that key has a current version.
+  const ModelVersion* Current(const std::string& key) const;
   const std::map<VersionId, ModelVersion>& versions() const { return versions_; }
   const std::map<ActionId, RunningAction>& actions() const { return actions_; }
   uint64_t last_generation() const { return last_generation_; }
@@ -107,7 +111,9 @@ class NodeState {
   // The executor, or its helper, has stopped at a fault.
   void NoteFault(VersionId version, bool is_helper);
   // The version has no request left.
-  void NoteIdle(VersionId version);
+  void NoteIdle(VersionId version, Instant now);
+  // A version that is on demand has a request.
+  void NoteDemand(VersionId version, Instant now);
   // Every action that was started must be finished once, even if it was cancelled.
   void Finish(ActionId id, const Outcome& outcome, Instant now);
 
@@ -130,6 +136,8 @@ class NodeState {
   void Do(const step::ReopenIntake& reopen, Instant now);
   void Do(const step::EndRequests& end, Instant now);
   void Do(const step::Stop& stop, Instant now);
+  void Do(const step::AddFollower& add, Instant now);
+  void Do(const step::RetireFollower& retire, Instant now);
   void Do(const step::FreeName& free, Instant now);
   void Do(const step::Remove& remove, Instant now);
   void Do(const step::Suspect& suspect, Instant now);

@@ -28,10 +28,23 @@ void NodeState::NoteFault(VersionId version, bool is_helper) {
   }
 }
 
-void NodeState::NoteIdle(VersionId version) {
+void NodeState::NoteIdle(VersionId version, Instant now) {
   const auto found = versions_.find(version);
-  if (found != versions_.end() && found->second.intake == ModelVersion::Intake::kClosing)
-    found->second.intake = ModelVersion::Intake::kClosed;
+  if (found == versions_.end()) return;
+  ModelVersion& idle = found->second;
+  if (idle.intake == ModelVersion::Intake::kClosing) idle.intake = ModelVersion::Intake::kClosed;
+  if (idle.spec.is_on_demand && !idle.idle_since) idle.idle_since = now;
+}
+
+void NodeState::NoteDemand(VersionId version, Instant now) {
+  const auto found = versions_.find(version);
+  if (found == versions_.end()) return;
+  ModelVersion& wanted = found->second;
+  if (wanted.is_asleep()) {
+    wanted.wanted_since = now;
+    wanted.is_waking = true;
+  }
+  wanted.idle_since.reset();
 }
 
 void NodeState::Finish(ActionId id, const Outcome& outcome, Instant now) {

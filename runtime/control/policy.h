@@ -34,6 +34,10 @@ struct Policy {
   // How long an unpinned model waits for its own chip before it looks for another.
   milliseconds move_after = std::chrono::seconds(2);
 
+  // How long an on-demand model waits for others to become idle, before it has a busy one stop
+  // taking requests.
+  milliseconds eviction_patience = std::chrono::seconds(5);
+
   // A reset domain that needs more recoveries than this within the window leaves service.
   uint32_t reset_budget = 10;
   milliseconds reset_window = std::chrono::minutes(10);

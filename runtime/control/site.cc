@@ -19,13 +19,17 @@ class SiteFinder {
 
   absl::StatusOr<Site> Find() {
     BERTH_RETURN_IF_ERROR(Describe());
-    if (query_.leaving != nullptr) {
-      for (const Replica& replica : query_.leaving->replicas) {
+    for (const ModelVersion* other : query_.leaving) {
+      for (const Replica& replica : other->replicas) {
         if (!replica.is_abandoned()) Credit(replica.memory(), !query_.leaves_quota_only);
       }
     }
-    absl::StatusOr<Chips> chips = Place(node_.topology(), WithReadyChipsOnly());
-    if (!chips.ok() && !query_.must_be_ready) chips = Place(node_.topology(), problem_);
+    for (const Site& planned : query_.planned) Debit(planned);
+    const Chips siblings = SiblingChips();
+    for (const ChipIndex chip : siblings)
+      problem_.chips[chip].unavailable = "taken by another of its replicas";
+    absl::StatusOr<Chips> chips = PlaceSoonest(ApartFrom(siblings));
+    if (!chips.ok() && !siblings.empty()) chips = PlaceSoonest(problem_);
     Site site;
     if (absl::IsResourceExhausted(chips.status()) && !query_.must_be_ready &&
         CreditWhatIsBeingFreed()) {
@@ -41,6 +45,42 @@ class SiteFinder {
   }
 
  private:
+  absl::StatusOr<Chips> PlaceSoonest(const PlacementProblem& problem) {
+    absl::StatusOr<Chips> chips = Place(node_.topology(), WithReadyChipsOnly(problem));
+    return chips.ok() || query_.must_be_ready ? chips : Place(node_.topology(), problem);
+  }
+
+  // Those of the model's other replicas. A pin goes before them.
+  Chips SiblingChips() const {
+    const ModelSpec& spec = version_.spec;
+    Chips chips;
+    if (!spec.has_siblings() || !spec.pinned_chips.empty()) return chips;
+    for (const Site& planned : query_.planned)
+      chips.insert(chips.end(), planned.chips.begin(), planned.chips.end());
+    for (const ModelVersion* other : node_.ReplicasOf(spec.name)) {
+      const uint32_t index = other->spec.replica;
+      if (index == spec.replica || index < query_.planned.size() ||
+          other->role == ModelVersion::Role::kRetiring ||
+          (spec.replica == 0 && index >= spec.replicas) ||
+          std::ranges::count(query_.leaving, other) > 0)
+        continue;
+      for (const Replica& replica : other->replicas) {
+        if (!replica.is_abandoned())
+          chips.insert(chips.end(), replica.chips().begin(), replica.chips().end());
+      }
+    }
+    return chips;
+  }
+
+  PlacementProblem ApartFrom(const Chips& siblings) const {
+    PlacementProblem apart = problem_;
+    for (const ChipIndex sibling : siblings) {
+      for (const ChipIndex chip : node_.topology().Domain(sibling))
+        apart.chips[chip].unavailable = "in the reset domain of another of its replicas";
+    }
+    return apart;
+  }
+
   absl::Status Describe() {
     const Topology& topology = node_.topology();
     const ModelSpec& spec = version_.spec;
@@ -64,13 +104,14 @@ class SiteFinder {
       size_t neighbours = 0;
       for (const ChipIndex other : topology.Domain(chip))
         neighbours += node_.ledger().EntriesOn(other);
-      problem_.chips.push_back({node_.ledger().FreeBytes(chip), neighbours, WhyUnavailable(chip)});
+      problem_.chips.push_back(
+          {accounts_[chip].FreeFor(spec.virtual_device), neighbours, WhyUnavailable(chip)});
       if (device == nullptr || std::ranges::count(device->chips, topology[chip].id) > 0)
         problem_.allowed.push_back(chip);
     }
     BERTH_ASSIGN_OR_RETURN(
         problem_.pinned,
-        topology.Find(query_.is_helper ? std::span(&spec.assist_chip, 1) : spec.pinned_chips));
+        topology.Find(query_.is_helper ? std::span(&spec.assist_chip, 1) : spec.own_pins()));
     for (const ChipIndex chip : problem_.pinned) {
       if (std::ranges::count(problem_.allowed, chip) > 0) continue;
       return Invalid("the virtual device ", Quoted(spec.virtual_device), " does not have the chip ",
@@ -102,8 +143,7 @@ class SiteFinder {
   }
 
   // A model waits a little for the chips that it had, and not at all for others.
-  PlacementProblem WithReadyChipsOnly() {
-    PlacementProblem ready = problem_;
+  PlacementProblem WithReadyChipsOnly(PlacementProblem ready) {
     for (ChipIndex chip = 0; chip < ready.chips.size(); ++chip) {
       const bool is_home = std::ranges::count(ready.previous, chip) > 0;
       if (is_home ? survey_.IsLongTroubled(chip) : !survey_.IsUsable(chip) || survey_.IsBusy(chip))
@@ -120,12 +160,31 @@ class SiteFinder {
   }
 
   void Credit(const Ledger::Entry& entry, bool on_chips) {
+    if (std::ranges::count(credited_, &entry) > 0) return;
     credited_.push_back(&entry);
-    for (size_t i = 0; on_chips && i < entry.chips.size(); ++i)
-      problem_.chips[entry.chips[i]].free_bytes += entry.bytes[i];
+    for (size_t i = 0; on_chips && i < entry.chips.size(); ++i) {
+      accounts_[entry.chips[i]].GiveBack(entry.model->virtual_device, entry.bytes[i]);
+      Recount(entry.chips[i]);
+    }
     if (problem_.quota && entry.counts_against_quota &&
         entry.model->virtual_device == problem_.quota->virtual_device)
       problem_.quota->free_bytes += entry.total_bytes();
+  }
+
+  void Debit(const Site& site) {
+    const std::string& device = version_.spec.virtual_device;
+    for (size_t i = 0; i < site.chips.size(); ++i) {
+      Ledger::Account& account = accounts_[site.chips[i]];
+      // It may have counted on memory that is still being freed.
+      account.Take(device, std::min(site.bytes[i], account.FreeFor(device)));
+      Recount(site.chips[i]);
+      if (problem_.quota)
+        problem_.quota->free_bytes -= std::min(problem_.quota->free_bytes, site.bytes[i]);
+    }
+  }
+
+  void Recount(ChipIndex chip) {
+    problem_.chips[chip].free_bytes = accounts_[chip].FreeFor(version_.spec.virtual_device);
   }
 
   // Returns whether there was any.
@@ -133,10 +192,9 @@ class SiteFinder {
     const size_t before = credited_.size();
     for (const auto& [id, other] : node_.versions()) {
       for (const Replica& replica : other.replicas) {
-        if ((!replica.is_abandoned() && replica.witness_room() == nullptr) ||
-            survey_.IsStuck(replica))
-          continue;
-        if (replica.is_abandoned()) Credit(replica.memory(), /*on_chips=*/true);
+        const bool is_going = replica.is_abandoned() || other.is_being_evicted();
+        if ((!is_going && replica.witness_room() == nullptr) || survey_.IsStuck(replica)) continue;
+        if (is_going) Credit(replica.memory(), /*on_chips=*/true);
         if (replica.witness_room() != nullptr)
           Credit(replica.witness_room()->entry(), /*on_chips=*/true);
       }
@@ -165,6 +223,9 @@ class SiteFinder {
       holders.push_back(name + " holds " +
                         FormatBytes(chip ? entry.bytes[place] : entry.total_bytes()));
     }
+    if (chip && accounts_[*chip].FreeFor(spec.virtual_device) < node_.ledger().FreeBytes(*chip) &&
+        query_.planned.empty())
+      holders.emplace_back("some is reserved for a virtual device");
     return absl::StrJoin(holders, ", ");
   }
 
@@ -172,6 +233,7 @@ class SiteFinder {
   const NodeState& node_;
   const ModelVersion& version_;
   const SiteQuery& query_;
+  std::vector<Ledger::Account> accounts_ = node_.ledger().accounts();
   PlacementProblem problem_;
   std::vector<const Ledger::Entry*> credited_;
 };

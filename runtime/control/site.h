@@ -5,22 +5,13 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/control/survey.h"
 
 namespace berth::control {
-
-struct SiteQuery {
-  bool is_helper = false;
-  // Refuses chips that cannot start on it now, which are otherwise the second choice.
-  bool must_be_ready = false;
-  // A version whose memory counts as free, on the chips and in the quota.
-  const ModelVersion* leaving = nullptr;
-  // Only the quota counts that memory as free.
-  bool leaves_quota_only = false;
-};
 
 struct Site {
   Chips chips;
@@ -32,6 +23,19 @@ struct Site {
   bool must_wait = false;
 };
 
+struct SiteQuery {
+  bool is_helper = false;
+  // Refuses chips that cannot start on it now, which are otherwise the second choice.
+  bool must_be_ready = false;
+  // Versions whose memory counts as free, on the chips and in the quota.
+  std::vector<const ModelVersion*> leaving;
+  // Only the quota counts that memory as free.
+  bool leaves_quota_only = false;
+  // Other replicas of the same model, which count as if they were there already.
+  std::span<const Site> planned;
+};
+
+// A model's replicas never share a chip, and share a reset domain only if nothing else fits.
 // The version's calbin must be open. An error is fit for the version's owner to read: it names no
 // model of another's.
 absl::StatusOr<Site> FindSite(Survey& survey, const ModelVersion& version, const SiteQuery& query);

@@ -5,9 +5,9 @@
 namespace berth {
 
 std::string_view NameOf(ModelState state) {
-  constexpr std::array<std::string_view, 9> kNames = {"VALIDATING", "CONFIGURING", "WARMING",
-                                                      "READY",      "RECOVERING",  "DRAINING",
-                                                      "UNLOADING",  "SUSPENDED",   "FAILED"};
+  constexpr std::array<std::string_view, 10> kNames = {
+      "VALIDATING", "CONFIGURING", "WARMING",   "READY",  "RECOVERING",
+      "DRAINING",   "UNLOADING",   "SUSPENDED", "FAILED", "STANDBY"};
   return kNames[static_cast<size_t>(state)];
 }
 

@@ -21,6 +21,7 @@ enum class ModelState {
   kUnloading,   // Its memory is being freed.
   kSuspended,   // Its chip is drained, and it has nowhere else to go.
   kFailed,      // It is not serving, and its reason says why. It is tried again.
+  kStandby,     // It is on demand, and is loaded at its next request.
 };
 
 enum class ChipState {

@@ -67,6 +67,16 @@ struct Stop {
   absl::Status why;
   bool has_no_place = false;
 };
+// Adds a further replica of a model, as a version of its own.
+struct AddFollower {
+  VersionId leader{};
+  uint32_t index = 0;
+};
+// Starts to unload a follower, which is out of date or is no longer wanted.
+struct RetireFollower {
+  VersionId version{};
+  bool is_replaced = false;
+};
 // Lets a retiring version's name be used again, although some of its memory is stuck.
 struct FreeName {
   VersionId version{};
@@ -92,10 +102,11 @@ struct RecoverChip {
 
 }  // namespace step
 
-using Step = std::variant<step::Start, step::Cancel, step::Reserve, step::Attach, step::Abandon,
-                          step::SkipHelper, step::CloseIntake, step::ReopenIntake,
-                          step::EndRequests, step::Stop, step::FreeName, step::Remove,
-                          step::Suspect, step::FailChip, step::RecoverChip>;
+using Step =
+    std::variant<step::Start, step::Cancel, step::Reserve, step::Attach, step::Abandon,
+                 step::SkipHelper, step::CloseIntake, step::ReopenIntake, step::EndRequests,
+                 step::Stop, step::AddFollower, step::RetireFollower, step::FreeName, step::Remove,
+                 step::Suspect, step::FailChip, step::RecoverChip>;
 
 }  // namespace berth::control
 

@@ -137,6 +137,7 @@ void NodeState::Do(const step::Attach& attach, Instant /*now*/) {
   version.attempts = {};
   version.failure = absl::OkStatus();
   version.is_suspended = version.is_returning = false;
+  version.is_new |= std::exchange(version.is_waking, false);
   unsaved_.placements.insert(version.id);
   Note(std::exchange(version.is_new, false) ? "model_loaded" : "model_restored", version.spec,
        absl::StrCat("generation ", version.generation, " is ready on ",
@@ -163,7 +164,14 @@ void NodeState::Do(const step::CloseIntake& close, Instant now) {
     Note("model_swapping", version.spec,
          "both generations do not fit, so requests wait for the swap");
   }
+  if (!was_open && close.reason == kSwap)
+    version.close_by = std::min(version.close_by, now + policy_.replace_timeout);
   if (!was_open) return;
+  if (close.reason == kEviction) {
+    version.close_by = Instant::max();
+    version.closing_reason = "the model was evicted";
+    return Note("model_evicted", version.spec, "another model needs its room");
+  }
   const bool is_swap = close.reason == kSwap;
   version.close_by = now + (is_swap ? policy_.replace_timeout : policy_.drain_timeout);
   version.closing_reason = is_swap ? "the model was replaced" : "the model's chip was drained";
@@ -211,12 +219,25 @@ void NodeState::Do(const step::Stop& stop, Instant now) {
   }
 }
 
+void NodeState::Do(const step::AddFollower& add, Instant /*now*/) {
+  versions_.at(RestoreModel(versions_.at(add.leader).spec.ForFollower(add.index), {})).is_new =
+      true;
+}
+
+void NodeState::Do(const step::RetireFollower& retire, Instant now) {
+  ModelVersion& version = versions_.at(retire.version);
+  models_.at(version.spec.key()).current.reset();
+  BeginRetiring(version,
+                now + (retire.is_replaced ? policy_.replace_timeout : policy_.drain_timeout),
+                retire.is_replaced ? "the model was replaced" : "the model was unloaded");
+}
+
 void NodeState::Do(const step::FreeName& free, Instant /*now*/) {
   const ModelVersion& version = versions_.at(free.version);
-  ModelEntry& entry = models_.at(version.spec.name);
+  ModelEntry& entry = models_.at(version.spec.key());
   CHECK(entry.leaving == free.version);
   entry.leaving.reset();
-  if (!entry.current) models_.erase(version.spec.name);
+  if (!entry.current) models_.erase(version.spec.key());
   if (version.is_new) return;
   Note("model_unloaded", version.spec,
        absl::StrCat("generation ", version.generation,

@@ -11,6 +11,10 @@ using Role = ModelVersion::Role;
 
 void NodeState::PutVirtualDevice(const VirtualDevice& device) {
   virtual_devices_[device.name] = device;
+  if (const absl::StatusOr<Chips> chips = topology_.Find(device.chips);
+      chips.ok() && !chips->empty())
+    ledger_.Guarantee(device.name, *chips, device.reserved_bytes / chips->size());
+  ++capacity_epoch_;
   for (ChipIndex chip = 0; device.exclusive && chip < chips_.size(); ++chip) {
     if (std::ranges::count(device.chips, topology_[chip].id) > 0) chips_[chip].holder = device.name;
   }
@@ -20,6 +24,7 @@ void NodeState::EraseVirtualDevice(const std::string& name) {
   for (ChipStatus& chip : chips_) {
     if (chip.holder == name) chip.holder.clear();
   }
+  ledger_.Guarantee(name, {}, 0);
   virtual_devices_.erase(name);
   ++capacity_epoch_;
 }
@@ -39,7 +44,9 @@ void NodeState::SetCordon(ChipIndex chip, Cordon cordon, Instant now) {
 
 ModelVersion& NodeState::AddVersion(ModelSpec spec) {
   const VersionId id{++last_id_};
-  return versions_.emplace(id, ModelVersion{.id = id, .spec = std::move(spec)}).first->second;
+  ModelVersion& version = versions_[id] = {.id = id, .spec = std::move(spec)};
+  if (version.spec.is_on_demand) version.idle_since = Instant();
+  return version;
 }
 
 VersionId NodeState::AddCandidate(ModelSpec spec, CalbinShape shape) {
@@ -56,7 +63,7 @@ VersionId NodeState::RestoreModel(ModelSpec spec, std::vector<std::string> last_
   version.role = Role::kCurrent;
   version.is_new = false;
   version.last_chips = std::move(last_chips);
-  models_[version.spec.name].current = version.id;
+  models_[version.spec.key()].current = version.id;
   return version.id;
 }
 
@@ -68,6 +75,8 @@ void NodeState::Promote(ModelVersion& candidate, Instant now) {
   }
   entry.current = std::exchange(entry.candidate, std::nullopt);
   candidate.role = Role::kCurrent;
+  if (candidate.is_asleep())
+    Note("model_on_demand", candidate.spec, "it is loaded at its first request");
 }
 
 VersionId NodeState::Retire(const std::string& name, Instant now) {
@@ -80,7 +89,7 @@ VersionId NodeState::Retire(const std::string& name, Instant now) {
 
 // The planner closes its intake, so that the step's effect is carried out.
 void NodeState::BeginRetiring(ModelVersion& version, Instant close_by, std::string_view reason) {
-  models_.at(version.spec.name).leaving = version.id;
+  models_.at(version.spec.key()).leaving = version.id;
   version.role = Role::kRetiring;
   version.closed_for = ModelVersion::ClosedFor::kRetirement;
   version.closing_reason = reason;

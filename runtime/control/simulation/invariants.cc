@@ -33,6 +33,14 @@ bool IsResetOverdue(const NodeState& node, ChipIndex index, Instant now) {
   return true;
 }
 
+bool HasSibling(const NodeState& node, const ModelVersion& version, ChipIndex chip) {
+  return version.spec.pinned_chips.empty() &&
+         std::ranges::any_of(node.ledger().entries(), [&](const Ledger::Entry& entry) {
+           return entry.model->name == version.spec.name &&
+                  entry.model->replica != version.spec.replica && Overlap(entry.chips, {&chip, 1});
+         });
+}
+
 bool HasPlace(const NodeState& node, const ModelVersion& version, const SimulatedCalbin& calbin) {
   const Topology& topology = node.topology();
   const ModelSpec& spec = version.spec;
@@ -49,10 +57,10 @@ bool HasPlace(const NodeState& node, const ModelVersion& version, const Simulate
     const std::string& id = topology[chip].id;
     const Cordon cordon = node.chips()[chip].cordon;
     if (node.IsInService(chip) && !cordon.drained && id != spec.assist_chip &&
-        (!cordon.cordoned || has(version.last_chips, id)) &&
+        (!cordon.cordoned || has(version.last_chips, id)) && !HasSibling(node, version, chip) &&
         (spec.pinned_chips.empty() || has(spec.pinned_chips, id)) &&
         (!is_confined || has(device->second.chips, id)) &&
-        node.ledger().FreeBytes(chip) >= calbin.bytes &&
+        node.ledger().accounts()[chip].FreeFor(spec.virtual_device) >= calbin.bytes &&
         ++fitting[topology[chip].device] == calbin.chips)
       return true;
   }
@@ -82,7 +90,18 @@ std::string CheckMemory(const NodeState& node) {
       return "the ledger disagrees with the replicas";
   }
   for (const auto& [name, device] : node.virtual_devices()) {
-    if (quotas[name] > device.memory_quota_bytes) return "a quota was promised twice";
+    if (device.memory_quota_bytes > 0 && quotas[name] > device.memory_quota_bytes)
+      return "a quota was promised twice";
+    if (device.reserved_bytes == 0) continue;
+    // A witness may borrow it. No model is loaded onto such a virtual device here.
+    const ChipIndex chip = node.topology().Find(device.chips)->front();
+    uint64_t taken = 0;
+    for (const auto& [id, version] : node.versions()) {
+      for (const Replica& replica : version.replicas)
+        taken += Overlap(replica.chips(), {&chip, 1}) ? replica.memory().bytes[0] : 0;
+    }
+    if (taken + device.reserved_bytes > node.topology()[chip].memory_bytes)
+      return "a reservation was broken";
   }
   return "";
 }
@@ -143,10 +162,10 @@ std::string CheckSettled(const NodeState& node, const SimulatedHardware& hardwar
       if (replica.state() != State::kServing && !is_lost) return unsettled + " holds idle memory";
     }
     if (version.role == Role::kRetiring && !version.replicas.empty()) continue;
-    if (version.role != Role::kCurrent || node.models().at(version.spec.name).is_busy())
+    if (version.role != Role::kCurrent || node.models().at(version.spec.key()).is_busy())
       return unsettled + " is still being loaded or unloaded";
     const SimulatedCalbin& calbin = calbins.at(version.spec.digest);
-    if (version.ShownState() == ModelState::kReady) continue;
+    if (version.ShownState() == ModelState::kReady || version.is_asleep()) continue;
     if (!version.is_stopped() || version.is_returning) return unsettled + " is neither up nor down";
     if (calbin.golden == SimulatedCalbin::Golden::kRight && HasPlace(node, version, calbin))
       return unsettled + " has a place and stays down: " + std::string(version.failure.message());

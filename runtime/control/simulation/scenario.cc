@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "runtime/control/changes.h"
+#include "runtime/control/follower_planner.h"
 #include "runtime/control/planner.h"
 #include "runtime/control/simulation/invariants.h"
 
@@ -77,9 +78,11 @@ class Scenario {
     for (int i = 0; i < 1000 && !queue_.empty(); ++i) RunUntil(queue_.begin()->first);
     Require(CheckSettled(*node_, hardware_, calbins_));
     for (const auto& [name, entry] : node_->models()) {
-      if (!entry.current || !stored_.contains(name) ||
-          stored_[name].spec != node_->versions().at(*entry.current).spec)
-        Require("what is stored for " + name + " is not what serves");
+      const ModelSpec& spec = node_->versions().at(entry.shown()).spec;
+      if (!entry.current || !stored_.contains(spec.name) ||
+          (spec.replica == 0 && stored_[name].spec != spec) ||
+          !HaveFollowersSettled(*node_, spec.name))
+        Require("what is stored for " + spec.name + " is not what serves");
     }
     return violation_;
   }
@@ -128,13 +131,15 @@ class Scenario {
                              .chips = {"b1-0", "b1-1", "b2-0", "b2-1"},
                              .memory_quota_bytes = 130,
                              .owner = "team"});
+    node_->PutVirtualDevice({.name = "guaranteed", .chips = {"b2-0"}, .reserved_bytes = 20});
     for (const auto& [name, model] : stored_) node_->RestoreModel(model.spec, model.chips);
     React();
   }
 
   void Disturb() {
     const uint32_t choice = Below(100);
-    if (choice < 35) return Load();
+    if (choice < 30) return Load();
+    if (choice < 35) return Demand();
     if (choice < 43) return Unload();
     if (choice < 80) return Afflict();
     const ChipIndex chip = AnyDisturbedChip();
@@ -172,11 +177,28 @@ class Scenario {
       spec.virtual_device = "team";
     }
     if (Chance(5)) spec.assist_chip = topology_[AnyDisturbedChip()].id;
+    spec.is_on_demand = Chance(4);
+    spec.replicas = spec.pinned_chips.empty() && Chance(3) ? 2 + Below(2) : 1;
     const absl::StatusOr<ModelSpec> whole = CompleteLoad(*node_, spec, /*replace=*/true, Scope());
     const auto entry = node_->models().find(spec.name);
     if (!whole.ok() || (entry != node_->models().end() && entry->second.is_busy())) return;
+    // A load's forecast refuses this before the planner sees it.
+    if (whole->is_on_demand && !whole->pinned_chips.empty() &&
+        whole->pinned_chips.size() != calbin->second.chips)
+      return;
     Trace("load ", spec.name, " from ", spec.digest, " assisted by ", spec.assist_chip);
     node_->AddCandidate(*whole, {calbin->second.chips, /*needs_links=*/true});
+  }
+
+  // Each on-demand model may get a request, which ends after a while.
+  void Demand() {
+    for (const auto& [id, version] : node_->versions()) {
+      if (!version.spec.is_on_demand || !version.takes_requests() || Chance(3)) continue;
+      Trace("demand ", version.spec.name);
+      node_->NoteDemand(id, now_);
+      At(now_ + milliseconds(Below(20'000)),
+         [this, version = id] { node_->NoteIdle(version, now_); });
+    }
   }
 
   void Unload() {
@@ -293,7 +315,7 @@ class Scenario {
       NoteAttach(node_->versions().at(attach->version));
     } else if (const auto* close = std::get_if<step::CloseIntake>(&step)) {
       At(now_ + milliseconds(Below(Chance(4) ? 400'000 : 100)),
-         [this, version = close->version] { node_->NoteIdle(version); });
+         [this, version = close->version] { node_->NoteIdle(version, now_); });
     } else if (const auto* stop = std::get_if<step::Stop>(&step)) {
       stopped_.insert(stop->version);
     } else if (const auto* fail = std::get_if<step::FailChip>(&step)) {
@@ -305,7 +327,8 @@ class Scenario {
 
   void NoteAttach(const ModelVersion& version) {
     coverage_.comebacks += stopped_.erase(version.id);
-    if (version.role != ModelVersion::Role::kCurrent || !stored_.contains(version.spec.name))
+    if (version.role != ModelVersion::Role::kCurrent || version.spec.replica > 0 ||
+        !stored_.contains(version.spec.name))
       return;
     std::vector<std::string>& chips = stored_[version.spec.name].chips;
     if (!chips.empty() && chips != version.last_chips) ++coverage_.moves;
