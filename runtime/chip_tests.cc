@@ -13,7 +13,6 @@ namespace {
 using control::Instant;
 using control::NodeState;
 using Condition = control::ChipStatus::Condition;
-using Servables = Controller::Servables;
 using Verdict = Diagnosis::Verdict;
 
 bool IsReadyForTest(const NodeState& node, ChipIndex chip) {

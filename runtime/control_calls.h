@@ -21,12 +21,16 @@ class ControlCalls {
 
   // In model_calls.cc.
   absl::Status Load(const LoadRequest& request, const Wait& wait);
-  absl::Status Unload(const std::string& name, const Scope& scope, const Wait& wait);
+  absl::StatusOr<LoadForecast> Forecast(const LoadRequest& request);
+  absl::Status Rollback(const RollbackRequest& request, const Wait& wait);
+  absl::Status Unload(const std::string& name, const Scope& scope, const Wait& wait,
+                      const std::string& if_digest);
   // Refuses all further loads and unloads.
   void Close() { is_closed_ = true; }
 
   // In node_calls.cc.
   absl::Status CreateVirtualDevice(VirtualDevice device);
+  absl::Status ChangeVirtualDevice(const VirtualDevice& device);
   absl::Status SetLabels(const std::string& virtual_device, const Labels& labels);
   absl::Status DeleteVirtualDevice(const std::string& name);
   absl::Status Cordon(const std::string& target);
@@ -48,6 +52,12 @@ class ControlCalls {
   absl::Status AwaitTurn(const std::string& name, const Scope& scope, const Wait& wait) const;
   // The servable is null if another call took the name meanwhile.
   absl::StatusOr<Started> StartLoad(const LoadRequest& request);
+  // Opens the calbin, and makes the checks that must come before the old model gives way.
+  absl::StatusOr<std::shared_ptr<Servable>> OpenChecked(const ModelSpec& spec, const Servable* old);
+  // It asks the drivers, and fails only if one cannot answer.
+  absl::StatusOr<LoadForecast> Foresee(Servable& servable);
+  void KeepForRollback(const Servable& old, const std::string& new_digest);
+  void DeleteForgottenCalbins();
 
   absl::StatusOr<Chips> ChangeCordons(const std::string& target, std::string_view event,
                                       const std::function<void(berth::Cordon&)>& change);
@@ -59,6 +69,7 @@ class ControlCalls {
   // Held from a change's check until the controller has it, and so through its write to disk. It is
   // never held while waiting for a chip. Taken before any other lock.
   Mutex change_mutex_;
+  Mutex history_mutex_;  // For the kept calbins. Only the controller's lock is taken after it.
   std::atomic<bool> is_closed_ = false;
 };
 

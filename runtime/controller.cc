@@ -58,11 +58,14 @@ Controller::Controller(RuntimeOptions options, Fleet fleet, std::optional<StateF
       fleet_(std::move(fleet)),
       events_(options_.on_event),
       requests_(options_.on_request),
+      kept_(options_.state_folder.empty() ? "" : options_.state_folder / "history",
+            options_.history_budget_bytes),
       surroundings_{.options = options_,
                     .events = WithStoredEvents(events_, stored),
                     .requests = requests_,
                     .timeline = timeline_,
                     .turns = turns_,
+                    .kept = kept_,
                     .on_fault =
                         [this](const Servable& servable, bool is_helper) {
                           Change([&](NodeState& node, Servables&, Instant) {
@@ -71,13 +74,19 @@ Controller::Controller(RuntimeOptions options, Fleet fleet, std::optional<StateF
                         },
                     .on_idle =
                         [this](const Servable& servable) {
-                          Change([&](NodeState& node, Servables&, Instant) {
+                          Change([&](NodeState& node, Servables&, Instant now) {
                             // It may have been reopened and closed again since it was idle.
                             if (servable.executor().load().requests() == 0)
-                              node.NoteIdle(servable.version);
+                              node.NoteIdle(servable.version, now);
                           });
                         },
-                    .on_wrong_numbers = std::bind_front(&Controller::SuspectAnswers, this)},
+                    .on_wrong_numbers = std::bind_front(&Controller::SuspectAnswers, this),
+                    .has_standby =
+                        [this](const Servable& servable) {
+                          const MutexLock lock(mutex_);
+                          return !StandbysOf(servable).empty();
+                        },
+                    .hand_over = std::bind_front(&Controller::HandOver, this)},
       chip_actions_(fleet_, options_, OpenWitness(events_)),
       node_(fleet_.topology(), PolicyOf(options_)) {
   {
@@ -87,6 +96,7 @@ Controller::Controller(RuntimeOptions options, Fleet fleet, std::optional<StateF
       expert_uses_[version] = {model->expert_uses().begin(), model->expert_uses().end()};
       ++model;
     }
+    for (const auto& [name, device] : node_.virtual_devices()) turns_.SetWeight(name, device.share);
   }
   writer_.emplace(std::move(folder), stored, events_,
                   [this](bool with_counters) { return Observe(with_counters); });
@@ -181,7 +191,7 @@ void Controller::CarryOut(const control::Step& step) {
     if (Servable* servable = ServableOf(close->version)) {
       servable->executor().NotifyWhenIdle();
     } else {
-      node_.NoteIdle(close->version);
+      node_.NoteIdle(close->version, clock_.Now());
     }
   } else if (const auto* end = std::get_if<step::EndRequests>(&step)) {
     ServableOf(end->version)->executor().FailRequests(end->why);
@@ -253,6 +263,24 @@ void Controller::SuspectAnswers(const Servable& servable, Time since) {
   }
 }
 
+std::vector<std::shared_ptr<Servable>> Controller::StandbysOf(const Servable& servable) const {
+  auto standbys = OpenReplicas(node_, servables_, servable.spec().name, /*takes_any=*/false);
+  std::erase_if(standbys, [&](const std::shared_ptr<Servable>& other) {
+    return other.get() == &servable || !AreInterchangeable(other->spec(), servable.spec());
+  });
+  return standbys;
+}
+
+void Controller::HandOver(const Servable& servable, std::vector<Request>& requests) {
+  const MutexLock lock(mutex_);
+  const auto standbys = StandbysOf(servable);
+  if (standbys.empty()) return;
+  for (Request& request : std::exchange(requests, {})) {
+    Executor& executor = ChooseReplica(standbys, request).executor();
+    executor.Adopt(std::move(request));
+  }
+}
+
 // Runs the planner when a deadline or a back-off has passed, and starts the probes.
 void Controller::Tick() {
   const std::chrono::milliseconds probe_interval = options_.probe_interval;
@@ -304,8 +332,9 @@ state::Observations Controller::Observe(bool with_counters) {
   for (const control::VersionId id : unsaved.placements) {
     const control::ModelVersion& version = node_.versions().at(id);
     if (version.role != control::ModelVersion::Role::kCurrent) continue;
-    state::Model& placement = *observed.add_placements() =
-        ToStored({.name = version.spec.name, .digest = version.spec.digest}, version.last_chips);
+    state::Model& placement = *observed.add_placements() = ToStored(
+        {.name = version.spec.name, .digest = version.spec.digest, .replica = version.spec.replica},
+        version.last_chips);
     if (const BudgetedExperts* experts = ServableOf(id)->experts()) {
       const std::vector<uint64_t> uses = experts->counters().uses;
       placement.mutable_expert_uses()->Add(uses.begin(), uses.end());

@@ -17,6 +17,7 @@
 #include "runtime/chip_actions.h"
 #include "runtime/control/node_state.h"
 #include "runtime/health_monitor.h"
+#include "runtime/replica_choice.h"
 #include "runtime/request_log.h"
 #include "runtime/requests.h"
 #include "runtime/running_clock.h"
@@ -33,7 +34,6 @@ namespace berth {
 // Thread-safe.
 class Controller {
  public:
-  using Servables = std::map<control::VersionId, std::shared_ptr<Servable>>;
   using Reader = absl::FunctionRef<void(const control::NodeState&, const Servables&)>;
   using Changer = absl::FunctionRef<void(control::NodeState&, Servables&, control::Instant now)>;
 
@@ -57,7 +57,8 @@ class Controller {
 
   // Opens a calbin for a version. It reads the file, and so must be called without the lock.
   absl::StatusOr<std::shared_ptr<Servable>> Open(const ModelSpec& spec,
-                                                 std::vector<uint64_t> expert_uses = {});
+                                                 std::vector<uint64_t> expert_uses = {},
+                                                 const Servable* sibling = nullptr);
 
   const RuntimeOptions& options() const { return options_; }
   const Fleet& fleet() const { return fleet_; }
@@ -68,6 +69,8 @@ class Controller {
   const std::shared_ptr<const Calbin>& witness() const { return chip_actions_.witness(); }
   AbandonedJobs& abandoned_jobs() { return abandoned_jobs_; }
   HealthMonitors& monitors() { return *monitors_; }
+  ChipTurns& turns() { return turns_; }
+  const KeptCalbins& kept() const { return kept_; }
   StateWriter& writer() { return *writer_; }
 
  private:
@@ -88,6 +91,11 @@ class Controller {
   // Names the requests that got output from the servable's chips since then, of all models there.
   void SuspectAnswers(const Servable& servable, Time since);
 
+  // The other replicas that could go on with the servable's requests now.
+  std::vector<std::shared_ptr<Servable>> StandbysOf(const Servable& servable) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void HandOver(const Servable& servable, std::vector<Request>& requests);
+
   void Tick();
   void UpdateSilence();
   state::Observations Observe(bool with_counters);
@@ -99,6 +107,7 @@ class Controller {
   RequestLog requests_;
   Timeline timeline_;
   ChipTurns turns_;
+  const KeptCalbins kept_;
   const Servable::Surroundings surroundings_;
   const ChipActions chip_actions_;
 

@@ -54,7 +54,8 @@ void Controller::Start(const Action& action) {
 }
 
 absl::StatusOr<std::shared_ptr<Servable>> Controller::Open(const ModelSpec& spec,
-                                                           std::vector<uint64_t> expert_uses) {
+                                                           std::vector<uint64_t> expert_uses,
+                                                           const Servable* sibling) {
   // One healthy chip of each kind that the model could go on.
   std::map<std::string, Chip> by_kind;
   Read([&](const NodeState& node, const Servables&) {
@@ -69,13 +70,18 @@ absl::StatusOr<std::shared_ptr<Servable>> Controller::Open(const ModelSpec& spec
   });
   std::vector<Chip> chips;
   for (const auto& [kind, chip] : by_kind) chips.push_back(chip);
-  return Servable::Open(surroundings_, spec, chips, std::move(expert_uses));
+  return Servable::Open(surroundings_, spec, chips, std::move(expert_uses), sibling);
 }
 
 Controller::Work Controller::PrepareOpen(const ModelVersion& version) {
-  return [this, id = version.id, spec = version.spec,
+  // Its file may have been replaced since another replica opened it.
+  std::shared_ptr<Servable> sibling;
+  for (const auto& other : OpenReplicas(node_, servables_, version.spec.name, /*takes_any=*/true)) {
+    if (!version.must_reopen && AreInterchangeable(other->spec(), version.spec)) sibling = other;
+  }
+  return [this, id = version.id, spec = version.spec, sibling,
           uses = expert_uses_[version.id]](const std::stop_token&) -> Outcome {
-    absl::StatusOr<std::shared_ptr<Servable>> servable = Open(spec, uses);
+    absl::StatusOr<std::shared_ptr<Servable>> servable = Open(spec, uses, sibling.get());
     if (!servable.ok()) return {.status = servable.status()};
     const control::CalbinShape shape = (*servable)->shape();
     const MutexLock lock(mutex_);
@@ -90,8 +96,9 @@ Controller::Work Controller::PrepareOpen(const ModelVersion& version) {
 
 Controller::Work Controller::PrepareCommit(const ModelVersion& version) {
   state::Change change;
-  *change.add_models() =
-      ToStored(version.spec, fleet_.topology().Ids(version.Newest(/*is_helper=*/false)->chips()));
+  const control::Replica* replica = version.Newest(/*is_helper=*/false);
+  *change.add_models() = ToStored(
+      version.spec, fleet_.topology().Ids(replica != nullptr ? replica->chips() : Chips()));
   return [this, change](const std::stop_token&) -> Outcome {
     return {.status = writer_->Save(change)};
   };

@@ -16,6 +16,10 @@ std::vector<ProgramCounters> CountersFor(const manifest::Manifest& manifest);
 // It allocates nothing.
 void CountJob(const JobRecord& record, ModelCounters& counters);
 
+// These add one replica's figures to its model's.
+void AddCounters(const ModelCounters& part, ModelCounters& sum);
+void AddLoad(const Executor::Load& part, Executor::Load& sum);
+
 }  // namespace berth
 
 #endif  // BERTH_RUNTIME_JOB_ACCOUNTING_H_

@@ -215,7 +215,14 @@ absl::StatusOr<Request> ModelInterface::Prepare(const GenerateRequest& request) 
       .stop_strings = request.stop_strings,
       .tokenizer = tokenizer_,
       .wants_logits = request.wants_logits,
-      .owner = request.owner};
+      .owner = request.owner,
+      .digest = calbin_->digest(),
+      .answered = request.answered,
+      .answered_elsewhere = request.answered.size()};
+  if (!request.digest.empty() && request.digest != work.digest) {
+    return Unsuited(absl::StrCat("the answer cannot go on here: it began on the digest ",
+                                 Quoted(request.digest), ", and this model has ", work.digest));
+  }
   if (work.owner.size() > kMaxOwnerBytes)
     return Invalid("an owner may have ", kMaxOwnerBytes, " bytes at most");
   const manifest::Decoder& decoder = calbin_->manifest().decoder();
@@ -237,15 +244,22 @@ absl::StatusOr<Request> ModelInterface::Prepare(const GenerateRequest& request) 
                    " tokens, and the model has KV room for ", kv_tokens,
                    ". Shorten it, or load with more --kv-tokens.");
   }
-  for (const int32_t token : work.prompt) {
-    if (static_cast<uint32_t>(token) >= decoder.vocabulary_size()) {
-      return Invalid("token ", token, " is outside the model's vocabulary of ",
-                     decoder.vocabulary_size());
+  for (const std::vector<int32_t>* tokens : {&work.prompt, &work.answered}) {
+    for (const int32_t token : *tokens) {
+      if (static_cast<uint32_t>(token) >= decoder.vocabulary_size()) {
+        return Invalid("token ", token, " is outside the model's vocabulary of ",
+                       decoder.vocabulary_size());
+      }
     }
   }
   work.max_new_tokens =
       std::min<size_t>({request.max_tokens > 0 ? request.max_tokens : kDefaultMaxTokens,
                         decoder.context_length() - length, kv_tokens + 1 - length});
+  if (work.answered.size() >= work.max_new_tokens ||
+      std::ranges::find_first_of(work.answered, work.stop_tokens) != work.answered.end()) {
+    return Invalid("the answer cannot go on: it has a stop token, or all ", work.max_new_tokens,
+                   " tokens that it may have here");
+  }
   return Request{std::move(work), {std::make_shared<Answer>(length), request.urgency}};
 }
 

@@ -17,7 +17,6 @@ using control::ModelVersion;
 using control::NodeState;
 using control::VersionId;
 using Condition = control::ChipStatus::Condition;
-using Servables = Controller::Servables;
 
 absl::Status Store(StateWriter& writer, const VirtualDevice& device) {
   state::Change change;
@@ -84,10 +83,33 @@ absl::Status ControlCalls::CreateVirtualDevice(VirtualDevice device) {
   BERTH_RETURN_IF_ERROR(status);
   status = Store(controller_.writer(), device);
   if (status.ok()) {
+    controller_.turns().SetWeight(device.name, device.share);
     Note("vdevice_created", device, "it has " + absl::StrJoin(device.chips, ","));
   } else {
     controller_.Change(
         [&](NodeState& node, Servables&, Instant) { node.EraseVirtualDevice(device.name); });
+  }
+  return status;
+}
+
+absl::Status ControlCalls::ChangeVirtualDevice(const VirtualDevice& device) {
+  const MutexLock lock(change_mutex_);
+  absl::Status status;
+  VirtualDevice old;
+  // Before it is stored, so that no load takes the memory that it reserves meanwhile.
+  controller_.Change([&](NodeState& node, Servables&, Instant) {
+    status = control::CheckChangedVirtualDevice(node, device);
+    if (!status.ok()) return;
+    old = node.virtual_devices().at(device.name);
+    node.PutVirtualDevice(device);
+  });
+  BERTH_RETURN_IF_ERROR(status);
+  status = Store(controller_.writer(), device);
+  if (status.ok()) {
+    controller_.turns().SetWeight(device.name, device.share);
+    Note("vdevice_changed", device, "it has " + absl::StrJoin(device.chips, ","));
+  } else {
+    controller_.Change([&](NodeState& node, Servables&, Instant) { node.PutVirtualDevice(old); });
   }
   return status;
 }
@@ -123,6 +145,7 @@ absl::Status ControlCalls::DeleteVirtualDevice(const std::string& name) {
   change.add_removed_virtual_devices(name);
   BERTH_RETURN_IF_ERROR(controller_.writer().Save(change));
   controller_.Change([&](NodeState& node, Servables&, Instant) { node.EraseVirtualDevice(name); });
+  controller_.turns().SetWeight(name, 1);
   Note("vdevice_deleted", device, "it had " + absl::StrJoin(device.chips, ","));
   return absl::OkStatus();
 }

@@ -14,7 +14,6 @@ namespace {
 using control::ChipStatus;
 using control::ModelVersion;
 using control::NodeState;
-using Servables = Controller::Servables;
 
 // A driver that is silent for less than this is probably only busy.
 constexpr auto kNotableSilence = std::chrono::seconds(1);
@@ -22,39 +21,79 @@ constexpr auto kNotableSilence = std::chrono::seconds(1);
 // A report that has yet to get its counters, which is done outside the node's lock.
 struct Draft {
   ModelReport Finish() && {
-    if (servable != nullptr) servable->AddTo(report);
+    for (size_t i = 0; i < servables.size(); ++i) {
+      if (servables[i] != nullptr) servables[i]->AddTo(report, report.replicas[i]);
+    }
+    if (being_loaded != nullptr) being_loaded->AddTo(report.loading.value());
     return std::move(report);
   }
 
   ModelReport report;
-  std::shared_ptr<Servable> servable;
+  std::vector<std::shared_ptr<Servable>> servables;  // By replica.
+  std::shared_ptr<Servable> being_loaded;
 };
 
-Draft DraftOf(const NodeState& node, const Servables& servables, const ModelVersion& version) {
-  const ModelSpec& spec = version.spec;
+std::shared_ptr<Servable> ServableOf(const Servables& servables, const ModelVersion& version) {
+  const auto found = servables.find(version.id);
+  return found != servables.end() ? found->second : nullptr;
+}
+
+ReplicaReport ReportOf(const NodeState& node, const ModelVersion& version) {
+  const std::span pins = version.spec.own_pins();
+  const control::Replica* replica = version.Attached(/*is_helper=*/false);
+  if (replica == nullptr) replica = version.Newest(/*is_helper=*/false);
+  return {version.ShownState(), std::string(version.failure.message()), version.generation,
+          version.spec.digest,
+          replica != nullptr ? node.topology().Ids(replica->chips())
+                             : std::vector(pins.begin(), pins.end())};
+}
+
+bool IsCopying(const ModelVersion& version) {
+  const control::Replica* replica = version.Newest(/*is_helper=*/false);
+  return replica != nullptr && replica->state() == control::Replica::State::kLoading;
+}
+
+Draft DraftOf(const NodeState& node, const Servables& servables, const ModelVersion& leader) {
+  const ModelSpec& spec = leader.spec;
   Draft draft = {{.name = spec.name,
                   .owner = spec.owner,
                   .own_name = std::string(spec.own_name()),
-                  .state = version.ShownState(),
-                  .reason = std::string(version.failure.message()),
-                  .generation = version.generation,
+                  .state = leader.ShownState(),
                   .digest = spec.digest,
                   .path = spec.path,
-                  .chips = spec.pinned_chips,
                   .pinned = !spec.pinned_chips.empty(),
                   .virtual_device = spec.virtual_device,
                   .expert_budget_bytes = spec.expert_budget_bytes,
                   .assist_chip = spec.assist_chip,
-                  .holds_answers = spec.holds_answers}};
-  const control::Replica* replica = version.Attached(/*is_helper=*/false);
-  if (replica == nullptr) replica = version.Newest(/*is_helper=*/false);
-  if (replica != nullptr) draft.report.chips = node.topology().Ids(replica->chips());
-  for (const control::Replica& held : version.replicas) {
-    if (held.memory().counts_against_quota)
-      draft.report.memory_bytes += held.memory().total_bytes();
+                  .holds_answers = spec.holds_answers,
+                  .settings = spec}};
+  ModelReport& report = draft.report;
+  for (const ModelVersion* version : node.ReplicasOf(spec.name)) {
+    const ReplicaReport& replica = report.replicas.emplace_back(ReportOf(node, *version));
+    draft.servables.push_back(ServableOf(servables, *version));
+    if (version->takes_requests() && (replica.state == ModelState::kReady || leader.is_stopped()) &&
+        report.state != ModelState::kReady)
+      report.state = replica.state;
+    if (report.reason.empty() && !replica.reason.empty()) {
+      report.reason =
+          version->spec.has_siblings()
+              ? absl::StrCat("replica ", version->spec.replica + 1, ": ", replica.reason)
+              : replica.reason;
+    }
+    report.generation = std::max(report.generation, replica.generation);
+    report.chips.insert(report.chips.end(), replica.chips.begin(), replica.chips.end());
+    for (const control::Replica& held : version->replicas) {
+      if (held.memory().counts_against_quota) report.memory_bytes += held.memory().total_bytes();
+    }
+    const std::optional<control::VersionId> candidate =
+        node.models().at(version->spec.key()).candidate;
+    const ModelVersion& newest = candidate ? node.versions().at(*candidate) : *version;
+    if (report.loading || (newest.ShownState() >= ModelState::kReady && !IsCopying(newest)))
+      continue;
+    report.loading = {IsCopying(newest) ? ModelState::kConfiguring : newest.ShownState(),
+                      newest.spec.replica};
+    draft.being_loaded = ServableOf(servables, newest);
   }
-  if (const auto found = servables.find(version.id); found != servables.end())
-    draft.servable = found->second;
   return draft;
 }
 
@@ -134,8 +173,10 @@ void RemoveRepeats(std::vector<std::string>& names) {
 std::vector<ModelReport> ReportModels(const Controller& controller) {
   std::vector<Draft> drafts;
   controller.Read([&](const NodeState& node, const Servables& servables) {
-    for (const auto& [name, entry] : node.models())
-      drafts.push_back(DraftOf(node, servables, node.versions().at(entry.shown())));
+    for (const auto& [key, entry] : node.models()) {
+      const ModelVersion& version = node.versions().at(entry.shown());
+      if (version.spec.replica == 0) drafts.push_back(DraftOf(node, servables, version));
+    }
   });
   std::vector<ModelReport> reports;
   for (Draft& draft : drafts) reports.push_back(std::move(draft).Finish());
@@ -193,8 +234,9 @@ std::vector<VirtualDevice> ReportVirtualDevices(const Controller& controller) {
     devices = node.virtual_devices();
     for (auto& [name, device] : devices) device.memory_used_bytes = node.ledger().QuotaUsed(name);
     for (const auto& [name, entry] : node.models()) {
-      const auto device = devices.find(node.versions().at(entry.shown()).spec.virtual_device);
-      if (device != devices.end()) device->second.models.push_back(name);
+      const ModelSpec& spec = node.versions().at(entry.shown()).spec;
+      const auto device = devices.find(spec.virtual_device);
+      if (device != devices.end() && spec.replica == 0) device->second.models.push_back(name);
     }
   });
   std::vector<VirtualDevice> reports;

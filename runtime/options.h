@@ -20,7 +20,12 @@ struct RuntimeOptions {
   std::filesystem::path state_folder;          // Empty keeps nothing.
   bool allow_native = false;                   // Native programs cannot be verified.
 
-  // For each model: how many requests may be unfinished, and how long one may wait to start.
+  // The most disk that the state folder's copies of replaced calbins may take, for rollbacks.
+  uint64_t history_budget_bytes = uint64_t{16} << 30;
+  // If not, Runtime::Create() returns while the stored models are still coming back.
+  bool awaits_stored_models = true;
+
+  // For each replica: how many requests may be unfinished, and how long one may wait to start.
   uint32_t max_requests = 1024;
   std::chrono::milliseconds queue_timeout = std::chrono::minutes(5);
   // Of each model: 1 or 2, if its driver allows. After an anomaly it is 1 for a calm period.

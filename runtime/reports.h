@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -60,7 +61,37 @@ struct ModelCounters {
   double modelled_seconds = 0;  // By a simulator's cost model.
 };
 
+struct ReplicaReport {
+  ModelState state = ModelState::kValidating;
+  std::string reason;
+  uint64_t generation = 0;
+  std::string digest;  // It differs from the model's during a swap.
+  std::vector<std::string> chips;
+  uint64_t requests = 0;  // Those that were sent to it.
+  uint64_t unfinished_requests = 0;
+};
+
+// How far the replica that is being loaded has come.
+struct LoadProgress {
+  ModelState state = ModelState::kValidating;
+  uint32_t replica = 0;
+  uint64_t copied_bytes = 0;
+  uint64_t total_bytes = 0;
+};
+
+// What a load would come to now.
+struct LoadForecast {
+  absl::Status refusal;  // Why it does not fit.
+  std::string digest;
+  std::vector<std::string> chips;  // Of each replica in turn.
+  uint64_t memory_bytes = 0;
+};
+
+// Its figures are summed over its replicas. It is ready while any of them is.
 struct ModelReport {
+  // It is on demand, and is being loaded for the requests that wait.
+  bool is_waking() const { return settings.is_on_demand && state < ModelState::kReady; }
+
   std::string name;      // Unique on the node: see ModelSpec.
   std::string owner;     // That of its virtual device.
   std::string own_name;  // What its owner calls it.
@@ -86,6 +117,9 @@ struct ModelReport {
   std::string assist_chip;
   AssistCounters assist;
   bool holds_answers = false;
+  std::vector<ReplicaReport> replicas;
+  std::optional<LoadProgress> loading;  // Of a replacement too.
+  ModelSpec settings;                   // As they were asked for, with the history.
 };
 
 class TextInterface;

@@ -1,5 +1,6 @@
 #include "runtime/request_router.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
@@ -30,7 +31,7 @@ RequestRouter::~RequestRouter() {
 }
 
 void RequestRouter::Close() {
-  controller_.Read([&](const NodeState&, const Controller::Servables&) { is_closed_ = true; });
+  controller_.Read([&](const NodeState&, const Servables&) { is_closed_ = true; });
 }
 
 absl::StatusOr<RequestRouter::Routed> RequestRouter::Route(
@@ -39,47 +40,73 @@ absl::StatusOr<RequestRouter::Routed> RequestRouter::Route(
     const std::shared_ptr<RequestTrace>& trace, const std::shared_ptr<Answer>& answer) {
   // Preparing takes long, and so is done outside the lock. If the name has another version by then,
   // the request is prepared again for that one.
-  std::shared_ptr<Servable> prepared_for;
-  absl::StatusOr<Request> request;
+  std::shared_ptr<Servable> servable;
+  std::optional<Request> request;
   while (true) {
-    std::shared_ptr<Servable> servable;
+    const std::shared_ptr<Servable> before = servable;  // It must not go under the lock.
     std::optional<absl::StatusOr<Routed>> result;
-    controller_.Read([&](const NodeState& node, const Controller::Servables& servables) {
+    controller_.Read([&](const NodeState& node, const Servables& servables) {
       const absl::StatusOr<const ModelVersion*> found = control::FindModel(node, model, scope);
       if (is_closed_ || !found.ok()) {
         result = is_closed_ ? ShuttingDown() : found.status();
         return;
       }
-      const ModelVersion& version = **found;
-      trace->Assign(version.spec.name, version.spec.owner);
-      if (version.is_swapping()) {
-        result = Routed{.swapping_name = version.spec.name};
-        return;
-      }
-      if (const auto open = servables.find(version.id); open != servables.end())
-        servable = open->second;
-      if (!version.takes_requests()) {
-        result = version.Unavailability();
-      } else if (servable == prepared_for) {
-        Routed routed = {.answer = request->ticket.answer};
-        const absl::Status status = servable->executor().Submit(*std::move(request));
-        result = status.ok() ? absl::StatusOr<Routed>(std::move(routed)) : status;
-      }
+      trace->Assign((*found)->spec.name, (*found)->spec.owner);
+      result = TryRoute(node, servables, **found, request, servable);
     });
     if (!result) {
-      prepared_for = servable;
-      request = prepare(servable->interface());
-      if (!request.ok()) result = request.status();
+      absl::StatusOr<Request> prepared = prepare(servable->interface());
+      if (prepared.ok()) {
+        request = *std::move(prepared);
+        request->ticket.answer->set_trace(trace);
+        if (answer == nullptr) continue;
+        answer->set_prompt_tokens(request->ticket.answer->prompt_tokens());
+        request->ticket.answer = answer;
+        continue;
+      }
+      result = prepared.status();
     }
-    if (result) {
-      if (servable != nullptr) servable->CountRequest(/*is_refused=*/!result->ok());
-      return *std::move(result);
-    }
-    request->ticket.answer->set_trace(trace);
-    if (answer == nullptr) continue;
-    answer->set_prompt_tokens(request->ticket.answer->prompt_tokens());
-    request->ticket.answer = answer;
+    if (servable != nullptr) servable->CountRequest(/*is_refused=*/!result->ok());
+    if (result->ok() && (*result)->is_on_demand) NoteDemand(*servable);
+    return *std::move(result);
   }
+}
+
+std::optional<absl::StatusOr<RequestRouter::Routed>> RequestRouter::TryRoute(
+    const NodeState& node, const Servables& servables, const ModelVersion& leader,
+    std::optional<Request>& request, std::shared_ptr<Servable>& servable) {
+  std::vector<std::shared_ptr<Servable>> open =
+      OpenReplicas(node, servables, leader.spec.name, /*takes_any=*/true);
+  if (open.empty()) {
+    const bool is_opening =
+        leader.role == ModelVersion::Role::kCurrent && !leader.shape && !leader.is_stopped();
+    const bool is_held = leader.is_swapping() || leader.is_being_evicted() || is_opening;
+    const auto own = servables.find(leader.id);
+    servable = !is_held && own != servables.end() ? own->second : nullptr;
+    if (is_held) return Routed{.held_name = leader.spec.name};
+    return leader.Unavailability();
+  }
+  const auto differs = [&](const std::shared_ptr<Servable>& other) {
+    return !AreInterchangeable(other->spec(), servable->spec());
+  };
+  if (!request || std::ranges::all_of(open, differs)) {
+    servable = *std::ranges::min_element(
+        open, {}, [](const auto& one) { return one->executor().load().requests(); });
+    return std::nullopt;
+  }
+  std::erase_if(open, differs);
+  servable = servables.at(ChooseReplica(open, *request).version);
+  Routed routed = {.answer = request->ticket.answer, .is_on_demand = servable->spec().is_on_demand};
+  BERTH_RETURN_IF_ERROR(servable->executor().Submit(*std::move(request)));
+  return routed;
+}
+
+void RequestRouter::NoteDemand(const Servable& servable) {
+  controller_.Change([&](NodeState& node, Servables&, control::Instant now) {
+    if (servable.executor().load().requests() == 0) return;
+    node.NoteDemand(servable.version, now);
+    servable.executor().NotifyWhenIdle();
+  });
 }
 
 absl::StatusOr<std::shared_ptr<Answer>> RequestRouter::Submit(const Call& call) {
@@ -96,7 +123,7 @@ absl::StatusOr<std::shared_ptr<Answer>> RequestRouter::RouteOrHold(
                          Route(call.model, call.scope, call.prepare, trace, nullptr));
   if (routed.answer != nullptr) return routed.answer;
   const RuntimeOptions& options = controller_.options();
-  Held held = {.name = routed.swapping_name,
+  Held held = {.name = routed.held_name,
                .model = call.model,
                .scope = call.scope,
                .trace = trace,
@@ -107,7 +134,7 @@ absl::StatusOr<std::shared_ptr<Answer>> RequestRouter::RouteOrHold(
   size_t& count = held_counts_[held.name];
   if (count >= options.max_requests) {
     return absl::ResourceExhaustedError(
-        "too many requests are waiting for a swap. Try again later.");
+        "too many requests are waiting for a swap or a load. Try again later.");
   }
   ++count;
   if (held_.empty()) changed_.NotifyAll();

@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -14,9 +15,9 @@
 
 namespace berth {
 
-// Sends each request to the executor of its name's current version. It never waits: while a swap in
-// place leaves a name with no version to take requests, it holds them, and sends them on
-// afterwards. Thread-safe.
+// Sends each request to the executor of one of its model's replicas. It never waits: while a swap
+// in place, an eviction or a restart leaves a name with no version to take requests, it holds them,
+// and sends them on afterwards. Thread-safe.
 class RequestRouter {
  public:
   // Checks the request against a calbin, and tokenizes it.
@@ -54,7 +55,8 @@ class RequestRouter {
   };
   struct Routed {
     std::shared_ptr<Answer> answer;  // Null if the request must be held,
-    std::string swapping_name;       // for this name.
+    std::string held_name;           // for this name.
+    bool is_on_demand = false;
   };
 
   // The executor gets `answer` in place of the prepared request's own, unless that is null.
@@ -62,6 +64,14 @@ class RequestRouter {
       const std::string& model, const Scope& scope,
       absl::FunctionRef<absl::StatusOr<Request>(const ModelInterface&)> prepare,
       const std::shared_ptr<RequestTrace>& trace, const std::shared_ptr<Answer>& answer);
+  // Needs the controller's lock. Null if the request must first be prepared for `servable`, which
+  // it sets in any case.
+  std::optional<absl::StatusOr<Routed>> TryRoute(const control::NodeState& node,
+                                                 const Servables& servables,
+                                                 const control::ModelVersion& leader,
+                                                 std::optional<Request>& request,
+                                                 std::shared_ptr<Servable>& servable);
+  void NoteDemand(const Servable& servable);
   absl::StatusOr<std::shared_ptr<Answer>> RouteOrHold(const Call& call,
                                                       const std::shared_ptr<RequestTrace>& trace);
   // Returns whether it has left, for an executor or with an error.

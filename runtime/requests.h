@@ -47,6 +47,21 @@ struct LoadRequest {
   std::string assist_chip;           // Helps with long prompts.
   // Clients get output only once a later probe has passed. If it is not given, it is inherited.
   std::optional<bool> holds_answers;
+  // Copies under the one name. `chips` then has those of each in turn. 0: inherited, or else 1.
+  uint32_t replicas = 0;
+  // It is loaded at its first request, and evicted when its room is needed. Inherited likewise.
+  std::optional<bool> is_on_demand;
+  bool unpins = false;    // The pin is not inherited.
+  bool inherits = true;   // Else nothing is.
+  std::string if_digest;  // Refuses the load unless the model that it replaces has this digest.
+  std::string digest;     // If it is given, the calbin must have it.
+};
+
+struct RollbackRequest {
+  std::string name;
+  uint32_t revision = 0;  // 0: the one before the present one.
+  std::string if_digest;
+  Scope scope;
 };
 
 inline constexpr uint32_t kDefaultMaxTokens = 256;
@@ -77,6 +92,10 @@ struct GenerateRequest {
   std::optional<uint32_t> top_logprobs;
   // With `top_logprobs`: for the prompt's tokens too. They are then read at the speed of decoding.
   bool scores_prompt = false;
+  // Goes on with an answer that was broken off after these tokens. With the same seed, the rest is
+  // what would have come. They count towards `max_tokens`.
+  std::vector<int32_t> answered;
+  std::string digest;  // If it is given, the model must have it.
 };
 
 struct EmbedRequest {

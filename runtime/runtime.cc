@@ -27,17 +27,15 @@ std::vector<std::string> HardwareIdsOf(const std::vector<std::unique_ptr<Driver>
 }
 
 // A sick board must not keep the others from serving, so its models are not waited for.
-bool HasStarted(const NodeState& node) {
-  return std::ranges::all_of(node.versions(), [&](const auto& entry) {
-    const control::ModelVersion& version = entry.second;
-    const control::Replica* replica = version.Newest(/*is_helper=*/false);
-    const auto is_sick = [&](ChipIndex chip) {
-      return node.chips()[chip].is_resetting || node.chips()[chip].silent_since;
-    };
-    if (replica != nullptr && std::ranges::any_of(replica->chips(), is_sick)) return true;
-    return version.generation > 0 || (version.is_stopped() && version.replicas.empty()) ||
-           version.attempts.stops > 0;
-  });
+bool IsBack(const NodeState& node, const control::ModelVersion& version) {
+  const control::Replica* replica = version.Newest(/*is_helper=*/false);
+  const auto is_sick = [&](ChipIndex chip) {
+    return node.chips()[chip].is_resetting || node.chips()[chip].silent_since;
+  };
+  if (replica != nullptr && std::ranges::any_of(replica->chips(), is_sick)) return true;
+  return version.generation > 0 || (version.is_stopped() && version.replicas.empty()) ||
+         version.attempts.stops > 0 || (version.spec.is_on_demand && version.shape) ||
+         version.role != control::ModelVersion::Role::kCurrent;
 }
 
 }  // namespace
@@ -65,6 +63,7 @@ struct Runtime::Parts {
   RequestRouter router{controller};
   ChipTests tests;
   std::vector<UnavailableDriver> unavailable_drivers;
+  bool has_started = false;  // Under the controller's lock.
 };
 
 Runtime::Runtime(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
@@ -119,23 +118,56 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(
       warn("device_absent", device.id, "no driver has found " + device.hardware_id);
   }
   parts->unavailable_drivers = std::move(unavailable);
-  BERTH_RETURN_IF_ERROR(controller.Await({}, "it had started", HasStarted));
+  std::unique_ptr<Runtime> runtime(new Runtime(std::move(parts)));
+  if (options.awaits_stored_models) BERTH_RETURN_IF_ERROR(runtime->AwaitStoredModels());
   controller.writer().Compact();
-  return std::unique_ptr<Runtime>(new Runtime(std::move(parts)));
+  return runtime;
+}
+
+absl::Status Runtime::AwaitStoredModels(const Wait& wait) const {
+  size_t back = 0;
+  size_t all = 0;
+  const absl::Status status = parts_->controller.Await(wait, "", [&](const NodeState& node) {
+    if (parts_->has_started) return true;
+    back = std::ranges::count_if(node.versions(),
+                                 [&](const auto& entry) { return IsBack(node, entry.second); });
+    all = node.versions().size();
+    return parts_->has_started = back == all;
+  });
+  if (status.ok()) return status;
+  return Error(absl::StatusCode::kUnavailable, "the server is starting: ", back, " of ", all,
+               " replicas are back");
 }
 
 absl::Status Runtime::Load(const LoadRequest& request, const Wait& wait) {
   return parts_->calls.Load(request, wait);
 }
 
-absl::Status Runtime::Unload(const std::string& name, const Scope& scope, const Wait& wait) {
-  return parts_->calls.Unload(name, scope, wait);
+absl::Status Runtime::Unload(const std::string& name, const Scope& scope, const Wait& wait,
+                             const std::string& if_digest) {
+  return parts_->calls.Unload(name, scope, wait, if_digest);
+}
+
+absl::StatusOr<LoadForecast> Runtime::Forecast(const LoadRequest& request) {
+  return parts_->calls.Forecast(request);
+}
+
+absl::Status Runtime::Rollback(const RollbackRequest& request, const Wait& wait) {
+  return parts_->calls.Rollback(request, wait);
 }
 
 absl::StatusOr<ModelSignature> Runtime::Describe(const std::string& model,
                                                  const Scope& scope) const {
+  // Just after a restart, its calbin may not be open yet.
+  constexpr auto kOpeningPatience = std::chrono::seconds(10);
+  const auto is_open = [&](const NodeState& node) {
+    const control::ModelVersion* version = control::LookUp(node, model, scope);
+    return version == nullptr || version->shape || version->is_stopped();
+  };
+  parts_->controller.Await({std::chrono::steady_clock::now() + kOpeningPatience}, "", is_open)
+      .IgnoreError();
   absl::StatusOr<std::shared_ptr<Servable>> servable;
-  parts_->controller.Read([&](const NodeState& node, const Controller::Servables& servables) {
+  parts_->controller.Read([&](const NodeState& node, const Servables& servables) {
     const auto version = control::FindModel(node, model, scope);
     if (!version.ok()) {
       servable = version.status();
@@ -182,6 +214,10 @@ absl::StatusOr<std::shared_ptr<Answer>> Runtime::Classify(const std::string& mod
 
 absl::Status Runtime::CreateVirtualDevice(const VirtualDevice& device) {
   return parts_->calls.CreateVirtualDevice(device);
+}
+
+absl::Status Runtime::ChangeVirtualDevice(const VirtualDevice& device) {
+  return parts_->calls.ChangeVirtualDevice(device);
 }
 
 absl::Status Runtime::SetLabels(const std::string& virtual_device, const Labels& labels) {
@@ -285,8 +321,8 @@ void Runtime::Shutdown(std::chrono::milliseconds timeout) {
   parts_->calls.Close();
   parts_->router.Close();
   parts_->tests.Close();
-  Controller::Servables servables;
-  controller.Read([&](const NodeState&, const Controller::Servables& all) { servables = all; });
+  Servables servables;
+  controller.Read([&](const NodeState&, const Servables& all) { servables = all; });
   for (const auto& [version, servable] : servables) {
     if (servable->executor().AwaitIdle(deadline)) continue;
     servable->executor().FailRequests(

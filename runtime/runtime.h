@@ -49,7 +49,15 @@ class Runtime {
   absl::Status Load(const LoadRequest& request, const Wait& wait = {});
   // Refuses new requests, lets the others finish, and returns when the memory is free. It does not
   // wait for memory that is stuck on a sick chip.
-  absl::Status Unload(const std::string& name, const Scope& scope = {}, const Wait& wait = {});
+  absl::Status Unload(const std::string& name, const Scope& scope = {}, const Wait& wait = {},
+                      const std::string& if_digest = {});
+  // Says where Load() would put the model now, and changes nothing.
+  absl::StatusOr<LoadForecast> Forecast(const LoadRequest& request);
+  // Replaces the model with one of its earlier revisions, and with all of that one's settings.
+  absl::Status Rollback(const RollbackRequest& request, const Wait& wait = {});
+  // For RuntimeOptions::awaits_stored_models. Fails with the progress so far if the wait ends
+  // first.
+  absl::Status AwaitStoredModels(const Wait& wait = {}) const;
   absl::StatusOr<ModelSignature> Describe(const std::string& model, const Scope& scope = {}) const;
 
   // These check and tokenize the request on the calling thread, and wait for nothing. Read the
@@ -78,6 +86,8 @@ class Runtime {
   // An exclusive one is refused while any of its chips has a model, memory that a model has yet
   // to give back, or another virtual device.
   absl::Status CreateVirtualDevice(const VirtualDevice& device);
+  // Gives it new settings. It can lose chips or change its owner only while it has no model.
+  absl::Status ChangeVirtualDevice(const VirtualDevice& device);
   // Sets these labels, and keeps its others.
   absl::Status SetLabels(const std::string& virtual_device, const Labels& labels);
   absl::Status DeleteVirtualDevice(const std::string& name);

@@ -15,11 +15,16 @@ namespace berth {
 namespace {
 
 // Whoever replaces a file that is being served may keep the old one beside it, as PATH.DIGEST.
-absl::StatusOr<std::shared_ptr<const Calbin>> OpenCalbin(const ModelSpec& spec) {
+absl::StatusOr<std::shared_ptr<const Calbin>> OpenCalbin(const ModelSpec& spec,
+                                                         const KeptCalbins& history) {
   absl::StatusOr<std::shared_ptr<const Calbin>> calbin = Calbin::Open(spec.path);
   if (spec.digest.empty() || (calbin.ok() && (*calbin)->digest() == spec.digest)) return calbin;
-  auto kept = Calbin::Open(spec.path.native() + "." + spec.digest);
-  if (kept.ok() && (*kept)->digest() == spec.digest) return kept;
+  for (const std::filesystem::path& path :
+       {std::filesystem::path(spec.path.native() + "." + spec.digest),
+        history.PathOf(spec.digest)}) {
+    auto kept = Calbin::Open(path);
+    if (kept.ok() && (*kept)->digest() == spec.digest) return kept;
+  }
   BERTH_RETURN_IF_ERROR(calbin.status());
   return absl::FailedPreconditionError(Quoted(spec.path.native()) +
                                        " has changed since it was loaded");
@@ -51,7 +56,8 @@ absl::StatusOr<uint64_t> BytesOf(const absl::StatusOr<Footprint>& footprint) {
 }  // namespace
 
 Servable::Servable(const Surroundings& surroundings, ModelSpec spec, ModelInterface interface)
-    : surroundings_(surroundings),
+    : prefixes(interface.kv_pages()),
+      surroundings_(surroundings),
       spec_(std::move(spec)),
       interface_(std::move(interface)),
       arranged_(interface_.calbin()),
@@ -60,8 +66,11 @@ Servable::Servable(const Surroundings& surroundings, ModelSpec spec, ModelInterf
 absl::StatusOr<std::shared_ptr<Servable>> Servable::Open(const Surroundings& surroundings,
                                                          ModelSpec spec,
                                                          std::span<const Chip> chips,
-                                                         std::vector<uint64_t> expert_uses) {
-  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<const Calbin> calbin, OpenCalbin(spec));
+                                                         std::vector<uint64_t> expert_uses,
+                                                         const Servable* sibling) {
+  BERTH_ASSIGN_OR_RETURN(
+      std::shared_ptr<const Calbin> calbin,
+      sibling != nullptr ? sibling->interface_.calbin() : OpenCalbin(spec, surroundings.kept));
   if (!calbin->manifest().native_driver().empty() && !surroundings.options.allow_native) {
     return Error(absl::StatusCode::kPermissionDenied, Quoted(spec.path.native()),
                  " holds native programs, which cannot be verified. If you trust it, start the "
@@ -69,7 +78,9 @@ absl::StatusOr<std::shared_ptr<Servable>> Servable::Open(const Surroundings& sur
   }
   spec.digest = calbin->digest();
   BERTH_ASSIGN_OR_RETURN(ModelInterface interface,
-                         ModelInterface::Create(std::move(calbin), spec.kv_tokens));
+                         sibling != nullptr
+                             ? sibling->interface_
+                             : ModelInterface::Create(std::move(calbin), spec.kv_tokens));
   std::shared_ptr<Servable> servable(
       new Servable(surroundings, std::move(spec), std::move(interface)));
   if (servable->spec_.holds_answers) BERTH_RETURN_IF_ERROR(servable->CheckCanHoldAnswers());
@@ -130,17 +141,31 @@ Executor::Options Servable::ExecutorOptions() {
     if (failure.kind == JobFailure::Kind::kWrongNumbers)
       surroundings_.on_wrong_numbers(*this, last_passed);
   };
-  return {.max_requests = options.max_requests,
-          .queue_timeout = options.queue_timeout,
-          .pipeline = {.watchdog = options.watchdog,
-                       .calm_period = options.calm_period,
-                       .on_job = [this](const JobRecord& record) { Record(record); },
-                       .on_overlap = on_overlap},
-          .on_fault = [this] { surroundings_.on_fault(*this, /*is_helper=*/false); },
-          .on_idle = [this] { surroundings_.on_idle(*this); },
-          .probe_share = options.probe_interval.count() > 0 ? options.probe_percent / 100 : 0,
-          .holds_answers = spec_.holds_answers,
-          .on_failed_probe = on_failed_probe};
+  Executor::Options result = {
+      .max_requests = options.max_requests,
+      .queue_timeout = options.queue_timeout,
+      .pipeline = {.watchdog = options.watchdog,
+                   .calm_period = options.calm_period,
+                   .on_job = [this](const JobRecord& record) { Record(record); },
+                   .on_overlap = on_overlap},
+      .on_fault = [this] { surroundings_.on_fault(*this, /*is_helper=*/false); },
+      .on_idle = [this] { surroundings_.on_idle(*this); },
+      .probe_share = options.probe_interval.count() > 0 ? options.probe_percent / 100 : 0,
+      .holds_answers = spec_.holds_answers,
+      .on_failed_probe = on_failed_probe,
+      .turn_group = spec_.virtual_device};
+  if (!spec_.has_siblings()) return result;
+  result.has_standby = [this] { return surroundings_.has_standby(*this); };
+  result.hand_over = [this](std::vector<Request>& requests) {
+    const size_t count = requests.size();
+    surroundings_.hand_over(*this, requests);
+    if (requests.size() == count) return;
+    Tell("requests_moved",
+         absl::StrCat("replica ", spec_.replica + 1,
+                      " is suspect, so others go on with its requests: ", count),
+         /*is_warning=*/true);
+  };
+  return result;
 }
 
 control::CalbinShape Servable::shape() const {
@@ -191,8 +216,9 @@ absl::StatusOr<std::unique_ptr<ResidentModel>> Servable::Load(std::span<const Ch
   }
   if (is_helper)
     return ResidentModel::Load(helper_calbin_, chips, footprints, /*kv_pages=*/0, cancellation);
-  BERTH_ASSIGN_OR_RETURN(
-      auto model, ResidentModel::Load(arranged_, chips, footprints, kv_pages(), cancellation));
+  copied_bytes_ = 0;
+  BERTH_ASSIGN_OR_RETURN(auto model, ResidentModel::Load(arranged_, chips, footprints, kv_pages(),
+                                                         cancellation, &copied_bytes_));
   if (assistance_ != nullptr) model->SetSegmentHook(assistance_->NewSegmentHook());
   if (experts_ != nullptr) {
     BERTH_ASSIGN_OR_RETURN(auto cache, experts_->NewCache(*arranged_, model->chips()[0]));
@@ -219,6 +245,7 @@ void Servable::Attach(control::ReplicaId replica, bool is_helper, std::vector<st
     assistance_->Attach(std::move(model));
     return executor_->RequestProbe();
   }
+  prefixes.Clear();
   Track track = {spec_.name, std::move(chips), spec_.assist_chip};
   for (const manifest::Program& program : interface_.calbin()->manifest().programs())
     track.programs.push_back(program.name());
@@ -272,19 +299,32 @@ void Servable::CountRequest(bool is_refused) {
   if (is_refused) ++counters_.refused_requests;
 }
 
-void Servable::AddTo(ModelReport& report) const {
+void Servable::AddTo(ModelReport& report, ReplicaReport& replica) const {
   const manifest::Decoder& decoder = interface_.calbin()->manifest().decoder();
-  report.load = executor_->load();
-  report.requests = surroundings_.requests.StatisticsOf(spec_.name);
-  report.vocabulary_size = decoder.vocabulary_size();
-  report.context_length = decoder.context_length();
-  report.kv_tokens = uint64_t{interface_.kv_pages()} * decoder.page_length();
-  report.kv_tokens_used = report.load.kv_pages_used * decoder.page_length();
-  report.kv_tokens_cached = report.load.kv_pages_cached * decoder.page_length();
-  if (experts_ != nullptr) report.experts = experts_->counters();
-  if (assistance_ != nullptr) report.assist = assistance_->counters();
+  const Executor::Load load = executor_->load();
+  replica.unfinished_requests = load.requests();
+  AddLoad(load, report.load);
+  report.kv_tokens += uint64_t{interface_.kv_pages()} * decoder.page_length();
+  report.kv_tokens_used += load.kv_pages_used * decoder.page_length();
+  report.kv_tokens_cached += load.kv_pages_cached * decoder.page_length();
+  if (spec_.replica == 0) {
+    report.requests = surroundings_.requests.StatisticsOf(spec_.name);
+    report.vocabulary_size = decoder.vocabulary_size();
+    report.context_length = decoder.context_length();
+    if (experts_ != nullptr) report.experts = experts_->counters();
+    if (assistance_ != nullptr) report.assist = assistance_->counters();
+  }
   const MutexLock lock(mutex_);
-  report.counters = counters_;
+  replica.requests = counters_.requests;
+  AddCounters(counters_, report.counters);
+}
+
+void Servable::AddTo(LoadProgress& progress) const {
+  for (const manifest::Chip& chip : arranged_->manifest().chips())
+    progress.total_bytes += chip.reservations().parameter_bytes();
+  progress.copied_bytes = progress.state == ModelState::kWarming
+                              ? progress.total_bytes
+                              : std::min<uint64_t>(copied_bytes_, progress.total_bytes);
 }
 
 }  // namespace berth

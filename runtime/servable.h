@@ -1,6 +1,7 @@
 #ifndef BERTH_RUNTIME_SERVABLE_H_
 #define BERTH_RUNTIME_SERVABLE_H_
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -16,8 +17,10 @@
 #include "executor/expert_cache.h"
 #include "runtime/control/model_version.h"
 #include "runtime/event_log.h"
+#include "runtime/kept_calbins.h"
 #include "runtime/model_interface.h"
 #include "runtime/options.h"
+#include "runtime/prefix_hints.h"
 #include "runtime/request_log.h"
 #include "runtime/timeline.h"
 
@@ -44,17 +47,23 @@ class Servable {
     RequestLog& requests;
     Timeline& timeline;
     ChipTurns& turns;
+    const KeptCalbins& kept;
     std::function<void(const Servable&, bool is_helper)> on_fault;
     std::function<void(const Servable&)> on_idle;
     // A probe gave wrong numbers, and the last one that passed began at `since`.
     std::function<void(const Servable&, Time since)> on_wrong_numbers;
+    // See Executor::Options.
+    std::function<bool(const Servable&)> has_standby;
+    std::function<void(const Servable&, std::vector<Request>&)> hand_over;
   };
 
   // Opens and checks the calbin. If `spec` has a digest, the calbin must have that one.
   // An expert budget is laid out so that it holds on any of `chips`, whose drivers are asked.
+  // It shares the open calbin of `sibling`, if that is given.
   static absl::StatusOr<std::shared_ptr<Servable>> Open(const Surroundings& surroundings,
                                                         ModelSpec spec, std::span<const Chip> chips,
-                                                        std::vector<uint64_t> expert_uses = {});
+                                                        std::vector<uint64_t> expert_uses = {},
+                                                        const Servable* sibling = nullptr);
 
   const ModelSpec& spec() const { return spec_; }
   const ModelInterface& interface() const { return interface_; }
@@ -79,12 +88,14 @@ class Servable {
                      std::vector<std::string> chips) const;
 
   void CountRequest(bool is_refused);
-  // Fills in the counters, the KV figures and the rest that only an open calbin has.
-  void AddTo(ModelReport& report) const;
+  // Adds the counters, the KV figures and the rest that only an open calbin has.
+  void AddTo(ModelReport& report, ReplicaReport& replica) const;
+  void AddTo(LoadProgress& progress) const;
 
   // These are for the controller, which sets them under its own lock.
   control::VersionId version{};
   absl::Status refusal;  // Why it was last stopped.
+  PrefixHints prefixes;
 
  private:
   struct Footprints {
@@ -112,6 +123,8 @@ class Servable {
   std::unique_ptr<BudgetedExperts> experts_;     // Only with a budget.
   std::shared_ptr<const Calbin> helper_calbin_;  // These two only with a helper.
   std::unique_ptr<Assistance> assistance_;
+
+  std::atomic<uint64_t> copied_bytes_ = 0;  // By the latest Load().
 
   mutable Mutex mutex_;
   std::map<DeviceKey, Footprints> footprints_ ABSL_GUARDED_BY(mutex_);

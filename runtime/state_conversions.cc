@@ -70,6 +70,28 @@ void RestoreChips(const state::State& state, control::NodeState& node) {
   node.RestoreHistory(std::move(recoveries), state.last_generation());
 }
 
+ModelSpec SpecOf(const state::Model& stored, const std::string& owner) {
+  std::string path;
+  absl::CUnescape(stored.path(), &path);
+  ModelSpec spec = {.name = stored.name(),
+                    .owner = owner,
+                    .path = path,
+                    .digest = stored.digest(),
+                    .pinned_chips = ToVector(stored.pinned_chips()),
+                    .virtual_device = stored.virtual_device(),
+                    .kv_tokens = stored.kv_tokens(),
+                    .expert_budget_bytes = stored.expert_budget_bytes(),
+                    .assist_chip = stored.assist_chip(),
+                    .holds_answers = stored.holds_answers(),
+                    .is_on_demand = stored.on_demand(),
+                    .replicas = std::clamp(stored.replicas(), 1U, kMaxReplicas),
+                    .revision = std::max(stored.revision(), 1U),
+                    .loaded_unix_ms = stored.loaded_unix_ms()};
+  for (const state::Model& earlier : stored.history())
+    spec.history.push_back(SpecOf(earlier, owner));
+  return spec;
+}
+
 }  // namespace
 
 state::Event ToStored(const Event& event) {
@@ -93,6 +115,8 @@ state::VirtualDevice ToStored(const VirtualDevice& device) {
   stored.set_owner(device.owner);
   stored.set_exclusive(device.exclusive);
   stored.mutable_labels()->insert(device.labels.begin(), device.labels.end());
+  stored.set_reserved_bytes(device.reserved_bytes);
+  stored.set_share(device.share);
   return stored;
 }
 
@@ -107,6 +131,12 @@ state::Model ToStored(const ModelSpec& spec, std::span<const std::string> chips)
   stored.set_expert_budget_bytes(spec.expert_budget_bytes);
   stored.set_assist_chip(spec.assist_chip);
   stored.set_holds_answers(spec.holds_answers);
+  stored.set_on_demand(spec.is_on_demand);
+  stored.set_replicas(spec.replicas);
+  stored.set_replica(spec.replica);
+  stored.set_revision(spec.revision);
+  stored.set_loaded_unix_ms(spec.loaded_unix_ms);
+  for (const ModelSpec& earlier : spec.history) *stored.add_history() = ToStored(earlier, {});
   stored.mutable_chips()->Add(chips.begin(), chips.end());
   return stored;
 }
@@ -201,25 +231,20 @@ std::vector<control::VersionId> Restore(const state::State& state, control::Node
   for (const state::VirtualDevice& stored : state.virtual_devices()) {
     node.PutVirtualDevice({stored.name(), ToVector(stored.chips()), stored.memory_quota_bytes(),
                            stored.owner(), stored.exclusive(),
-                           Labels(stored.labels().begin(), stored.labels().end())});
+                           Labels(stored.labels().begin(), stored.labels().end()),
+                           stored.reserved_bytes(), std::max(stored.share(), 1U)});
   }
   std::vector<control::VersionId> versions;
   for (const state::Model& stored : state.models()) {
-    std::string path;
-    absl::CUnescape(stored.path(), &path);
     const auto device = node.virtual_devices().find(stored.virtual_device());
-    versions.push_back(node.RestoreModel(
-        {.name = stored.name(),
-         .owner = device != node.virtual_devices().end() ? device->second.owner : "",
-         .path = path,
-         .digest = stored.digest(),
-         .pinned_chips = ToVector(stored.pinned_chips()),
-         .virtual_device = stored.virtual_device(),
-         .kv_tokens = stored.kv_tokens(),
-         .expert_budget_bytes = stored.expert_budget_bytes(),
-         .assist_chip = stored.assist_chip(),
-         .holds_answers = stored.holds_answers()},
-        ToVector(stored.chips())));
+    const ModelSpec spec =
+        SpecOf(stored, device != node.virtual_devices().end() ? device->second.owner : "");
+    versions.push_back(node.RestoreModel(spec, ToVector(stored.chips())));
+    for (uint32_t index = 1; index < spec.replicas; ++index) {
+      if (const auto last = stored.follower_chips().find(index);
+          last != stored.follower_chips().end())
+        node.RestoreModel(spec.ForFollower(index), ToVector(last->second.chips()));
+    }
   }
   return versions;
 }

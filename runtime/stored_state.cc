@@ -25,7 +25,11 @@ void StoredState::Apply(const state::Change& change) {
   rest_.set_last_change(std::max(rest_.last_change(), change.sequence()));
   // These are older than the rest, and may be about the model that it replaces.
   Apply(change.observed());
-  for (const state::Model& model : change.models()) models_[model.name()] = model;
+  for (const state::Model& model : change.models()) {
+    // Followers that need no change stay where they are, and so report no new placement.
+    auto followers = models_[model.name()].follower_chips();
+    *(models_[model.name()] = model).mutable_follower_chips() = std::move(followers);
+  }
   for (const state::VirtualDevice& device : change.virtual_devices())
     virtual_devices_[device.name()] = device;
   for (const std::string& name : change.removed_models()) models_.erase(name);
@@ -47,6 +51,11 @@ void StoredState::Apply(const state::Observations& observed) {
   for (const state::Model& placement : observed.placements()) {
     const auto model = models_.find(placement.name());
     if (model == models_.end() || model->second.digest() != placement.digest()) continue;
+    if (placement.replica() > 0) {
+      *(*model->second.mutable_follower_chips())[placement.replica()].mutable_chips() =
+          placement.chips();
+      continue;
+    }
     *model->second.mutable_chips() = placement.chips();
     *model->second.mutable_expert_uses() = placement.expert_uses();
   }
