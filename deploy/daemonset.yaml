@@ -40,7 +40,7 @@ spec:
             - {name: BERTH_ADDRESS, value: "unix:/run/berth/berth.sock"}
           ports:
             - {name: metrics, containerPort: 9464}
-          # It listens once its stored models are back.
+          # It is ready once its stored models are back.
           startupProbe:
             httpGet: {path: /health, port: metrics}
             periodSeconds: 1

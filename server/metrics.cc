@@ -253,7 +253,11 @@ void AddModel(const ModelReport& model, Families& out) {
            {"virtual_device", model.virtual_device}},
           1);
   out.AddState("model_state", "1 for the model's present state.", labels, model.state,
-               ModelState::kFailed);
+               ModelState::kStandby);
+  out.Add("model_replicas", "The replicas that it is to have.", labels, model.settings.replicas);
+  out.Add("model_replicas_ready", "Those that are ready.", labels,
+          static_cast<uint64_t>(
+              std::ranges::count(model.replicas, ModelState::kReady, &ReplicaReport::state)));
   out.Add("model_memory_bytes", "Chip memory that the model holds.", labels, model.memory_bytes);
   out.Add("model_kv_tokens", "Its KV room.", labels, model.kv_tokens);
   out.Add("model_kv_tokens_used", "Its KV room in use, in whole pages.", labels,

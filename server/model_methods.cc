@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "server/access/declared_state.h"
 #include "server/service.h"
 #include "server/translation.h"
 
@@ -12,27 +13,67 @@ namespace {
 
 using rpc::Context;
 
-absl::StatusOr<v1::Model> LoadModel(const Context& context, const v1::LoadModelRequest& request) {
-  BERTH_RETURN_IF_ERROR(context.session->Load(
-      {.name = request.name(),
-       .path = request.path(),
-       .chips = {request.chips().begin(), request.chips().end()},
-       .virtual_device = request.virtual_device(),
-       .kv_tokens = request.kv_tokens(),
-       .replace = request.replace(),
-       .expert_budget_bytes = request.expert_budget_bytes(),
-       .assist_chip = request.assist_chip(),
-       .holds_answers =
-           request.has_hold_answers() ? std::optional(request.hold_answers()) : std::nullopt},
-      context.wait()));
-  // Another caller may have unloaded it already. The load succeeded all the same.
-  const absl::StatusOr<ModelReport> model = context.session->Model(request.name());
+// Another caller may have unloaded it already. The load succeeded all the same.
+v1::Model Loaded(const Context& context, const std::string& name) {
+  const absl::StatusOr<ModelReport> model = context.session->Model(name);
   return model.ok() ? ToApi(*model) : v1::Model();
+}
+
+absl::StatusOr<v1::Model> LoadModel(const Context& context, const v1::LoadModelRequest& request) {
+  BERTH_RETURN_IF_ERROR(context.session->Load(FromApi(request), context.wait()));
+  return Loaded(context, request.name());
+}
+
+absl::StatusOr<v1::DryRunLoadResponse> DryRunLoad(const Context& context,
+                                                  const v1::LoadModelRequest& request) {
+  BERTH_ASSIGN_OR_RETURN(const LoadForecast forecast, context.session->Forecast(FromApi(request)));
+  v1::DryRunLoadResponse response;
+  response.set_fits(forecast.refusal.ok());
+  response.set_reason(forecast.refusal.message());
+  response.mutable_chips()->Add(forecast.chips.begin(), forecast.chips.end());
+  response.set_memory_bytes(forecast.memory_bytes);
+  response.set_digest(forecast.digest);
+  return response;
+}
+
+absl::StatusOr<v1::History> GetHistory(const Context& context, const v1::HistoryRequest& request) {
+  BERTH_ASSIGN_OR_RETURN(const ModelReport model, context.session->Model(request.name()));
+  v1::History history;
+  AddAll(model.settings.history, history.mutable_revisions());
+  *history.add_revisions() = ToApi(model.settings);
+  return history;
+}
+
+absl::StatusOr<v1::Model> Rollback(const Context& context, const v1::RollbackRequest& request) {
+  BERTH_RETURN_IF_ERROR(context.session->Rollback(
+      {request.name(), request.revision(), request.if_digest()}, context.wait()));
+  return Loaded(context, request.name());
+}
+
+absl::StatusOr<v1::ApplyResponse> Apply(const Context& context, const v1::ApplyRequest& request) {
+  DeclaredState wanted = {.prunes = request.prune()};
+  for (const v1::VirtualDevice& device : request.virtual_devices())
+    wanted.virtual_devices.push_back(FromApi(device));
+  for (const v1::LoadModelRequest& model : request.models())
+    wanted.models.push_back(FromApi(model));
+  BERTH_ASSIGN_OR_RETURN(const std::vector<DeclaredChange> changes,
+                         ChangesFor(*context.session, std::move(wanted)));
+  if (!request.dry_run()) BERTH_RETURN_IF_ERROR(MakeChanges(changes, context.wait()));
+  v1::ApplyResponse response;
+  for (const DeclaredChange& change : changes) {
+    v1::ApplyResponse::Change& added = *response.add_changes();
+    added.set_kind(change.kind);
+    added.set_name(change.name);
+    added.set_action(change.action);
+    added.mutable_differences()->Add(change.differences.begin(), change.differences.end());
+  }
+  return response;
 }
 
 absl::StatusOr<v1::UnloadModelResponse> UnloadModel(const Context& context,
                                                     const v1::UnloadModelRequest& request) {
-  BERTH_RETURN_IF_ERROR(context.session->Unload(request.name(), context.wait()));
+  BERTH_RETURN_IF_ERROR(
+      context.session->Unload(request.name(), context.wait(), request.if_digest()));
   v1::UnloadModelResponse response;
   response.set_name(request.name());
   return response;
@@ -113,6 +154,10 @@ std::vector<rpc::Method> ModelMethods() {
       rpc::Unary("LoadModel", Role::kAdmin, CallKind::kLoad, LoadModel),
       rpc::Unary("UnloadModel", Role::kAdmin, CallKind::kLoad, UnloadModel),
       rpc::Unary("ListModels", Role::kReadOnly, CallKind::kQuery, ListModels),
+      rpc::Unary("DryRunLoad", Role::kAdmin, CallKind::kLoad, DryRunLoad),
+      rpc::Unary("GetHistory", Role::kReadOnly, CallKind::kQuery, GetHistory),
+      rpc::Unary("Rollback", Role::kAdmin, CallKind::kLoad, Rollback),
+      rpc::Unary("Apply", Role::kAdmin, CallKind::kLoad, Apply),
       rpc::Streaming<v1::UploadPart, UploadCalbin>("UploadCalbin", Role::kAdmin, CallKind::kLoad),
       rpc::Unary("ListUploads", Role::kReadOnly, CallKind::kQuery, ListUploads),
       rpc::Unary("DeleteUpload", Role::kAdmin, CallKind::kLoad, DeleteUpload)};

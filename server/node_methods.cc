@@ -95,10 +95,7 @@ absl::StatusOr<v1::ListRequestsResponse> ListRequests(const Context& context,
 
 absl::StatusOr<v1::VirtualDevice> CreateVirtualDevice(const Context& context,
                                                       const v1::VirtualDevice& request) {
-  const VirtualDevice device = {.name = request.name(),
-                                .chips = {request.chips().begin(), request.chips().end()},
-                                .memory_quota_bytes = request.memory_quota_bytes(),
-                                .owner = request.owner()};
+  const VirtualDevice device = FromApi(request);
   BERTH_RETURN_IF_ERROR(context.session->CreateVirtualDevice(device));
   return ToApi(device);
 }

@@ -53,4 +53,11 @@ absl::Status InTermsOf(Protocol protocol, const absl::Status& status) {
   return result;
 }
 
+// The server's own messages start "the ", and the transport's do not.
+bool IsServerGone(const absl::Status& status) {
+  const std::string_view message = status.message();
+  return (absl::IsUnavailable(status) || absl::IsCancelled(status)) &&
+         (!message.starts_with("the ") || message.starts_with("the server "));
+}
+
 }  // namespace berth

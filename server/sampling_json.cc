@@ -38,6 +38,14 @@ void ReadSampling(const Json& object, GenerateRequest& request, uint32_t fewest_
   ReadPenalties(object, request.penalties);
 }
 
+void ReadCheckpoint(const Json& checkpoint, GenerateRequest& request) {
+  if (checkpoint["tokens"].present()) request.answered = TokensIn(checkpoint["tokens"]);
+  if (request.answered.empty()) return;
+  request.digest = checkpoint["digest"].String();
+  if (!absl::SimpleAtoi(checkpoint["seed"].String(), &request.seed.emplace()))
+    checkpoint["seed"].Reject("and must hold a whole number");
+}
+
 std::vector<std::string> StringsIn(const Json& value) {
   if (!value.is_array()) return {value.String()};
   std::vector<std::string> strings;

@@ -19,6 +19,10 @@ inline constexpr auto kSamplingKeys = std::to_array<std::string_view>(
 // Reads those keys, for every protocol that has JSON. One that is absent changes nothing.
 void ReadSampling(const Json& object, GenerateRequest& request, uint32_t fewest_tokens = 1);
 
+// Reads `seed`, `digest` and `tokens`, if a checkpoint has any tokens. The seed is a string, since
+// not every JSON library keeps 64 bits.
+void ReadCheckpoint(const Json& checkpoint, GenerateRequest& request);
+
 // A string, or a list of them.
 std::vector<std::string> StringsIn(const Json& value);
 

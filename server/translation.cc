@@ -53,7 +53,79 @@ v1::TokenLogprob LogprobOf(const ScoredToken& scored) {
   return result;
 }
 
+v1::Model::State StateOf(ModelState state) {
+  v1::Model::State result{};
+  v1::Model::State_Parse(NameOf(state), &result);
+  return result;
+}
+
+void AddReplicas(const ModelReport& model, v1::Model& result) {
+  for (const ReplicaReport& replica : model.replicas) {
+    v1::Model::Replica& added = *result.add_replicas();
+    Copy(replica.chips, added.mutable_chips());
+    added.set_state(StateOf(replica.state));
+    added.set_reason(replica.reason);
+    added.set_generation(replica.generation);
+    added.set_digest(replica.digest);
+    added.set_requests(replica.requests);
+    added.set_unfinished_requests(replica.unfinished_requests);
+  }
+  if (!model.loading) return;
+  v1::Model::Loading& loading = *result.mutable_loading();
+  loading.set_state(StateOf(model.loading->state));
+  loading.set_replica(model.loading->replica);
+  loading.set_copied_bytes(model.loading->copied_bytes);
+  loading.set_total_bytes(model.loading->total_bytes);
+}
+
 }  // namespace
+
+LoadRequest FromApi(const v1::LoadModelRequest& request) {
+  return {
+      .name = request.name(),
+      .path = request.path(),
+      .chips = {request.chips().begin(), request.chips().end()},
+      .virtual_device = request.virtual_device(),
+      .kv_tokens = request.kv_tokens(),
+      .replace = request.replace() || !request.if_digest().empty(),
+      .expert_budget_bytes = request.expert_budget_bytes(),
+      .assist_chip = request.assist_chip(),
+      .holds_answers =
+          request.has_hold_answers() ? std::optional(request.hold_answers()) : std::nullopt,
+      .replicas = request.replicas(),
+      .is_on_demand = request.has_on_demand() ? std::optional(request.on_demand()) : std::nullopt,
+      .unpins = request.unpin(),
+      .if_digest = request.if_digest()};
+}
+
+VirtualDevice FromApi(const v1::VirtualDevice& device) {
+  return {.name = device.name(),
+          .chips = {device.chips().begin(), device.chips().end()},
+          .memory_quota_bytes = device.memory_quota_bytes(),
+          .owner = device.owner(),
+          .reserved_bytes = device.reserved_bytes(),
+          .share = std::max(device.share(), 1U)};
+}
+
+v1::History::Revision ToApi(const ModelSpec& revision) {
+  v1::History::Revision result;
+  result.set_revision(revision.revision);
+  if (revision.loaded_unix_ms > 0)
+    result.set_time(FormatTime(absl::ToChronoTime(absl::FromUnixMillis(revision.loaded_unix_ms))));
+  result.set_digest(revision.digest);
+  v1::LoadModelRequest& settings = *result.mutable_settings();
+  settings.set_name(revision.own_name());
+  settings.set_path(Printable(revision.path.native()));
+  Copy(revision.pinned_chips, settings.mutable_chips());
+  settings.set_virtual_device(revision.virtual_device);
+  settings.set_kv_tokens(revision.kv_tokens);
+  settings.set_expert_budget_bytes(revision.expert_budget_bytes);
+  settings.set_assist_chip(revision.assist_chip);
+  settings.set_hold_answers(revision.holds_answers);
+  settings.set_replicas(revision.replicas);
+  settings.set_on_demand(revision.is_on_demand);
+  return result;
+}
 
 absl::StatusOr<Urgency> FromApi(const v1::Urgency& urgency) {
   constexpr double kLongestTimeout = 1e7;
@@ -88,6 +160,11 @@ absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request) {
                             .owner = request.owner()};
   BERTH_ASSIGN_OR_RETURN(result.urgency, FromApi(request.urgency()));
   if (request.has_seed()) result.seed = request.seed();
+  if (request.has_resume()) {
+    result.seed = request.resume().seed();
+    result.digest = request.resume().digest();
+    result.answered = {request.resume().tokens().begin(), request.resume().tokens().end()};
+  }
   BERTH_RETURN_IF_ERROR(ReadAnswerForm(request, result));
   if (request.tokens_size() > 0)
     result.prompt = std::vector(request.tokens().begin(), request.tokens().end());
@@ -116,6 +193,10 @@ v1::GenerateResponse ToApi(const AnswerPart& part, const Answer& answer) {
   v1::GenerateResponse response;
   if (part.token) response.add_tokens(*part.token);
   response.set_text(part.text);
+  if (part.start) {
+    response.mutable_start()->set_seed(part.start->seed);
+    response.mutable_start()->set_digest(part.start->digest);
+  }
   if (part.score) *response.add_logprobs() = LogprobOf(*part.score);
   for (size_t i = 1; i < part.prompt_scores.size(); ++i)
     *response.add_prompt_logprobs() = LogprobOf(part.prompt_scores[i]);
@@ -158,11 +239,12 @@ v1::Tensor ToApi(const HostTensor& tensor) {
 
 v1::Model ToApi(const ModelReport& model) {
   v1::Model result;
-  v1::Model::State state{};
-  v1::Model::State_Parse(NameOf(model.state), &state);
+  AddReplicas(model, result);
+  result.set_on_demand(model.settings.is_on_demand);
+  result.set_revision(model.settings.revision);
   result.set_name(model.name);
   result.set_owner(model.owner);
-  result.set_state(state);
+  result.set_state(StateOf(model.state));
   result.set_reason(model.reason);
   result.set_generation(model.generation);
   result.set_digest(model.digest);
@@ -277,6 +359,8 @@ v1::VirtualDevice ToApi(const VirtualDevice& device) {
   Copy(device.chips, result.mutable_chips());
   result.set_memory_quota_bytes(device.memory_quota_bytes);
   result.set_owner(device.owner);
+  result.set_reserved_bytes(device.reserved_bytes);
+  result.set_share(device.share);
   if (device.labels.contains("pod")) result.set_pod(device.labels.at("pod"));
   result.set_memory_used_bytes(device.memory_used_bytes);
   Copy(device.models, result.mutable_models());

@@ -11,6 +11,8 @@
 
 namespace berth {
 
+LoadRequest FromApi(const v1::LoadModelRequest& request);
+VirtualDevice FromApi(const v1::VirtualDevice& device);
 absl::StatusOr<Urgency> FromApi(const v1::Urgency& urgency);
 absl::StatusOr<GenerateRequest> FromApi(const v1::GenerateRequest& request);
 absl::StatusOr<ClassifyRequest> FromApi(const v1::ClassifyRequest& request);
@@ -19,6 +21,7 @@ absl::StatusOr<HostTensor> FromApi(const v1::Tensor& tensor);
 v1::GenerateResponse ToApi(const AnswerPart& part, const Answer& answer);
 v1::ClassifyResponse ToApi(const Classification& classification);
 v1::Tensor ToApi(const HostTensor& tensor);
+v1::History::Revision ToApi(const ModelSpec& revision);
 v1::Model ToApi(const ModelReport& model);
 v1::Device ToApi(const DeviceReport& device);
 v1::ListDevicesResponse::UnavailableDriver ToApi(const UnavailableDriver& driver);

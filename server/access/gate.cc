@@ -68,10 +68,12 @@ absl::StatusOr<Session> Gate::Admit(const Evidence& evidence) const {
 
 absl::Status Gate::Readiness() const {
   if (node_.is_draining_) return absl::UnavailableError("the server is shutting down");
-  if (!pod_) return absl::OkStatus();
+  if (!pod_) return runtime_.AwaitStoredModels({.deadline = Time()});
   const std::vector<ModelReport> models = Session(*this, *pod_, "").Models();
   for (const ModelReport& model : models) {
-    if (model.state == ModelState::kReady) continue;
+    if (model.state == ModelState::kReady || model.state == ModelState::kStandby ||
+        model.is_waking())
+      continue;
     return Error(absl::StatusCode::kUnavailable, "the model ", Quoted(model.name), " is ",
                  NameOf(model.state));
   }
@@ -189,38 +191,57 @@ ModelRoots Session::Roots() const {
                                    : gate_.roots_;
 }
 
-absl::Status Session::Load(LoadRequest request, const Wait& wait) const {
-  bool needs_roots = true;
+absl::StatusOr<LoadRequest> Session::Locate(LoadRequest request) const {
+  const std::string own_name = OwnName(request.name);
+  // Before the name is used as a path.
+  BERTH_RETURN_IF_ERROR(CheckName("model", own_name));
+  request.scope = caller_.owner;
   if (request.path.empty() && request.replace) {
     if (const absl::StatusOr<ModelReport> loaded = Model(request.name); loaded.ok()) {
       request.path = loaded->path;
       // The operator may have loaded it from anywhere. An owner gains no way to read that file.
-      needs_roots = caller_.owner.has_value();
+      if (!caller_.owner) return request;
     }
   }
-  const std::string own_name = OwnName(request.name);
   if (request.path.empty()) request.path = own_name + ".calbin";
-  request.scope = caller_.owner;
-  const std::string action =
-      absl::StrCat(request.replace ? "load or replace it from " : "load it from ",
-                   Quoted(request.path.native()));
+  BERTH_ASSIGN_OR_RETURN(request.path, Roots().Resolve(request.path));
+  return request;
+}
+
+absl::Status Session::Load(const LoadRequest& request, const Wait& wait) const {
+  BERTH_RETURN_IF_ERROR(Need(Role::kAdmin));
+  const absl::StatusOr<LoadRequest> located = Locate(request);
+  const std::string action = absl::StrCat(
+      request.replace ? "load or replace it from " : "load it from ",
+      Quoted((located.ok() && request.path.empty() ? *located : request).path.native()));
   absl::Status status = Change(request.name, action, [&] {
-    // Before the name is used as a path.
-    BERTH_RETURN_IF_ERROR(CheckName("model", own_name));
-    if (needs_roots) {
-      BERTH_ASSIGN_OR_RETURN(request.path, Roots().Resolve(request.path));
-    }
+    BERTH_RETURN_IF_ERROR(located.status());
     std::optional<ReplacedUploads::Hold> hold;
-    if (gate_.uploads_ != nullptr) hold.emplace(gate_.uploads_->replaced(), request.path);
-    return runtime_.Load(request, wait);
+    if (gate_.uploads_ != nullptr) hold.emplace(gate_.uploads_->replaced(), located->path);
+    return runtime_.Load(*located, wait);
   });
   if (request.replace) gate_.CollectUploads();
   return status;
 }
 
-absl::Status Session::Unload(const std::string& name, const Wait& wait) const {
+absl::StatusOr<LoadForecast> Session::Forecast(LoadRequest request) const {
+  BERTH_RETURN_IF_ERROR(Need(Role::kAdmin));
+  BERTH_ASSIGN_OR_RETURN(request, Locate(std::move(request)));
+  return runtime_.Forecast(request);
+}
+
+absl::Status Session::Rollback(RollbackRequest request, const Wait& wait) const {
+  request.scope = caller_.owner;
   absl::Status status =
-      Change(name, "unload it", [&] { return runtime_.Unload(name, caller_.owner, wait); });
+      Change(request.name, "roll it back", [&] { return runtime_.Rollback(request, wait); });
+  gate_.CollectUploads();
+  return status;
+}
+
+absl::Status Session::Unload(const std::string& name, const Wait& wait,
+                             const std::string& if_digest) const {
+  absl::Status status = Change(
+      name, "unload it", [&] { return runtime_.Unload(name, caller_.owner, wait, if_digest); });
   gate_.CollectUploads();
   return status;
 }
@@ -317,6 +338,10 @@ absl::StatusOr<Profile> Session::ProfileModel(const std::string& model,
 absl::Status Session::CreateVirtualDevice(const VirtualDevice& device) const {
   return ChangeNode(device.name, "create it for the owner " + Quoted(device.owner),
                     [&] { return runtime_.CreateVirtualDevice(device); });
+}
+
+absl::Status Session::ChangeVirtualDevice(const VirtualDevice& device) const {
+  return ChangeNode(device.name, "change it", [&] { return runtime_.ChangeVirtualDevice(device); });
 }
 
 absl::Status Session::DeleteVirtualDevice(const std::string& name) const {

@@ -44,8 +44,8 @@ class Gate {
   // For calls from now on.
   void SetCredentials(Credentials credentials);
 
-  // What probes are told, which anyone may know. A node is ready until it shuts down, and a pod
-  // while it also has models, all of them ready.
+  // What probes are told, which anyone may know. A node is ready from when its stored models are
+  // back until it shuts down, and a pod while it has models, all of them ready.
   absl::Status Readiness() const;
   // For grpc.health.v1. It is Readiness(), except that a pod's admin socket needs no model.
   bool IsServing() const;
@@ -127,8 +127,13 @@ class Session {
 
   // Admin. The path is among the caller's uploads or under a model root. An empty one is that of
   // the model that is replaced, or else NAME.calbin.
-  absl::Status Load(LoadRequest request, const Wait& wait = {}) const;
-  absl::Status Unload(const std::string& name, const Wait& wait = {}) const;
+  absl::Status Load(const LoadRequest& request, const Wait& wait = {}) const;
+  // The request with that file's whole path, and with the caller's scope.
+  absl::StatusOr<LoadRequest> Locate(LoadRequest request) const;
+  absl::StatusOr<LoadForecast> Forecast(LoadRequest request) const;
+  absl::Status Rollback(RollbackRequest request, const Wait& wait = {}) const;
+  absl::Status Unload(const std::string& name, const Wait& wait = {},
+                      const std::string& if_digest = {}) const;
   // Every upload that begins must be given to EndUpload(), which commits it if `outcome` is OK.
   absl::StatusOr<std::unique_ptr<IncomingUpload>> BeginUpload(const Upload& upload) const;
   absl::Status EndUpload(std::unique_ptr<IncomingUpload> incoming, absl::Status outcome) const;
@@ -140,6 +145,7 @@ class Session {
 
   // Admin, and not confined.
   absl::Status CreateVirtualDevice(const VirtualDevice& device) const;
+  absl::Status ChangeVirtualDevice(const VirtualDevice& device) const;
   absl::Status DeleteVirtualDevice(const std::string& name) const;
   absl::Status Cordon(const std::string& target) const;
   absl::Status Drain(const std::string& target, const Wait& wait = {}) const;

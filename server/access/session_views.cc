@@ -93,7 +93,9 @@ std::vector<TimelineEntry> Session::RecentJobs() const {
   std::vector<TimelineEntry> jobs = runtime_.RecentJobs(/*names_requests=*/true);
   if (!caller_.owner) return jobs;
   std::set<uint64_t> generations;
-  for (const ModelReport& model : Models()) generations.insert(model.generation);
+  for (const ModelReport& model : Models()) {
+    for (const ReplicaReport& replica : model.replicas) generations.insert(replica.generation);
+  }
   std::erase_if(
       jobs, [&](const TimelineEntry& job) { return !generations.contains(job.record.generation); });
   return jobs;

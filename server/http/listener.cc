@@ -163,7 +163,8 @@ class HttplibListener final : public Listener {
     BERTH_ASSIGN_OR_RETURN(const uint64_t size, ParsedJsonSize(request.body, "the request"));
     BERTH_ASSIGN_OR_RETURN(Permit memory, session.account().ReserveMemory(size));
     SocketServer::connection().BeginResponse(std::move(memory));
-    return handle({session, request.path, request.body, LeavingOf(request)});
+    return handle({session, request.path, request.body, LeavingOf(request),
+                   request.has_header(kCheckpointsHeader)});
   }
 
   // Before the body is read.

@@ -22,6 +22,7 @@ struct Request {
   std::string_view path;
   std::string_view body;
   HasLeft has_left;  // Valid until the response has ended.
+  bool wants_checkpoints = false;
 };
 
 struct Response {

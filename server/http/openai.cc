@@ -11,6 +11,7 @@
 #include "server/http/openai_requests.h"
 #include "server/http/openai_tokens.h"
 #include "server/http/rerank.h"
+#include "server/protocol_terms.h"
 #include "text/text_interface.h"
 
 namespace berth::http {
@@ -28,10 +29,15 @@ std::string Data(std::string_view line) { return absl::StrCat("data: ", line, "\
 // The answers to one request's choices. They are generated together, and read in turn.
 class Completion {
  public:
-  explicit Completion(CompletionRequest request) : request_(std::move(request)) {}
+  Completion(CompletionRequest request, bool has_checkpoints)
+      : request_(std::move(request)), has_checkpoints_(has_checkpoints) {
+    if (!progress_.id.empty()) return;
+    progress_.id = NewId(request_.is_chat ? "chatcmpl-" : "cmpl-");
+    progress_.created = std::time(nullptr);
+  }
 
   absl::Status Start(const Request& call) {
-    for (size_t i = 0; i < request_.choice_count(); ++i) {
+    for (size_t i = progress_.choice; i < request_.choice_count(); ++i) {
       GenerateRequest choice = request_.ForChoice(i);
       BERTH_ASSIGN_OR_RETURN(std::string echo, EchoOf(call.session, choice.prompt));
       BERTH_ASSIGN_OR_RETURN(auto answer, call.session.Generate(request_.model, std::move(choice)));
@@ -58,10 +64,31 @@ class Completion {
     } while (!choice.has_news());
     std::string events = Data(Text(Envelope(json::array({choice.Take()}), nullptr)));
     if (is_done() && request_.streams_usage) events += Data(Text(Envelope(json::array(), Usage())));
-    return is_done() ? events + Data("[DONE]\n") : events;
+    if (is_done()) events += Data("[DONE]\n");
+    return has_checkpoints_
+               ? absl::StrCat(kCheckpointStart, events.size(), " ", Text(TakeCheckpoint()), events)
+               : events;
   }
 
  private:
+  // It has only the tokens since the last one, which go after the first `from` of those before.
+  json TakeCheckpoint() {
+    if (is_done()) return nullptr;
+    json checkpoint = {{"id", progress_.id},
+                       {"created", progress_.created},
+                       {"choice", progress_.choice},
+                       {"prompt_tokens", progress_.prompt_tokens},
+                       {"reused_tokens", progress_.reused_tokens},
+                       {"new_tokens", progress_.new_tokens},
+                       {"characters_scored", choices_[current_].characters_scored()},
+                       {"seed", absl::StrCat(start_.seed)},
+                       {"digest", start_.digest},
+                       {"from", tokens_told_},
+                       {"tokens", untold_}};
+    tokens_told_ += std::exchange(untold_, {}).size();
+    return checkpoint;
+  }
+
   absl::StatusOr<std::string> EchoOf(const Session& session,
                                      const GenerateRequest::Prompt& prompt) const {
     if (!request_.echoes) return "";
@@ -79,50 +106,56 @@ class Completion {
       return part.status();
     }
     choices_[current_].Add(*part);
-    new_tokens_ += request_.only_echoes ? 0 : 1;
+    if (part->start) start_ = *part->start;
+    if (has_checkpoints_) untold_.push_back(part->token.value());
+    progress_.new_tokens += request_.only_echoes ? 0 : 1;
     if (!part->is_last) return absl::OkStatus();
     // A prompt counts once, however many choices it has.
-    if (current_ % request_.choices_per_prompt == 0) {
-      prompt_tokens_ += relays_[current_].answer().prompt_tokens();
-      reused_tokens_ += part->reused_prompt_tokens;
+    if (progress_.choice++ % request_.choices_per_prompt == 0) {
+      progress_.prompt_tokens += relays_[current_].answer().prompt_tokens();
+      progress_.reused_tokens += part->reused_prompt_tokens;
     }
+    tokens_told_ = 0;
+    untold_.clear();
     ++current_;
     return absl::OkStatus();
   }
 
   json Usage() const {
-    return {{"prompt_tokens", prompt_tokens_},
-            {"completion_tokens", new_tokens_},
-            {"total_tokens", prompt_tokens_ + new_tokens_},
-            {"prompt_tokens_details", {{"cached_tokens", reused_tokens_}}}};
+    return {{"prompt_tokens", progress_.prompt_tokens},
+            {"completion_tokens", progress_.new_tokens},
+            {"total_tokens", progress_.prompt_tokens + progress_.new_tokens},
+            {"prompt_tokens_details", {{"cached_tokens", progress_.reused_tokens}}}};
   }
 
   json Envelope(json choices, json usage) const {
     const char* chat_object = request_.streams ? "chat.completion.chunk" : "chat.completion";
-    return {{"id", id_},
+    return {{"id", progress_.id},
             {"object", request_.is_chat ? chat_object : "text_completion"},
-            {"created", created_},
+            {"created", progress_.created},
             {"model", request_.model},
             {"choices", std::move(choices)},
             {"usage", std::move(usage)}};
   }
 
   const CompletionRequest request_;
-  const std::string id_ = NewId(request_.is_chat ? "chatcmpl-" : "cmpl-");
-  const int64_t created_ = std::time(nullptr);
+  const bool has_checkpoints_;
+  CompletionProgress progress_ = request_.progress;
+  // These two are of the choices that this server generates.
   std::deque<Relay> relays_;
   std::deque<Choice> choices_;
   size_t current_ = 0;
-  size_t prompt_tokens_ = 0;
-  size_t reused_tokens_ = 0;
-  size_t new_tokens_ = 0;
+  // The rest is of the current choice, for its checkpoints.
+  AnswerStart start_;
+  size_t tokens_told_ = request_.resumed.answered.size();
+  std::vector<int32_t> untold_;
 };
 
 absl::StatusOr<Response> Complete(bool is_chat, const Request& call) {
   BERTH_RETURN_IF_ERROR(call.session.Need(Role::kInference));
   BERTH_ASSIGN_OR_RETURN(CompletionRequest request, ReadCompletion(call.body, is_chat));
   const bool streams = request.streams;
-  const auto completion = std::make_shared<Completion>(std::move(request));
+  const auto completion = std::make_shared<Completion>(std::move(request), call.wants_checkpoints);
   BERTH_RETURN_IF_ERROR(completion->Start(call));
   // The status waits for the first text, so that a request that never starts gets a true one.
   BERTH_ASSIGN_OR_RETURN(std::string body,

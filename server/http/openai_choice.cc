@@ -49,8 +49,15 @@ void Choice::Add(const AnswerPart& part) {
   scores_.insert(scores_.end(), part.prompt_scores.begin(), part.prompt_scores.end());
   finish_reason_ = request_.only_echoes ? FinishReason::kLength : part.finish_reason;
   if (request_.only_echoes) return;
-  if (part.score) scores_.push_back(*part.score);
   if (!reader_) reader_.emplace(part.reply_format, NamesOf(request_.settings.chat.tools));
+  if (part.start && index_ == request_.progress.choice && !request_.resumed.answered.empty()) {
+    // The client has had the chunks of this text.
+    reader_->Read(part.start->earlier_text, /*is_last=*/false, parts_);
+    calls_taken_ = std::exchange(parts_, {}).calls.size();
+    is_first_chunk_ = false;
+    characters_scored_ = request_.progress.characters_scored;
+  }
+  if (part.score) scores_.push_back(*part.score);
   reader_->Read(part.text, part.is_last, parts_);
 }
 

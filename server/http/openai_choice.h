@@ -28,6 +28,8 @@ class Choice {
   // Whether a chunk is worth sending.
   bool has_news() const { return is_finished() || !parts_.empty(); }
 
+  size_t characters_scored() const { return characters_scored_; }
+
   // All that has been added since the last call.
   nlohmann::json Take();
 

@@ -63,9 +63,26 @@ void ReadLogprobs(const Json& json, CompletionRequest& request) {
   }
 }
 
+void ReadProgress(const Json& checkpoint, CompletionRequest& request) {
+  if (!checkpoint.present()) return;
+  if (!request.streams) checkpoint.Reject("which needs stream to be true");
+  const auto count = [&](const char* key) {
+    return static_cast<size_t>(checkpoint[key].Integer(0, INT32_MAX));
+  };
+  request.progress = {checkpoint["id"].String(),
+                      checkpoint["created"].Integer(0, INT64_MAX),
+                      static_cast<size_t>(checkpoint["choice"].Integer(
+                          0, static_cast<int64_t>(request.choice_count()) - 1)),
+                      count("prompt_tokens"),
+                      count("reused_tokens"),
+                      count("new_tokens"),
+                      count("characters_scored")};
+  ReadCheckpoint(checkpoint, request.resumed);
+}
+
 Keys KeysOfCompletion(bool is_chat) {
-  Keys keys = {"model", "stream",   "stream_options", "max_completion_tokens",
-               "n",     "logprobs", "response_format"};
+  Keys keys = {"model", "stream",   "stream_options",  "max_completion_tokens",
+               "n",     "logprobs", "response_format", "resume"};
   keys.insert(keys.end(), kSamplingKeys.begin(), kSamplingKeys.end());
   if (is_chat) {
     keys.insert(keys.end(), kChatKeys.begin(), kChatKeys.end());
@@ -82,6 +99,11 @@ GenerateRequest CompletionRequest::ForChoice(size_t index) const {
   GenerateRequest choice = settings;
   choice.prompt = prompts[index / choices_per_prompt];
   if (choice.seed) *choice.seed += index % choices_per_prompt;
+  if (index == progress.choice && !resumed.answered.empty()) {
+    choice.answered = resumed.answered;
+    choice.seed = resumed.seed;
+    choice.digest = resumed.digest;
+  }
   return choice;
 }
 
@@ -118,6 +140,8 @@ absl::StatusOr<CompletionRequest> ReadCompletion(std::string_view body, bool is_
                          ", and the limit is ", kMaxChoices),
                  "n");
   }
+  ReadProgress(json["resume"], request);
+  BERTH_RETURN_IF_ERROR(Blame(json.status(), "resume"));
   return request;
 }
 

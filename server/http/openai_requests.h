@@ -16,6 +16,17 @@ namespace berth::http {
 
 inline constexpr size_t kMaxChoices = 32;
 
+// How far a streamed completion had come when it was broken off.
+struct CompletionProgress {
+  std::string id;
+  int64_t created = 0;
+  size_t choice = 0;  // Those before it are finished.
+  size_t prompt_tokens = 0;
+  size_t reused_tokens = 0;
+  size_t new_tokens = 0;
+  size_t characters_scored = 0;  // Of that choice.
+};
+
 struct CompletionRequest {
   size_t choice_count() const { return prompts.size() * choices_per_prompt; }
   // The choices of one prompt come together, and each has a seed of its own.
@@ -30,6 +41,8 @@ struct CompletionRequest {
   bool only_echoes = false;  // The one token that is generated is to be dropped.
   bool streams = false;
   bool streams_usage = false;
+  CompletionProgress progress;
+  GenerateRequest resumed;  // The tokens, seed and digest of the choice that was under way.
 };
 
 struct EmbeddingRequest {

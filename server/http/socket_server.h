@@ -1,5 +1,5 @@
 // The HTTP library's server, with a thread for each connection and with each connection counted.
-// Only listener.cc includes this, since the library is slow to compile.
+// Few files include this, since the library is slow to compile.
 
 #ifndef BERTH_SERVER_HTTP_SOCKET_SERVER_H_
 #define BERTH_SERVER_HTTP_SOCKET_SERVER_H_

@@ -6,6 +6,7 @@
 #include "base/json_keys.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "server/admission/json_size.h"
 #include "server/batch.h"
 #include "server/oip/classification.h"
 #include "server/oip/parameters.h"
@@ -89,8 +90,13 @@ Responses ResponsesOf(PolledRelay relay, Envelope envelope, bool streams) {
       unsent.tokens.push_back(part->token.value());
       if (!part->is_last && !streams) continue;
       Response response = {.is_last = part->is_last};
+      auto& parameters = *response.message.mutable_parameters();
+      if (streams) parameters["token"].set_int64_param(unsent.tokens.back());
+      if (streams && part->start) {
+        parameters["seed"].set_string_param(absl::StrCat(part->start->seed));
+        parameters["digest"].set_string_param(part->start->digest);
+      }
       if (part->is_last) {
-        auto& parameters = *response.message.mutable_parameters();
         parameters["finish_reason"].set_string_param(
             part->finish_reason == FinishReason::kStop ? "stop" : "length");
         parameters["prompt_tokens"].set_int64_param(
@@ -118,7 +124,7 @@ class Exchange {
     std::vector<std::string_view> keys(kProtocolKeys.begin(), kProtocolKeys.end());
     if (ports.generates) {
       keys.insert(keys.end(), kSamplingKeys.begin(), kSamplingKeys.end());
-      keys.insert(keys.end(), {"stream", "chat", "system"});
+      keys.insert(keys.end(), {"stream", "chat", "system", "resume"});
     } else if (has_text) {
       keys.emplace_back("truncate");
     }
@@ -203,6 +209,12 @@ class Exchange {
       ReadSampling(sampling, request);
       BERTH_RETURN_IF_ERROR(sampling.status());
     }
+    if (!parameters_["resume"].present()) return request;
+    const std::string text = parameters_["resume"].String();
+    BERTH_RETURN_IF_ERROR(ParsedJsonSize(text, "resume").status());
+    BERTH_ASSIGN_OR_RETURN(const Json checkpoint, Json::Parse(text, "resume"));
+    ReadCheckpoint(checkpoint, request);
+    BERTH_RETURN_IF_ERROR(checkpoint.status());
     return request;
   }
 

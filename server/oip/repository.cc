@@ -51,11 +51,18 @@ std::string ValueOf(const Json& parameter) {
 absl::Status ReadConfig(std::string_view text, LoadRequest& request) {
   BERTH_RETURN_IF_ERROR(ParsedJsonSize(text, "the config").status());
   BERTH_ASSIGN_OR_RETURN(const Json config, Json::Parse(text, "the config"));
-  if (config["instance_group"].present())
-    config["instance_group"].RejectAsUnsupported("parameters.chips");
+  for (const Json& group : config["instance_group"].Elements()) {
+    if (group["gpus"].present()) group["gpus"].RejectAsUnsupported("parameters.chips");
+    AllowOnly(group, {"name", "count", "kind"});
+    const std::string kind = group["kind"].String("KIND_AUTO");
+    if (kind != "KIND_AUTO" && kind != "KIND_GPU")
+      group["kind"].RejectAsUnsupported("KIND_AUTO and KIND_GPU");
+    request.replicas += group["count"].Integer(1, kMaxReplicas, 1);
+  }
   // ModelConfig() gives the last four too. They describe the calbin, and a load cannot change them.
-  AllowOnly(config, {"name", "backend", "platform", "default_model_filename", "parameters", "input",
-                     "output", "model_transaction_policy", "max_batch_size"});
+  AllowOnly(config,
+            {"name", "backend", "platform", "default_model_filename", "instance_group",
+             "parameters", "input", "output", "model_transaction_policy", "max_batch_size"});
   if (config["max_batch_size"].Integer(0, INT32_MAX, 0) != 0)
     config["max_batch_size"].RejectAsUnsupported("0, and batches requests by itself");
   for (const char* key : {"backend", "platform"}) {
@@ -79,7 +86,8 @@ absl::Status ReadConfig(std::string_view text, LoadRequest& request) {
 }  // namespace
 
 bool IsReady(const ModelReport& model) {
-  return model.state == ModelState::kReady || model.state == ModelState::kRecovering;
+  return model.state == ModelState::kReady || model.state == ModelState::kRecovering ||
+         model.state == ModelState::kStandby || model.is_waking();
 }
 
 absl::Status ModelMetadata(const Session& session, const inference::ModelMetadataRequest& request,
@@ -160,7 +168,7 @@ absl::Status Load(const Session& session, const inference::RepositoryModelLoadRe
     const absl::Status added = incoming->Add(*file, std::chrono::steady_clock::now());
     BERTH_RETURN_IF_ERROR(session.EndUpload(std::move(incoming), added));
   }
-  return session.Load(std::move(load), wait);
+  return session.Load(load, wait);
 }
 
 }  // namespace berth::oip

@@ -26,7 +26,7 @@ class InferenceStream final : public rpc::Handler {
 
   absl::Status Take(rpc::Received received) override {
     const auto& request = received.As<inference::ModelInferRequest>();
-    Running& running = running_.emplace_back(request.id(), std::move(received.memory));
+    Running& running = running_.emplace_back(request.id(), taken_++, std::move(received.memory));
     if (const absl::Status status = Start(request, running); !status.ok())
       running.responses = [status] { return status; };
     return absl::OkStatus();
@@ -48,6 +48,8 @@ class InferenceStream final : public rpc::Handler {
       } else {
         message = Failure(one->id, response.status());
       }
+      (*message.mutable_infer_response()->mutable_parameters())["request_index"].set_int64_param(
+          one->index);
       // One that goes on lets the others answer first.
       if (is_last) {
         running_.erase(one);
@@ -62,6 +64,7 @@ class InferenceStream final : public rpc::Handler {
  private:
   struct Running {
     std::string id;
+    int64_t index = 0;  // Its place in the stream, since ids may repeat.
     Permit memory;
     Permit permit;
     Responses responses;
@@ -90,6 +93,7 @@ class InferenceStream final : public rpc::Handler {
 
   const Context& context_;
   std::list<Running> running_;
+  int64_t taken_ = 0;
   bool has_ended_ = false;
 };
 

@@ -78,6 +78,10 @@ TABLE = [
         "blind",
         {"name": "ours", "path": "tiny.calbin", "replace": True},
     ),
+    ("DryRunLoad", "admin", "blind", {"name": "ours", "path": "tiny.calbin", "replace": True}),
+    ("GetHistory", "read-only", "NOT_FOUND", {"name": "ours"}),
+    ("Rollback", "admin", "NOT_FOUND", {"name": "ours"}),
+    ("Apply", "admin", "blind", {"prune": True, "dry_run": True}),
     ("UnloadModel", "admin", "NOT_FOUND", {"name": "ours"}),
     ("UploadCalbin", "admin", "blind", PART),
     ("DeleteUpload", "admin", "NOT_FOUND", {"name": "ours-file"}),
@@ -271,6 +275,9 @@ def prepared(node, name, root):
     if name in ("DeleteUpload", "ListUploads"):
         for owner in ("boss", "red-boss"):
             berth("upload", "ours-file", root / "tiny.calbin", *node.flags(owner))
+    if name == "Rollback":
+        for tokens in (320, 400):
+            node("load", "ours", "--replace", "--kv-tokens", tokens)
     yield
     if name == "CreateVirtualDevice":
         invoke("vdevice", "delete", "new", "--address", node.address)
