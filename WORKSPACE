@@ -69,6 +69,14 @@ environment_programs(
 )
 
 environment_programs(
+    name = "yaml",
+    archive = "lib/libyaml.a",
+    header_patterns = ["yaml.h"],
+    headers = "include",
+    spec = "//tools:environments/yaml.yml",
+)
+
+environment_programs(
     name = "lavapipe",
     spec = "//tools:environments/lavapipe.yml",
 )

@@ -60,6 +60,10 @@ class Client::Connection {
     return Explain(reader->Finish());
   }
 
+  bool could_not_connect() const {
+    return channel_ == nullptr || channel_->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE;
+  }
+
   absl::StatusOr<v1::Upload> Upload(const std::function<absl::Status(v1::UploadPart&)>& next) {
     grpc::ClientContext context;
     BERTH_RETURN_IF_ERROR(Prepare(context));
@@ -143,6 +147,8 @@ class Client::Connection {
 Client::Client(const Endpoint& endpoint) : connection_(std::make_unique<Connection>(endpoint)) {}
 Client::~Client() = default;
 
+bool Client::could_not_connect() const { return connection_->could_not_connect(); }
+
 absl::StatusOr<v1::Model> Client::LoadModel(const v1::LoadModelRequest& request) {
   return connection_->Call(&Stub::LoadModel, request);
 }
@@ -151,6 +157,18 @@ absl::StatusOr<v1::UnloadModelResponse> Client::UnloadModel(const v1::UnloadMode
 }
 absl::StatusOr<v1::ListModelsResponse> Client::ListModels() {
   return connection_->Read(&Stub::ListModels);
+}
+absl::StatusOr<v1::DryRunLoadResponse> Client::DryRunLoad(const v1::LoadModelRequest& request) {
+  return connection_->Call(&Stub::DryRunLoad, request);
+}
+absl::StatusOr<v1::History> Client::GetHistory(const v1::HistoryRequest& request) {
+  return connection_->Call(&Stub::GetHistory, request, Connection::Patience::kMinute);
+}
+absl::StatusOr<v1::Model> Client::Rollback(const v1::RollbackRequest& request) {
+  return connection_->Call(&Stub::Rollback, request);
+}
+absl::StatusOr<v1::ApplyResponse> Client::Apply(const v1::ApplyRequest& request) {
+  return connection_->Call(&Stub::Apply, request);
 }
 absl::StatusOr<v1::Upload> Client::UploadCalbin(
     const std::function<absl::Status(v1::UploadPart&)>& next) {

@@ -23,9 +23,16 @@ class Client {
   explicit Client(const Endpoint& endpoint);
   ~Client();
 
+  // After a failed call: whether there was no server, as opposed to one that went away.
+  bool could_not_connect() const;
+
   absl::StatusOr<v1::Model> LoadModel(const v1::LoadModelRequest& request);
   absl::StatusOr<v1::UnloadModelResponse> UnloadModel(const v1::UnloadModelRequest& request);
   absl::StatusOr<v1::ListModelsResponse> ListModels();
+  absl::StatusOr<v1::DryRunLoadResponse> DryRunLoad(const v1::LoadModelRequest& request);
+  absl::StatusOr<v1::History> GetHistory(const v1::HistoryRequest& request);
+  absl::StatusOr<v1::Model> Rollback(const v1::RollbackRequest& request);
+  absl::StatusOr<v1::ApplyResponse> Apply(const v1::ApplyRequest& request);
   // `next` fills in each part, and the last one has the hash.
   absl::StatusOr<v1::Upload> UploadCalbin(const std::function<absl::Status(v1::UploadPart&)>& next);
   absl::StatusOr<v1::ListUploadsResponse> ListUploads();

@@ -61,6 +61,8 @@ Commands::Commands()
   heading_ = "With a server";
   AddServeCommand(*this);
   AddProxyCommand(*this);
+  AddLoadCommands(*this);
+  AddApplyCommand(*this);
   AddModelCommands(*this);
   AddClassifierCommands(*this);
   AddUploadCommands(*this);

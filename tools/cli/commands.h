@@ -78,6 +78,8 @@ void AddBenchCommand(Commands& commands);
 // With a server.
 void AddServeCommand(Commands& commands);
 void AddProxyCommand(Commands& commands);
+void AddLoadCommands(Commands& commands);
+void AddApplyCommand(Commands& commands);
 void AddModelCommands(Commands& commands);
 void AddClassifierCommands(Commands& commands);
 void AddUploadCommands(Commands& commands);

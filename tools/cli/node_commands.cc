@@ -3,6 +3,7 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "runtime/control/wanted.h"
 #include "tools/cli/client.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/tables.h"
@@ -22,6 +23,8 @@ struct EventsArguments : CommonArguments {
 struct VdeviceArguments : NameArguments {
   std::vector<std::string> chips;
   uint64_t memory = 0;
+  uint64_t reserve = 0;
+  uint32_t share = 1;
   std::string owner;
 };
 
@@ -80,6 +83,8 @@ absl::Status CreateVdeviceCommand(const VdeviceArguments& arguments) {
   request.mutable_chips()->Add(arguments.chips.begin(), arguments.chips.end());
   request.set_memory_quota_bytes(arguments.memory);
   request.set_owner(arguments.owner);
+  request.set_reserved_bytes(arguments.reserve);
+  request.set_share(arguments.share);
   BERTH_ASSIGN_OR_RETURN(const auto device,
                          Client(arguments.endpoint).CreateVirtualDevice(request));
   return Report(arguments.json, device, "The virtual device " + arguments.name + " is created\n");
@@ -105,6 +110,11 @@ void AddVdevice(Commands& commands) {
   create.Add("NAME", created.name, "Its name").Required().Utf8();
   create.AddList("--chips", created.chips, "Its chips").Required().Utf8();
   create.AddSize("--memory", created.memory, "The most that its models may take of those chips");
+  create.AddSize("--reserve", created.reserve,
+                 "Memory that is kept for its models, in equal parts on its chips");
+  create.Add("--share", created.share, "Its weight in the division of each chip's time")
+      .Between(1, kMaxShare)
+      .ShowDefault();
   create.Add("--owner", created.owner, "Whose it is").Utf8().Label("NAME");
   commands.Add("list", "List the virtual devices", ListVdevicesCommand, &vdevice);
   auto [remove, removed] = commands.Add("delete", "Delete a virtual device that has no models",

@@ -29,6 +29,8 @@ struct ProxyArguments : CommonArguments {
   std::vector<std::string> addresses;
   CompileOptions compile;
   uint32_t kv_tokens = 0;
+  // Long enough for one server to drain and the next to start.
+  std::chrono::milliseconds resume_timeout = std::chrono::minutes(2);
 };
 
 constexpr auto kLookInterval = std::chrono::seconds(1);
@@ -89,10 +91,12 @@ absl::Status Provide(const ProxyArguments& arguments, std::span<const Wanted> mo
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Forwarder>> Bind(const std::string& text, bool is_insecure,
+absl::StatusOr<std::unique_ptr<Forwarder>> Bind(const std::string& text,
+                                                const ProxyArguments& arguments,
                                                 const std::filesystem::path& folder) {
   BERTH_ASSIGN_OR_RETURN(const Address address, Address::Resolve(text));
-  if (address.is_local() || is_insecure) return Forwarder::Bind(address, folder);
+  if (address.is_local() || arguments.endpoint.insecure)
+    return Forwarder::Bind(address, folder, arguments.resume_timeout);
   return Error(absl::StatusCode::kFailedPrecondition, "cannot listen on ", address.ToString(),
                ": a proxy has no TLS and asks for no credentials. If all who can reach it may run "
                "its models, give --insecure.");
@@ -103,8 +107,7 @@ absl::Status ProxyCommand(const ProxyArguments& arguments) {
   std::vector<std::unique_ptr<Forwarder>> forwarders;
   Serving serving;
   for (const std::string& text : arguments.addresses) {
-    BERTH_ASSIGN_OR_RETURN(forwarders.emplace_back(),
-                           Bind(text, arguments.endpoint.insecure, folder));
+    BERTH_ASSIGN_OR_RETURN(forwarders.emplace_back(), Bind(text, arguments, folder));
     serving.add_addresses(forwarders.back()->address().ToString());
   }
   serving.set_address(serving.addresses(0));
@@ -158,6 +161,8 @@ void AddProxyCommand(Commands& commands) {
   AddCompileFlags(command, arguments.compile);
   AddPartitionFlags(command, arguments.compile);
   AddKvTokensFlag(command, arguments.kv_tokens);
+  command.AddSeconds("--resume-timeout", arguments.resume_timeout, 0,
+                     "How long a request waits for the next server if its own goes");
 }
 
 }  // namespace berth::cli

@@ -62,13 +62,17 @@ absl::Status Preload(const std::string& argument, const CompileOptions& options,
   const std::string name = argument.substr(0, argument.find('='));
   BERTH_ASSIGN_OR_RETURN(const auto path, CalbinFor(argument.substr(name.size() + 1), options));
   BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(path));
-  for (const ModelReport& model : runtime.Models()) {
-    // The state folder has restored this very model, or is waiting for its chip.
-    if (model.name == name && model.digest == calbin->digest() &&
-        model.state != ModelState::kFailed) {
-      return absl::OkStatus();
-    }
-  }
+  // The state folder is restoring this very model, or is waiting for its chip.
+  const absl::StatusOr<ModelReport> model = runtime.Model(name);
+  if (model.ok() && model->digest == calbin->digest() && model->state != ModelState::kFailed &&
+      model->path == std::filesystem::absolute(path))
+    return absl::OkStatus();
+  // It must not take a stored model's room.
+  BERTH_RETURN_IF_ERROR(runtime.AwaitStoredModels());
+  if (const auto restored = runtime.Model(name); restored.ok() &&
+                                                 restored->digest == calbin->digest() &&
+                                                 restored->state != ModelState::kFailed)
+    return absl::OkStatus();
   std::error_code ignored;
   return runtime.Load(
       {.name = name, .path = std::filesystem::absolute(path, ignored), .replace = true});
@@ -93,12 +97,14 @@ absl::Status ServeCommand(const ServeArguments& arguments) {
   RaiseDescriptorLimit();
   // Until the stored models are back, SIGTERM ends the process at once, and SIGHUP must not.
   (void)std::signal(SIGHUP, SIG_IGN);
+  (void)std::signal(SIGPIPE, SIG_IGN);
   ServerOptions options = arguments.server;
   if (options.grpc_addresses.empty()) options.grpc_addresses = {arguments.endpoint.address};
   RuntimeOptions runtime_options = arguments.runtime;
   if (options.kubelet.enabled) ProvideForPods(runtime_options.state_folder, options);
   BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Prepare(options));
 
+  runtime_options.awaits_stored_models = false;
   runtime_options.on_event = [](const Event& event) { std::cerr << FormatEvent(ToApi(event)); };
   if (AccessLog* log = server->access_log())
     runtime_options.on_request = [log](const RequestHistory& request) { log->Add(request); };
@@ -106,8 +112,9 @@ absl::Status ServeCommand(const ServeArguments& arguments) {
   for (const std::string& load : arguments.loads)
     BERTH_RETURN_IF_ERROR(Preload(load, arguments.compile, *runtime));
 
-  CatchSignals();
   BERTH_RETURN_IF_ERROR(server->Start(*runtime));
+  runtime->AwaitStoredModels().IgnoreError();
+  CatchSignals();
   Announce(*server, arguments);
 
   NotifyReady();

@@ -64,6 +64,10 @@ void AddRuntimeFlags(Command serve, RuntimeOptions& runtime) {
       .Add("--state-dir", runtime.state_folder,
            "Keep models, virtual devices and cordons here across restarts")
       .Label("DIR");
+  serve
+      .AddSize("--history-budget", runtime.history_budget_bytes,
+               "The most that the state folder's copies of replaced calbins may take")
+      .ShowDefault(FormatBytes(runtime.history_budget_bytes));
   serve.AddSwitch("--allow-native", runtime.allow_native,
                   "Load native programs, which cannot be verified");
   AddJobsInFlightFlag(serve, runtime);

@@ -58,6 +58,16 @@ Table HealthTable(const v1::Health& health) {
 std::string NotesOn(const v1::Model& model) {
   std::string notes;
   if (!model.reason().empty()) absl::StrAppend(&notes, model.name(), ": ", model.reason(), "\n");
+  for (int i = 0; model.replicas_size() > 1 && i < model.replicas_size(); ++i) {
+    const v1::Model::Replica& replica = model.replicas(i);
+    if (replica.state() != v1::Model::READY)
+      absl::StrAppend(&notes, model.name(), ": replica ", i + 1, " is ",
+                      v1::Model::State_Name(replica.state()), "\n");
+  }
+  if (const v1::Model::Loading& loading = model.loading(); loading.total_bytes() > 0) {
+    absl::StrAppend(&notes, model.name(), ": ", FormatBytes(loading.copied_bytes()), " of ",
+                    FormatBytes(loading.total_bytes()), " are loaded\n");
+  }
   if (model.has_experts()) {
     const v1::Model::Experts& experts = model.experts();
     absl::StrAppendFormat(&notes, "%s: its experts have %s, with %d hits and %d misses\n",
@@ -112,12 +122,13 @@ std::string FormatDevices(const v1::ListDevicesResponse& devices) {
 
 std::string FormatVirtualDevices(const v1::ListVirtualDevicesResponse& devices) {
   if (devices.virtual_devices().empty()) return "There is no virtual device.\n";
-  Table table = {{"NAME", "CHIPS", "USED", "QUOTA", "OWNER", "MODELS"}};
+  Table table = {{"NAME", "CHIPS", "USED", "QUOTA", "RESERVED", "SHARE", "OWNER", "MODELS"}};
   for (const v1::VirtualDevice& device : devices.virtual_devices()) {
     table.push_back(
         {device.name(), List(device.chips()), FormatBytes(device.memory_used_bytes()),
          device.memory_quota_bytes() > 0 ? FormatBytes(device.memory_quota_bytes()) : "",
-         device.owner(), List(device.models())});
+         device.reserved_bytes() > 0 ? FormatBytes(device.reserved_bytes()) : "",
+         absl::StrCat(device.share()), device.owner(), List(device.models())});
   }
   AddPods(devices.virtual_devices(), table);
   return FormatTable(table);
