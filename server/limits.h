@@ -23,7 +23,8 @@ inline constexpr size_t kMaxOpenCalls = 1024;
 inline constexpr size_t kMaxIdleHttpConnections = 2048;
 
 // Of one port of `berth proxy`. Each has a thread.
-inline constexpr size_t kMaxProxyConnections = 2048;
+inline constexpr size_t kMaxProxyConnections = 2048;  // Of HTTP.
+inline constexpr size_t kMaxProxyCalls = 2048;        // Of gRPC.
 
 // At a shutdown, for clients to read the ends of their answers.
 inline constexpr auto kClosingTime = std::chrono::seconds(2);

@@ -1,5 +1,6 @@
 """Runs the `berth` command and its server."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -88,6 +89,17 @@ def spans_of(server, folder):
         for track in events
         if track["name"] == "thread_name"
     }
+
+
+@contextlib.contextmanager
+def proxy(address, calbin):
+    """A `berth proxy` that has loaded the calbin as chat, and its port."""
+    command = ["berth", "proxy", "--json", "--listen", "127.0.0.1:0", "--address", address]
+    with subprocess.Popen([*command, f"--load=chat={calbin}"], stdout=subprocess.PIPE) as process:
+        try:
+            yield process, json.loads(process.stdout.readline())["address"]
+        finally:
+            process.kill()
 
 
 class Server:

@@ -7,9 +7,10 @@
 #include <unistd.h>
 
 #include <array>
-#include <atomic>
 #include <future>
 #include <list>
+#include <mutex>
+#include <set>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
@@ -17,9 +18,9 @@
 #include "base/listener.h"
 #include "base/posix.h"
 #include "base/status.h"
-#include "server/http/errors.h"
 #include "server/limits.h"
-#include "server/proxy/pod_sockets.h"
+#include "server/proxy/grpc_proxy.h"
+#include "server/proxy/http_proxy.h"
 
 namespace berth {
 namespace {
@@ -30,60 +31,24 @@ constexpr std::string_view kHttp2Start = "PRI ";
 constexpr int kFirstBytesMilliseconds = 10'000;
 constexpr auto kQuiet = std::chrono::milliseconds(200);
 
-// One direction of a connection.
-struct Flow {
-  // Moves what it can without waiting. Returns false if the receiver has gone.
-  bool Advance() {
-    if (pending.empty() && !has_ended) {
-      pending.resize(64 << 10);
-      const ssize_t count = recv(from, pending.data(), pending.size(), MSG_DONTWAIT);
-      pending.resize(std::max<ssize_t>(count, 0));
-      has_ended = count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
-      if (has_ended) shutdown(to, SHUT_WR);
-    }
-    if (pending.empty()) return true;
-    const ssize_t count = send(to, pending.data(), pending.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (count > 0) pending.erase(0, count);
-    return count >= 0 || errno == EAGAIN || errno == EINTR;
-  }
-  // A negative descriptor is not watched.
-  pollfd Awaited() const {
-    return pending.empty() ? pollfd{has_ended ? -1 : from, POLLIN} : pollfd{to, POLLOUT};
-  }
-
-  int from;
-  int to;
-  std::string pending;
-  bool has_ended = false;
-};
-
 void SetOption(int socket, int level, int name, int value) {
   setsockopt(socket, level, name, &value, sizeof(value));
 }
 
-void SayUnavailable(int client) {
-  const std::string body =
-      http::ErrorBody(absl::UnavailableError("the node's Berth server does not answer"));
-  const std::string response = absl::StrCat(
-      "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nRetry-After: 1\r\n"
-      "Connection: close\r\nContent-Length: ",
-      body.size(), "\r\n\r\n", body);
-  send(client, response.data(), response.size(), MSG_NOSIGNAL);
-  // Closing with the request unread would reset the connection, and lose the answer.
-  shutdown(client, SHUT_WR);
-  const Clock::time_point deadline = Clock::now() + kClosingTime;
-  std::array<char, 4096> ignored{};
-  for (pollfd watch = {client, POLLIN}; Clock::now() < deadline && poll(&watch, 1, 200) > 0;) {
-    if (recv(client, ignored.data(), ignored.size(), 0) <= 0) return;
-  }
-}
-
 class SocketForwarder final : public Forwarder {
  public:
-  SocketForwarder(Address address, Descriptor socket, std::filesystem::path folder)
-      : address_(std::move(address)), socket_(std::move(socket)), folder_(std::move(folder)) {}
+  SocketForwarder(Address address, Descriptor socket, std::filesystem::path folder,
+                  std::chrono::milliseconds patience)
+      : address_(std::move(address)),
+        socket_(std::move(socket)),
+        link_{std::move(folder), patience} {}
 
-  ~SocketForwarder() override { stop_.Ring(); }
+  ~SocketForwarder() override {
+    const std::lock_guard lock(mutex_);
+    link_.is_closing = true;
+    for (const int client : clients_) shutdown(client, SHUT_RDWR);
+    stop_.Ring();
+  }
 
   const Address& address() const override { return address_; }
 
@@ -98,20 +63,20 @@ class SocketForwarder final : public Forwarder {
     const Clock::time_point deadline = Clock::now() + patience;
     do {
       std::this_thread::sleep_for(kQuiet);
-    } while (Clock::now() < std::min(deadline, last_traffic_.load() + kQuiet));
+    } while (link_.open_calls > 0 && Clock::now() < deadline);
   }
 
  private:
   // False if the time is up, or the forwarder is closing.
-  bool Await(pollfd first, pollfd second, int milliseconds) const {
-    std::array watched = {first, second, pollfd{stop_.descriptor(), POLLIN}};
+  bool Await(pollfd first, int milliseconds) const {
+    std::array watched = {first, pollfd{stop_.descriptor(), POLLIN}};
     const int count = poll(watched.data(), watched.size(), milliseconds);
-    return (count > 0 || (count < 0 && errno == EINTR)) && watched[2].revents == 0;
+    return (count > 0 || (count < 0 && errno == EINTR)) && watched[1].revents == 0;
   }
 
   void Accept() {
     std::list<std::future<void>> connections;
-    while (Await({socket_.get(), POLLIN}, {-1}, -1)) {
+    while (Await({socket_.get(), POLLIN}, -1)) {
       Descriptor client(accept(socket_.get(), nullptr, nullptr));
       std::erase_if(connections, [](const std::future<void>& one) {
         return one.wait_for(Clock::duration()) == std::future_status::ready;
@@ -136,42 +101,38 @@ class SocketForwarder final : public Forwarder {
     SetOption(client, SOL_SOCKET, SO_KEEPALIVE, 1);
     SetOption(client, IPPROTO_TCP, TCP_KEEPIDLE, 30);
     SetOption(client, IPPROTO_TCP, TCP_KEEPINTVL, 3);
-    const Descriptor server(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    Flow request = {client, server.get()};
-    while (request.pending.size() < kHttp2Start.size()) {
-      char next = 0;
-      if (!Await({client, POLLIN}, {-1}, kFirstBytesMilliseconds) || recv(client, &next, 1, 0) != 1)
-        return;
-      request.pending += next;
+    if (!Await({client, POLLIN}, kFirstBytesMilliseconds)) return;
+    {
+      const std::lock_guard lock(mutex_);
+      if (link_.is_closing) return;
+      clients_.insert(client);
     }
-    const bool is_grpc = request.pending == kHttp2Start;
-    const sockaddr_un target =
-        UnixAddress((folder_ / (is_grpc ? kPodGrpcSocket : kPodHttpSocket)).native());
-    if (connect(server.get(), reinterpret_cast<const sockaddr*>(&target), sizeof(target)) != 0) {
-      if (!is_grpc) SayUnavailable(client);
-      return;
-    }
-    Flow response = {server.get(), client};
-    while (!response.has_ended && Await(request.Awaited(), response.Awaited(), -1)) {
-      last_traffic_ = Clock::now();
-      // A server that has stopped reading may still have an answer.
-      if (!request.Advance()) request = {.has_ended = true};
-      if (!response.Advance()) return;
-    }
+    const timeval patience = {.tv_sec = kFirstBytesMilliseconds / 1000};
+    setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+    std::string start(kHttp2Start.size(), '\0');
+    recv(client, start.data(), start.size(), MSG_PEEK | MSG_WAITALL);
+    if (start != kHttp2Start) http_->Serve(client);
+    const std::lock_guard lock(mutex_);
+    clients_.erase(client);
+    if (start == kHttp2Start) grpc_->Adopt(client);
   }
 
   const Address address_;
   const Descriptor socket_;
-  const std::filesystem::path folder_;
+  PodLink link_;
+  const std::unique_ptr<HttpProxy> http_ = HttpProxy::Create(link_);
+  const std::unique_ptr<GrpcProxy> grpc_ = GrpcProxy::Create(link_);
   const Bell stop_;
-  std::atomic<Clock::time_point> last_traffic_;
+  std::mutex mutex_;
+  std::set<int> clients_;  // Those that a thread is serving. Guarded by mutex_.
   std::jthread thread_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Forwarder>> Forwarder::Bind(Address address,
-                                                           const std::filesystem::path& folder) {
+                                                           const std::filesystem::path& folder,
+                                                           std::chrono::milliseconds patience) {
   const std::string refusal = "cannot listen on " + address.ToString();
   if (address.is_socket()) return Invalid(refusal, ": a proxy listens on HOST:PORT");
   std::string host = address.host();
@@ -192,7 +153,7 @@ absl::StatusOr<std::unique_ptr<Forwarder>> Forwarder::Bind(Address address,
       getsockname(socket.get(), reinterpret_cast<sockaddr*>(&bound), &size) != 0)
     return absl::ErrnoToStatus(errno, refusal);
   address.SetPort(ntohs(bound.sin6_port));
-  return std::make_unique<SocketForwarder>(std::move(address), std::move(socket), folder);
+  return std::make_unique<SocketForwarder>(std::move(address), std::move(socket), folder, patience);
 }
 
 }  // namespace berth

@@ -1,18 +1,16 @@
 """The device plugin and the proxy, with a test double for kubelet."""
 
-import json
 import shutil
 import subprocess
 import tempfile
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
 
 import grpc
 import pytest
 
 from tests.e2e.kubelet import Kubelet
-from tests.harness import berth, eventually, invoke, refusal
+from tests.harness import berth, eventually, invoke, proxy, refusal
 
 REQUEST = ("--prompt", "the", "--max-tokens", 8)
 
@@ -34,17 +32,6 @@ def occupy(kubelet, root, *ids):
 
 def names(*address):
     return [model["name"] for model in berth("models", *address)["models"]]
-
-
-@contextmanager
-def proxy(address, root):
-    command = ["berth", "proxy", "--json", "--listen", "127.0.0.1:0", "--address", address]
-    load = f"--load=chat={root}/tiny.calbin"
-    with subprocess.Popen([*command, load], stdout=subprocess.PIPE) as process:
-        try:
-            yield process, json.loads(process.stdout.readline())["address"]
-        finally:
-            process.kill()
 
 
 def probes(port):
@@ -132,7 +119,10 @@ def test_the_leases_of_the_first_format_are_restored(kubelet):
 
 def test_a_proxy_is_ready_only_while_its_model_is(kubelet, root):
     kubelet.pods["chat"] = ["sim0-0"]
-    with kubelet.serve() as server, proxy(kubelet.allocate("sim0-0"), root) as (_, port):
+    with (
+        kubelet.serve() as server,
+        proxy(kubelet.allocate("sim0-0"), root / "tiny.calbin") as (_, port),
+    ):
         eventually(lambda: probes(port) == (200, True))
         server("drain", "sim0-0")
         eventually(lambda: probes(port) == (503, False))
@@ -151,7 +141,10 @@ def test_a_proxy_is_ready_only_while_its_model_is(kubelet, root):
 def test_a_proxy_that_is_told_to_stop_lets_its_streams_finish(kubelet, root):
     slow = ("--driver", "sim:pace=100")
     request = ("--prompt", "the", "--max-tokens", "300", "--ignore-eos")
-    with kubelet.serve(*slow) as server, proxy(kubelet.allocate("sim0-0"), root) as (process, port):
+    with (
+        kubelet.serve(*slow) as server,
+        proxy(kubelet.allocate("sim0-0"), root / "tiny.calbin") as (process, port),
+    ):
         command = ["berth", "generate", "chat", *request, "--address", port]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as client:
             start = client.stdout.read(1)

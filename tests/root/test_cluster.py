@@ -11,6 +11,7 @@ import signal
 import urllib.request
 from pathlib import Path
 
+import openai
 import pytest
 import yaml
 
@@ -241,3 +242,41 @@ def test_a_deployment_rolls_to_a_new_model_with_every_chip_allocated(cluster, te
     for pod in ready_pods(cluster, "chat", 2):
         assert complete(pod["status"]["podIP"], "chat") == texts["chat-v2"]
     assert len(berth("models", *NODE)["models"]) == 2
+
+
+@pytest.mark.parametrize("ending", ["upgrade", "kill"])
+def test_an_openai_stream_outlives_its_server(ending, cluster, models):
+    # So slow that the answer cannot end before the server does.
+    slow = copy.deepcopy(DAEMON_SET)
+    arguments_of(slow).remove("--driver=sim")
+    arguments_of(slow).extend(["--driver=sim:pace=400", "--drain-timeout=0"])
+    cluster.apply(slow)
+    cluster.kubectl("-n", "kube-system", "rollout", "status", "daemonset/berth", "--timeout=60s")
+    pod = ready_pods(cluster, "chat", 2)[0]
+    url = f"http://{pod['status']['podIP']}:8000/v1"
+    stream = openai.OpenAI(base_url=url, api_key="none", max_retries=0).completions.create(
+        model="chat",
+        prompt="the ship",
+        max_tokens=200,
+        seed=7,
+        stream=True,
+        extra_body={"ignore_eos": True},
+    )
+    text = next(stream).choices[0].text
+    if ending == "upgrade":
+        cluster.kubectl("-n", "kube-system", "rollout", "restart", "daemonset/berth")
+    else:
+        for process in Path("/proc").glob("[0-9]*"):
+            if b"\0serve\0--kubelet" in read_if_there(process / "cmdline"):
+                os.kill(int(process.name), signal.SIGKILL)
+    text += "".join(chunk.choices[0].text for chunk in stream)
+    request = (
+        "--prompt=the ship",
+        "--max-tokens=200",
+        "--temperature=1",
+        "--seed=7",
+        "--ignore-eos",
+    )
+    assert text == berth("run", models / "chat-v2.calbin", *request)["text"]
+    assert 0 < berth("models", *socket_of(pod))["models"][0]["decoded_tokens"] < 199
+    assert ready_pods(cluster, "chat", 2)[0]["status"]["containerStatuses"][0]["restartCount"] == 0
