@@ -15,7 +15,7 @@ def free_port():
         return listener.getsockname()[1]
 
 
-@pytest.mark.parametrize("page", ["start-operating", "start-calling"])
+@pytest.mark.parametrize("page", ["start-operating", "start-calling", "orchestrating"])
 def test_a_first_page_prints_what_it_shows(page, tmp_path):
     blocks = re.findall(r"```console\n(.*?)```", Path(f"docs/{page}.md").read_text(), re.DOTALL)
     lines = "".join(blocks).replace(":8000", f":{free_port()}").splitlines()
