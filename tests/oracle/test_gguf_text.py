@@ -68,7 +68,8 @@ def test_sentencepiece_scores_give_the_merges_of_tokenizers(tmp_path):
 @pytest.mark.parametrize("name", ["gemma-4", "gpt-2", "llama-spm", "qwen35", "refact"])
 def test_the_cases_of_llama_cpp(name):
     file = source() / f"models/ggml-vocab-{name}.gguf"
-    texts = Path(f"{file}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    between = "\n__ggml_vocab_test__\n"
+    texts = Path(f"{file}.inp").read_bytes().decode().removesuffix(between).split(between)
     lines = Path(f"{file}.out").read_text().split("\n")[:-1]
     assert len(texts) > 40
     for text, line in zip(texts, lines, strict=True):
