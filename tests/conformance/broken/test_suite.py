@@ -74,7 +74,7 @@ DropsTheBias             Ops.gated_matmul_bf16                      O1  should b
 HasOneGelu               Ops.matmul_f32                             O1  should be
 HasAFixedScale           Ops.paged_attention_f16                    O1  `out`
 IgnoresTheWindow         Ops.WindowsAndSinks_f16                    O1  should be
-UpdatesStateInPlace      Ops.delta_rule_f32                         O1  should be
+UpdatesStateInPlace      Ops.delta_rule_f32                         O1  step 1
 IgnoresTheMask           Ops.attention_f32                          O1  should be
 SwapsNibbles             Ops.embed_q4                               O1  should be
 IgnoresDilations         Ops.convolution_f32                        O1  dilations=
