@@ -10,7 +10,7 @@ def pytest(name, data = []):
     native.sh_test(
         name = name,
         srcs = ["//tests:python.sh"],
-        args = ["-m", "pytest", "-q", "-rs", "-pno:cacheprovider", native.package_name()],
+        args = ["-m", "pytest", "-q", "-rs", "-pno:cacheprovider", "-ofaulthandler_timeout=400", native.package_name()],
         data = native.glob(["*.py"]) + ["//tests:support"] + data,
         timeout = "long",
         # Models are downloaded into the user's cache.

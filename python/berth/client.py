@@ -63,6 +63,7 @@ class Client:
         rest = api.GenerateRequest()
         rest.CopyFrom(request)
         give_up_at = None
+        is_whole = False
         for turn in itertools.count(self._current):
             index = turn % len(self.stubs)
             call = self.stubs[index].Generate(rest, metadata=self.metadata)
@@ -72,11 +73,15 @@ class Client:
                     if part.HasField("start") and not rest.HasField("resume"):
                         rest.resume.CopyFrom(part.start)
                     rest.resume.tokens.extend(part.tokens)
+                    is_whole = bool(part.finish_reason)
                     yield part
-                    if part.finish_reason:
-                        break
                 return
             except grpc.RpcError as error:
+                # The error is the call itself, and its traceback leads back here. That cycle would
+                # keep calls until Python exits, when gRPC's finalizer can wait for a dead thread.
+                error.__traceback__ = None
+                if is_whole:
+                    return
                 give_up_at = give_up_at or time.monotonic() + self._resume_seconds
                 if not _may_go_on(rest, error.code()) or time.monotonic() >= give_up_at:
                     raise

@@ -24,9 +24,11 @@ SLOW = ("--driver", "sim:pace=200", "--drain-timeout", 0)
 REQUEST = ("--prompt", "the ship", "--max-tokens", 150, "--temperature", 1, "--ignore-eos")
 
 PYTHON_CLIENT = """
-import json, os, signal, sys
+import gc, json, os, signal, sys
+import grpc
 from berth import Client, api
 
+gc.disable()
 request = api.GenerateRequest(
     model="chat", prompt="the ship", max_tokens=150, temperature=1, ignore_eos=True
 )
@@ -36,6 +38,8 @@ with Client(*sys.argv[2:]) as client:
         parts.append(part)
         if len(parts) == 20:
             os.kill(int(sys.argv[1]), signal.SIGKILL)
+# A call that is left for the interpreter's exit can hang it.
+assert not [one for one in gc.get_objects() if grpc.Call in type(one).__mro__]
 print(json.dumps([parts[0].start.seed, "".join(part.text for part in parts)]))
 """
 
