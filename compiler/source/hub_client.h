@@ -10,7 +10,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "compiler/source/http.h"
+#include "base/http.h"
 #include "compiler/source/hub_settings.h"
 #include "compiler/source/progress.h"
 

@@ -8,9 +8,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/http.h"
 #include "base/status.h"
 #include "base/utf8.h"
-#include "compiler/source/http.h"
 #include "compiler/source/hub_settings.h"
 
 namespace berth {

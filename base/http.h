@@ -1,8 +1,8 @@
 // HTTP requests through libcurl. They follow redirects, use the proxy variables and
 // the system's certificates, and send the token to the first host only.
 
-#ifndef BERTH_COMPILER_SOURCE_HTTP_H_
-#define BERTH_COMPILER_SOURCE_HTTP_H_
+#ifndef BERTH_BASE_HTTP_H_
+#define BERTH_BASE_HTTP_H_
 
 #include <chrono>
 #include <cstdint>
@@ -47,4 +47,4 @@ std::string UrlDecoded(std::string_view text);
 
 }  // namespace berth
 
-#endif  // BERTH_COMPILER_SOURCE_HTTP_H_
+#endif  // BERTH_BASE_HTTP_H_

@@ -1,4 +1,4 @@
-#include "compiler/source/http.h"
+#include "base/http.h"
 
 #include <curl/curl.h>
 
