@@ -9,6 +9,7 @@
 #include "server/address.h"
 #include "server/kubelet/device_plugin.h"
 #include "server/kubelet/node_provisioner.h"
+#include "server/kubelet/troubles.h"
 #include "server/relay.h"
 
 namespace berth::kubelet {
@@ -31,13 +32,13 @@ class Agent::Work {
       : runtime_(runtime),
         options_(options),
         offers_(ListOffers(runtime.Devices(), options.allocates_domains)),
-        provisioner_(runtime, gate, options.pods_folder) {}
+        provisioner_(runtime, gate, options.pods_folder, kPodKind) {}
 
   ~Work() { Withdraw(); }
 
   absl::Status Start() {
     BERTH_ASSIGN_OR_RETURN(const std::vector<Lease> saved, provisioner_.Read());
-    Tell("leases", leases_.Restore(saved, Clock::now()));
+    troubles_.Tell("leases", leases_.Restore(saved, Clock::now()));
     NoteTakenOffers();
     for (auto& [driver, offers] : CurrentOffers()) {
       plugins_[driver] =
@@ -60,7 +61,7 @@ class Agent::Work {
                                const Ids& chips) -> absl::StatusOr<std::filesystem::path> {
               const std::lock_guard lock(leases_mutex_);
               const absl::StatusOr<std::string> name = leases_.Allocate(ids, chips, Clock::now());
-              Tell("allocation", name.status());
+              troubles_.Tell("allocation", name.status());
               BERTH_RETURN_IF_ERROR(name.status());
               return options_.pods_folder / *name;
             },
@@ -71,7 +72,7 @@ class Agent::Work {
                 },
             .on_registration =
                 [this, resource = ResourceOf(driver)](const absl::Status& status) {
-                  Tell(resource, status);
+                  troubles_.Tell(resource, status);
                   if (!status.ok()) return;
                   runtime_.Note({.kind = "kubelet_registered",
                                  .subject = resource,
@@ -79,15 +80,6 @@ class Agent::Work {
                   const std::lock_guard lock(leases_mutex_);
                   leases_.LoseContact();
                 }};
-  }
-
-  // A trouble that lasts makes one event.
-  void Tell(const std::string& subject, const absl::Status& status) {
-    const std::lock_guard lock(mutex_);
-    if (std::exchange(troubles_[subject], status) != status && !status.ok())
-      runtime_.Note({.kind = "kubelet_trouble",
-                     .subject = subject,
-                     .message = std::string(status.message())});
   }
 
   // Needs leases_mutex_, once the threads run.
@@ -101,11 +93,7 @@ class Agent::Work {
 
   // By driver.
   std::map<std::string, std::vector<Offer>> CurrentOffers() {
-    // A pod's device may go or come meanwhile. Its chips are not an operator's for that.
-    std::vector<VirtualDevice> devices = runtime_.VirtualDevices();
-    const std::vector<ChipReport> health = runtime_.Health();
-    std::ranges::move(runtime_.VirtualDevices(), std::back_inserter(devices));
-    const Ids withheld = withholding_.Decide(health, devices, Clock::now());
+    const Ids withheld = withholding_.Decide(runtime_);
     const std::lock_guard lock(mutex_);
     std::map<std::string, std::vector<Offer>> current;
     for (Offer offer : offers_) {
@@ -131,9 +119,9 @@ class Agent::Work {
     while (!stop.stop_requested()) {
       const Clock::time_point asked = Clock::now();
       const absl::StatusOr<Leases::Pods> pods = ListPods(options_.kubelet_folder);
-      Tell("pods", pods.status());
+      troubles_.Tell("pods", pods.status());
       std::unique_lock lock(leases_mutex_);
-      pods.ok() ? Tell("leases", leases_.Review(*pods, asked)) : leases_.LoseContact();
+      pods.ok() ? troubles_.Tell("leases", leases_.Review(*pods, asked)) : leases_.LoseContact();
       NoteTakenOffers();
       never.wait_for(lock, stop, kLookInterval, [] { return false; });
     }
@@ -141,17 +129,16 @@ class Agent::Work {
 
   Runtime& runtime_;
   const Options options_;
+  Troubles troubles_{runtime_};
   const std::vector<Offer> offers_;
-  Withholding withholding_;  // The health thread's.
+  Withholding withholding_{kPodKind};  // The health thread's.
   NodeProvisioner provisioner_;
 
   std::mutex leases_mutex_;  // Taken before the next.
   Leases leases_{provisioner_};
 
   std::mutex mutex_;
-  // These two are guarded by mutex_.
-  std::map<std::string, absl::Status> troubles_;
-  Ids taken_;
+  Ids taken_;  // Guarded by mutex_.
 
   std::map<std::string, std::unique_ptr<DevicePlugin>> plugins_;
   std::jthread health_thread_;

@@ -86,8 +86,9 @@ class NodeProvisioner::Sockets {
   std::unique_ptr<http::Listener> http_;
 };
 
-NodeProvisioner::NodeProvisioner(Runtime& runtime, const Gate& gate, fs::path folder)
-    : runtime_(runtime), gate_(gate), folder_(std::move(folder)) {}
+NodeProvisioner::NodeProvisioner(Runtime& runtime, const Gate& gate, fs::path folder,
+                                 std::string_view kind)
+    : runtime_(runtime), gate_(gate), folder_(std::move(folder)), kind_(kind) {}
 
 NodeProvisioner::~NodeProvisioner() {
   for (const auto& [name, sockets] : sockets_) sockets->Close(kClosingTime);
@@ -124,7 +125,7 @@ absl::Status NodeProvisioner::Save(const std::vector<Lease>& leases) {
 
 std::string NodeProvisioner::NewName() {
   std::random_device random;
-  return absl::StrFormat("pod-%08x%04x", random(), random() & 0xFFFF);
+  return absl::StrFormat("%s-%08x%04x", kind_, random(), random() & 0xFFFF);
 }
 
 std::optional<VirtualDevice> NodeProvisioner::DeviceOf(const Lease& lease) const {
@@ -141,7 +142,7 @@ absl::Status NodeProvisioner::Open(const Lease& lease) {
                                       .chips = {lease.chips.begin(), lease.chips.end()},
                                       .owner = lease.name,
                                       .exclusive = true,
-                                      .labels = {{"kind", "pod"}}}));
+                                      .labels = {{"kind", kind_}}}));
   }
   if (sockets_.contains(lease.name)) return absl::OkStatus();
   BERTH_RETURN_IF_ERROR(CreateFolders(folder_ / lease.name));

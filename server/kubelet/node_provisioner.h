@@ -16,7 +16,9 @@ class NodeProvisioner final : public Provisioner {
  public:
   static constexpr int kFormatVersion = 1;
 
-  NodeProvisioner(Runtime& runtime, const Gate& gate, std::filesystem::path folder);
+  // `kind` labels its virtual devices, and begins their names.
+  NodeProvisioner(Runtime& runtime, const Gate& gate, std::filesystem::path folder,
+                  std::string_view kind);
   // Gives clients a moment to read the ends of their answers.
   ~NodeProvisioner() override;
 
@@ -39,6 +41,7 @@ class NodeProvisioner final : public Provisioner {
   Runtime& runtime_;
   const Gate& gate_;
   const std::filesystem::path folder_;
+  const std::string kind_;
   std::map<std::string, std::unique_ptr<Sockets>> sockets_;
 };
 

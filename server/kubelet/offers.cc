@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "runtime/runtime.h"
 #include "server/kubelet/options.h"
 
 namespace berth::kubelet {
@@ -24,13 +25,23 @@ std::vector<Offer> ListOffers(std::span<const DeviceReport> devices, bool by_dom
   return offers;
 }
 
+Ids Withholding::Decide(const Runtime& runtime) {
+  // A pod's device may go or come meanwhile. Its chips are not an operator's for that.
+  std::vector<VirtualDevice> devices = runtime.VirtualDevices();
+  const std::vector<ChipReport> health = runtime.Health();
+  std::ranges::move(runtime.VirtualDevices(), std::back_inserter(devices));
+  return Decide(health, devices, std::chrono::steady_clock::now());
+}
+
 Ids Withholding::Decide(std::span<const ChipReport> chips,
                         std::span<const VirtualDevice> virtual_devices,
                         std::chrono::steady_clock::time_point now) {
   Ids withheld;
   Ids of_pods;
-  for (const VirtualDevice& device : virtual_devices)
-    (device.exclusive ? of_pods : withheld).insert(device.chips.begin(), device.chips.end());
+  for (const VirtualDevice& device : virtual_devices) {
+    const bool is_own = device.labels.contains("kind") && device.labels.at("kind") == own_kind_;
+    (is_own ? of_pods : withheld).insert(device.chips.begin(), device.chips.end());
+  }
   for (const ChipReport& chip : chips) {
     bool is_out = chip.state != ChipState::kHealthy;
     if (chip.state == ChipState::kRecovering) {

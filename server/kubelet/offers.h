@@ -12,9 +12,17 @@
 
 #include "runtime/reports.h"
 
+namespace berth {
+class Runtime;
+}  // namespace berth
+
 namespace berth::kubelet {
 
 using Ids = std::set<std::string>;
+
+// The label "kind" of the virtual devices that the device plugin and the DRA plugin make.
+inline constexpr std::string_view kPodKind = "pod";
+inline constexpr std::string_view kClaimKind = "claim";
 
 // One of kubelet's devices: a chip, or a reset domain.
 struct Offer {
@@ -35,13 +43,19 @@ std::string ResourceOf(const std::string& driver);
 std::vector<Offer> ListOffers(std::span<const DeviceReport> devices, bool by_domain);
 
 // The chips that no new pod may have: failed, long in recovery, cordoned, or reserved by an
-// operator's virtual device or model. Not thread-safe.
+// operator's virtual device or model, or given out by the other plugin. Not thread-safe.
 class Withholding {
  public:
+  // Kubernetes knows already which chips the virtual devices of `own_kind` have.
+  explicit Withholding(std::string_view own_kind) : own_kind_(own_kind) {}
+
+  // Decides on the node as it is now.
+  Ids Decide(const Runtime& runtime);
   Ids Decide(std::span<const ChipReport> chips, std::span<const VirtualDevice> virtual_devices,
              std::chrono::steady_clock::time_point now);
 
  private:
+  const std::string own_kind_;
   std::map<std::string, std::chrono::steady_clock::time_point> recovering_since_;
   Ids last_;  // A chip that was withheld stays so through a recovery.
 };

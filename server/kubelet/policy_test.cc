@@ -59,8 +59,9 @@ TEST(Offers, WithholdsWhatIsOutOrAnOperators) {
                                          {.id = "leased", .models = {"pod/chat"}},
                                          {.id = "slow", .state = ChipState::kRecovering}};
   const std::vector<VirtualDevice> devices = {{.chips = {"reserved"}},
-                                              {.chips = {"leased"}, .exclusive = true}};
-  Withholding withholding;
+                                              {.chips = {"leased"}, .labels = {{"kind", "pod"}}}};
+  EXPECT_TRUE(Withholding(kClaimKind).Decide(chips, devices, {}).contains("leased"));
+  Withholding withholding(kPodKind);
   EXPECT_THAT(withholding.Decide(chips, devices, {}),
               ElementsAre("cordoned", "failed", "loaded", "reserved"));
   EXPECT_TRUE(withholding.Decide(chips, devices, Leases::Time(kRecoveryPatience)).contains("slow"));
