@@ -21,6 +21,7 @@ using CurlText = std::unique_ptr<char, void (*)(void*)>;
 // NOLINTBEGIN(google-runtime-int): libcurl takes longs.
 constexpr long kConnectSeconds = 15;
 constexpr long kMaxRedirects = 10;
+constexpr long kMaxAnswerBytes = 16 << 20;
 
 // libcurl's built-in path points into the toolchain, which an installed Berth lacks.
 std::optional<std::string> FindCertificates() {
@@ -49,7 +50,9 @@ class Transfer {
     Set(CURLOPT_USERAGENT, absl::StrCat("berth/", kVersion).c_str());
     Set(CURLOPT_HEADERFUNCTION, &OnHeader);
     Set(CURLOPT_HEADERDATA, this);
-    if (const auto certificates = FindCertificates()) Set(CURLOPT_CAINFO, certificates->c_str());
+    const auto certificates =
+        request.authority_file.empty() ? FindCertificates() : request.authority_file;
+    if (certificates) Set(CURLOPT_CAINFO, certificates->c_str());
     if (!request.bearer_token.empty()) {
       Set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
       Set(CURLOPT_XOAUTH2_BEARER, request.bearer_token.c_str());
@@ -69,6 +72,24 @@ class Transfer {
     Set(CURLOPT_WRITEFUNCTION, &OnBody);
     Set(CURLOPT_WRITEDATA, this);
     return Perform();
+  }
+
+  absl::StatusOr<HttpAnswer> Call(const std::string& method, const std::string& content_type,
+                                  const std::string& body) {
+    const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
+        curl_slist_append(nullptr, ("Content-Type: " + content_type).c_str()), curl_slist_free_all);
+    Set(CURLOPT_CUSTOMREQUEST, method.c_str());
+    if (!body.empty()) {
+      Set(CURLOPT_HTTPHEADER, headers.get());
+      Set(CURLOPT_POSTFIELDS, body.c_str());
+    }
+    HttpAnswer answer;
+    Set(CURLOPT_MAXFILESIZE, kMaxAnswerBytes);
+    Set(CURLOPT_WRITEFUNCTION, &Append);
+    Set(CURLOPT_WRITEDATA, &answer.body);
+    BERTH_ASSIGN_OR_RETURN(const HttpResponse response, Perform());
+    answer.status = response.status;
+    return answer;
   }
 
  private:
@@ -109,6 +130,11 @@ class Transfer {
     return size;
   }
 
+  static size_t Append(const char* data, size_t /*one*/, size_t size, void* text) {
+    static_cast<std::string*>(text)->append(data, size);
+    return size;
+  }
+
   static size_t OnBody(const char* data, size_t /*one*/, size_t size, void* pointer) {
     Transfer& self = *static_cast<Transfer*>(pointer);
     const int status = self.Status();
@@ -139,6 +165,11 @@ absl::StatusOr<HttpResponse> HttpHead(const HttpRequest& request) {
 absl::StatusOr<HttpResponse> HttpGet(const HttpRequest& request, uint64_t offset,
                                      absl::FunctionRef<absl::Status(uint64_t, Bytes)> consume) {
   return Transfer(request).Get(offset, consume);
+}
+
+absl::StatusOr<HttpAnswer> HttpCall(const HttpRequest& request, const std::string& method,
+                                    const std::string& content_type, const std::string& body) {
+  return Transfer(request).Call(method, content_type, body);
 }
 
 std::string UrlEncoded(std::string_view text) {

@@ -20,6 +20,7 @@ struct HttpRequest {
   std::string url;
   std::string bearer_token;
   std::chrono::seconds silence_limit{};  // How long the server may send nothing.
+  std::string authority_file;            // If set, these certificates replace the system's.
 };
 
 struct HttpResponse {
@@ -33,13 +34,22 @@ struct HttpResponse {
   }
 };
 
-// Both fail with kUnavailable if no complete answer arrives. Any answer is a response.
+// All fail with kUnavailable if no complete answer arrives. Any answer is a response.
 absl::StatusOr<HttpResponse> HttpHead(const HttpRequest& request);
 
 // Asks for the bytes from `offset` on, and passes those of a successful response
 // to `consume` with their offset. A server may choose to start at 0 instead.
 absl::StatusOr<HttpResponse> HttpGet(const HttpRequest& request, uint64_t offset,
                                      absl::FunctionRef<absl::Status(uint64_t, Bytes)> consume);
+
+struct HttpAnswer {
+  int status = 0;
+  std::string body;
+};
+
+// Sends `body` unless it is empty, and returns the answer's whatever its status, up to 16 MiB.
+absl::StatusOr<HttpAnswer> HttpCall(const HttpRequest& request, const std::string& method,
+                                    const std::string& content_type, const std::string& body);
 
 // Percent-encodes all but letters, digits and "-._~", and the reverse.
 std::string UrlEncoded(std::string_view text);
