@@ -7,6 +7,7 @@
 #include "server/access/tls.h"
 #include "server/access/uploads.h"
 #include "server/admission/account.h"
+#include "server/dra/options.h"
 #include "server/kubelet/options.h"
 
 namespace berth {
@@ -29,6 +30,7 @@ struct ServerOptions {
   Uploads::Options uploads;  // None are taken without a folder.
   bool allow_faults = false;
   kubelet::Options kubelet;
+  dra::Options dra;
 };
 
 }  // namespace berth

@@ -31,6 +31,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Prepare(const ServerOptions& opt
   std::unique_ptr<Server> server(new Server(options));
   BERTH_RETURN_IF_ERROR(server->ResolveAddresses());
   if (options.kubelet.enabled) BERTH_RETURN_IF_ERROR(kubelet::CheckOptions(options.kubelet));
+  if (options.dra.enabled) BERTH_RETURN_IF_ERROR(dra::CheckOptions(options.dra));
   if (!options.tls.certificate.empty()) BERTH_RETURN_IF_ERROR(options.tls.CheckForServer());
   if (!options.access_file.empty()) {
     BERTH_ASSIGN_OR_RETURN(server->credentials_, server->ReadCredentials());
@@ -101,6 +102,11 @@ absl::Status Server::Start(Runtime& runtime) {
     kubelet_ = std::make_unique<kubelet::Agent>(runtime, *gate_, options_.kubelet);
     status = kubelet_->Start();
   }
+  if (status.ok() && options_.dra.enabled) {
+    auto agent = dra::Agent::Start(runtime, *gate_, options_.dra);
+    status = agent.status();
+    if (agent.ok()) dra_ = *std::move(agent);
+  }
   if (!status.ok()) Drain({});
   return status;
 }
@@ -126,10 +132,12 @@ absl::Status Server::StartGrpc() {
 void Server::Drain(std::chrono::milliseconds timeout) {
   gate_->StopBeingReady();
   if (kubelet_ != nullptr) kubelet_->Withdraw();
+  if (dra_ != nullptr) dra_->Withdraw();
   gate_->Drain(timeout);
   grpc_.Close(kClosingTime);
   listeners_.clear();
   kubelet_.reset();
+  dra_.reset();
 }
 
 }  // namespace berth

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "server/access/gate.h"
 #include "server/address.h"
+#include "server/dra/agent.h"
 #include "server/grpc_listener.h"
 #include "server/http/listener.h"
 #include "server/kubelet/agent.h"
@@ -60,6 +61,7 @@ class Server {
   std::optional<Gate> gate_;
   GrpcListener grpc_;
   std::unique_ptr<kubelet::Agent> kubelet_;
+  std::unique_ptr<dra::Agent> dra_;
   std::vector<std::unique_ptr<http::Listener>> listeners_;
 };
 

@@ -163,3 +163,14 @@ def test_mistakes_are_named(kubelet, root):
         pod = ("--address", kubelet.allocate("sim0-0"))
         assert "give --insecure" in refusal(*load, "0.0.0.0:0", *pod)
         assert 'cannot load "chat" on sim0-0' in refusal(*load, "127.0.0.1:0", *pod)
+
+
+def test_mistakes_with_dra_are_named(tmp_path):
+    serve = ("serve", "--dra", "--kubelet-dir", tmp_path, "--state-dir", "/tmp/unused")
+    assert "has no folder plugins_registry" in refusal(*serve)
+    (tmp_path / "plugins_registry").mkdir()
+    assert "needs --node-name" in refusal(*serve)
+    serve = (*serve, "--node-name=node", "--account-dir", tmp_path)
+    assert "give --api-server" in refusal(*serve)
+    assert "must begin with https://" in refusal(*serve, "--api-server=http://127.0.0.1:1")
+    assert "needs a service account" in refusal(*serve, "--api-server=https://127.0.0.1:1")

@@ -54,6 +54,8 @@ void ProvideForPods(std::filesystem::path& state_folder, ServerOptions& options)
   state_folder =
       std::filesystem::absolute(state_folder.empty() ? "/var/lib/berth" : state_folder, ignored);
   options.kubelet.pods_folder = state_folder / "pods";
+  options.dra.claims_folder = state_folder / "claims";
+  options.dra.kubelet_folder = std::filesystem::absolute(options.kubelet.kubelet_folder, ignored);
   if (options.uploads.folder.empty()) options.uploads.folder = state_folder / "uploads";
 }
 
@@ -101,7 +103,8 @@ absl::Status ServeCommand(const ServeArguments& arguments) {
   ServerOptions options = arguments.server;
   if (options.grpc_addresses.empty()) options.grpc_addresses = {arguments.endpoint.address};
   RuntimeOptions runtime_options = arguments.runtime;
-  if (options.kubelet.enabled) ProvideForPods(runtime_options.state_folder, options);
+  if (options.kubelet.enabled || options.dra.enabled)
+    ProvideForPods(runtime_options.state_folder, options);
   BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Prepare(options));
 
   runtime_options.awaits_stored_models = false;

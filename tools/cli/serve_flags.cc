@@ -108,6 +108,24 @@ void AddKubeletFlags(Command serve, kubelet::Options& kubelet) {
       .Needs(plugin);
   serve.Add("--kubelet-dir", kubelet.kubelet_folder, "Where kubelet has its sockets")
       .Label("DIR")
+      .ShowDefault();
+}
+
+void AddDraFlags(Command serve, dra::Options& dra) {
+  const Flag plugin =
+      serve.AddSwitch("--dra", dra.enabled, "Offer the chips to Kubernetes resource claims");
+  serve.Add("--node-name", dra.node_name, "This node's name in Kubernetes, for --dra")
+      .Label("NAME")
+      .OrVariable("NODE_NAME");
+  serve.Add("--api-server", dra.api_server, "Kubernetes' API server, if this is not run in a pod")
+      .Label("URL")
+      .Needs(plugin);
+  serve.Add("--account-dir", dra.account_folder, "Where the service account's token and ca.crt are")
+      .Label("DIR")
+      .ShowDefault()
+      .Needs(plugin);
+  serve.Add("--cdi-dir", dra.cdi_folder, "Where the container runtime reads CDI files")
+      .Label("DIR")
       .ShowDefault()
       .Needs(plugin);
 }
@@ -123,6 +141,7 @@ void AddServeFlags(Command serve, ServeArguments& arguments) {
   AddCompileFlags(serve, arguments.compile);
   AddRuntimeFlags(serve, arguments.runtime);
   AddKubeletFlags(serve, arguments.server.kubelet);
+  AddDraFlags(serve, arguments.server.dra);
 }
 
 }  // namespace berth::cli
