@@ -90,6 +90,7 @@ environment_programs(
     name = "kubernetes",
     programs = [
         "etcd",
+        "helm",
         "kube-apiserver",
         "kube-controller-manager",
         "kube-scheduler",

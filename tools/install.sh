@@ -52,7 +52,7 @@ for file in examples/*/* simulator/profiles/*; do
   place "$file" "share/berth/${file#simulator/}" 644
 done
 place proto/berth.proto share/berth/berth.proto 644
-for file in deploy/*; do
+for file in deploy/*.* deploy/chart/*.yaml deploy/chart/templates/*; do
   place "$file" "share/berth/$file" 644
 done
 place <(bin/berth completion bash) share/bash-completion/completions/berth 644

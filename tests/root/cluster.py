@@ -14,7 +14,8 @@ from tests.harness import eventually
 
 PROGRAMS = Path("../kubernetes").absolute()
 CONTROLLERS = (
-    "daemonset,deployment,replicaset,endpointslice,persistentvolume-binder,garbagecollector"
+    "daemonset,deployment,replicaset,endpointslice,persistentvolume-binder,garbagecollector,"
+    "serviceaccount,root-ca-cert-publisher,resource-claim-controller"
 )
 PAUSE = "localhost/pause:test"
 
@@ -30,6 +31,7 @@ sandbox_image = "{pause}"
 disable_cgroup = true
 disable_apparmor = true
 restrict_oom_score_adj = true
+enable_cdi = true
 cni = {{bin_dir = "/usr/lib/cni", conf_dir = "{folder}/cni"}}
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
@@ -84,7 +86,8 @@ class Cluster:
         eventually(lambda: self._kubectl("get", "namespace", "kube-system").returncode == 0)
         managed = (self.kubeconfig, "--leader-elect=false", "--secure-port=0")
         self._start("kube-scheduler", *managed)
-        self._start("kube-controller-manager", *managed, f"--controllers={CONTROLLERS}")
+        authority = f"--root-ca-file={folder}/certificate.pem"
+        self._start("kube-controller-manager", *managed, authority, f"--controllers={CONTROLLERS}")
         self.start_kubelet()
 
     def _write(self, name, content):
@@ -101,6 +104,7 @@ class Cluster:
     def _start_runtime(self):
         self._write("runc", '#!/bin/sh\nexec runc --rootless=true "$@"\n').chmod(0o755)
         addresses = {"type": "host-local", "subnet": "10.88.0.0/24"}
+        addresses["routes"] = [{"dst": "10.96.0.1/32"}]
         plugins = [{"type": "ptp", "ipam": addresses}]
         self._write("cni/pods.conflist", {"cniVersion": "0.4.0", "name": "p", "plugins": plugins})
         config = self._write("containerd.toml", CONTAINERD.format(folder=self.folder, pause=PAUSE))
@@ -108,11 +112,11 @@ class Cluster:
 
     def _start_control_plane(self):
         key, certificate = self.folder / "key.pem", self.folder / "certificate.pem"
-        subject = ("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1")
+        subject = ("-subj", "/CN=test", "-addext", "subjectAltName=IP:10.96.0.1")
         run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject,
             "-keyout", key, "-out", certificate)  # fmt: skip
         token = secrets.token_hex(16)
-        server = {"server": "https://127.0.0.1:6443", "certificate-authority": str(certificate)}
+        server = {"server": "https://10.96.0.1", "certificate-authority": str(certificate)}
         self._write(
             "kubeconfig",
             {
@@ -128,7 +132,8 @@ class Cluster:
         self._start(
             "kube-apiserver",
             "--etcd-servers=http://127.0.0.1:2379",
-            "--bind-address=127.0.0.1",
+            "--bind-address=10.96.0.1",
+            "--secure-port=443",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.96.0.0/24",
@@ -139,8 +144,7 @@ class Cluster:
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
             "--service-account-issuer=test",
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,"
-            "StorageObjectInUseProtection",
+            "--disable-admission-plugins=TaintNodesByCondition,StorageObjectInUseProtection",
         )
 
     def start_kubelet(self):
@@ -180,6 +184,15 @@ class Cluster:
         result = self._kubectl(*arguments, text=text)
         assert result.returncode == 0, result.stderr
         return result.stdout
+
+    def helm(self, *arguments):
+        home = {"HOME": str(self.folder)}
+        return run(PROGRAMS / "helm", self.kubeconfig, "-n", "kube-system", *arguments, env=home)
+
+    def restart_kubelet(self):
+        self.kubelet.kill()
+        self.kubelet.wait()
+        self.start_kubelet()
 
     def apply(self, *objects):
         items = {"apiVersion": "v1", "kind": "List", "items": objects}

@@ -18,6 +18,8 @@ cover() {
 }
 
 ip link set lo up
+# The address of the API server's Service.
+ip address add 10.96.0.1/32 dev lo
 hostname testnode
 cover /etc/hosts "127.0.0.1 localhost testnode"
 cover /etc/resolv.conf ""
@@ -41,7 +43,7 @@ done
 findmnt --raw --noheadings --submounts --output TARGET /sys/fs/cgroup |
   xargs -n1 mount -o remount,bind,ro
 
-export BERTH_TEST_IS_ISOLATED=1
+export BERTH_TEST_IS_ISOLATED=1 PATH=${XDG_CACHE_HOME:-$HOME/.cache}/berth/containerd:$PATH
 unset http_proxy https_proxy HTTP_PROXY HTTPS_PROXY
 # This shell stays, to reap the container runtime's orphans.
 timeout 15m "$@" &

@@ -3,93 +3,30 @@
 The tests are one story, in order: a cluster takes too long to start for each.
 """
 
-import contextlib
 import copy
-import json
-import os
 import signal
 import urllib.request
 from pathlib import Path
 
 import openai
 import pytest
-import yaml
 
 from tests.harness import berth, eventually, invoke, refusal
-from tests.root.cluster import Cluster
+from tests.root.workloads import (
+    DAEMON_SET,
+    DEPLOYMENT,
+    NODE,
+    REQUEST,
+    SERVICE,
+    arguments_of,
+    complete,
+    deployment,
+    pods,
+    ready_pods,
+    signal_all,
+)
 
-NODE = ("--address", "unix:/run/berth/berth.sock")
-DAEMON_SET = yaml.safe_load(Path("deploy/daemonset.yaml").read_text())
-DEPLOYMENT, SERVICE = yaml.safe_load_all(Path("deploy/model.yaml").read_text())
-REQUEST = ("--prompt", "the ship", "--max-tokens", 12)
-
-
-def arguments_of(manifest):
-    return manifest["spec"]["template"]["spec"]["containers"][0]["args"]
-
-
-def deployment(name, file, replicas):
-    result = json.loads(json.dumps(DEPLOYMENT).replace('"chat"', f'"{name}"'))
-    arguments_of(result)[1] = f"--load={name}=/models/{file}.calbin"
-    result["spec"]["replicas"] = replicas
-    return result
-
-
-@pytest.fixture(scope="module")
-def models(source, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models")
-    folder.chmod(0o755)
-    for name, weights in (("chat-v1", "f32"), ("chat-v2", "q4")):
-        berth("compile", source, "-o", folder / f"{name}.calbin", "--weights", weights)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def texts(models):
-    answers = {file.stem: berth("run", file, *REQUEST)["text"] for file in models.iterdir()}
-    assert len(set(answers.values())) == 2
-    return answers
-
-
-@pytest.fixture(scope="module")
-def cluster(packages, models, tmp_path_factory):
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"), packages.image)
-    daemon_set = copy.deepcopy(DAEMON_SET)
-    # So that a test can kill a chip for good.
-    arguments_of(daemon_set).extend(["--allow-faults", "--reset-budget=0"])
-    size, modes = {"storage": "1Gi"}, {"accessModes": ["ReadOnlyMany"]}
-    volume = modes | {"capacity": size, "hostPath": {"path": str(models)}}
-    claim = modes | {"resources": {"requests": size}, "volumeName": "models"}
-    named = {"apiVersion": "v1", "metadata": {"name": "models"}}
-    cluster.apply(
-        daemon_set,
-        named | {"kind": "PersistentVolume", "spec": volume},
-        named | {"kind": "PersistentVolumeClaim", "spec": claim},
-    )
-    return cluster
-
-
-@pytest.fixture(autouse=True)
-def diagnosis(cluster):
-    yield
-    print(cluster.diagnosis())
-
-
-def pods(cluster, name):
-    return cluster.get("pods", "-l", f"app.kubernetes.io/name={name}")
-
-
-def is_ready(pod):
-    containers = pod["status"].get("containerStatuses")
-    return containers and containers[0]["ready"] and "deletionTimestamp" not in pod["metadata"]
-
-
-def ready_pods(cluster, name, count):
-    def look():
-        found = pods(cluster, name)
-        return len(found) == count and all(map(is_ready, found)) and found
-
-    return eventually(look)
+pytestmark = pytest.mark.usefixtures("diagnosis")
 
 
 def endpoints(cluster):
@@ -97,17 +34,6 @@ def endpoints(cluster):
     slices = cluster.get("endpointslices", "-l", "kubernetes.io/service-name=chat")
     found = [one for part in slices for one in part["endpoints"] or []]
     return [one["addresses"][0] for one in found if one["conditions"]["ready"]]
-
-
-def complete(address, model):
-    body = {"model": model, "prompt": "the ship", "max_tokens": 12, "temperature": 0}
-    request = urllib.request.Request(
-        f"http://{address}:8000/v1/completions",
-        json.dumps(body).encode(),
-        {"Content-Type": "application/json"},
-    )
-    with urllib.request.urlopen(request, timeout=30) as response:
-        return json.load(response)["choices"][0]["text"]
 
 
 def chip_of(pod):
@@ -127,12 +53,6 @@ def assert_both_serve_and_never_restarted(cluster, texts):
         [pod] = ready_pods(cluster, name, 1)
         assert complete(pod["status"]["podIP"], name) == texts[file]
         assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
-
-
-def read_if_there(path):
-    with contextlib.suppress(OSError):
-        return path.read_bytes()
-    return b""
 
 
 def registrations():
@@ -177,9 +97,7 @@ def test_a_dead_chip_lowers_allocatable_and_readiness_until_it_is_reset(cluster,
 
 def test_a_kubelet_restart_is_survived(cluster, texts):
     before, models = registrations(), berth("models", *NODE)["models"]
-    cluster.kubelet.kill()
-    cluster.kubelet.wait()
-    cluster.start_kubelet()
+    cluster.restart_kubelet()
     eventually(lambda: registrations() > before)
     # Only a kubelet that hears from the plugin again can follow this.
     berth("cordon", "sim0-0", *NODE)
@@ -206,9 +124,7 @@ def test_deleting_a_pod_frees_its_memory_even_if_it_gets_no_say(cluster):
     chip = chip_of(pod)
     assert chip["memory_used_bytes"] > 0
     # A stopped proxy cannot unload its model.
-    for process in Path("/proc").glob("[0-9]*"):
-        if b"--load=other=" in read_if_there(process / "cmdline"):
-            os.kill(int(process.name), signal.SIGSTOP)
+    signal_all(b"--load=other=", signal.SIGSTOP)
     cluster.kubectl("delete", "deployment", "other", "--cascade=orphan")
     cluster.kubectl(
         "delete", "replicaset", "-l", "app.kubernetes.io/name=other", "--cascade=orphan"
@@ -266,9 +182,7 @@ def test_an_openai_stream_outlives_its_server(ending, cluster, models):
     if ending == "upgrade":
         cluster.kubectl("-n", "kube-system", "rollout", "restart", "daemonset/berth")
     else:
-        for process in Path("/proc").glob("[0-9]*"):
-            if b"\0serve\0--kubelet" in read_if_there(process / "cmdline"):
-                os.kill(int(process.name), signal.SIGKILL)
+        signal_all(b"\0serve\0--kubelet", signal.SIGKILL)
     text += "".join(chunk.choices[0].text for chunk in stream)
     request = (
         "--prompt=the ship",

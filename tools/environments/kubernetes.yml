@@ -5,4 +5,5 @@ dependencies:
   - kubernetes-server=1.34
   - kubernetes-node=1.34
   - kubernetes-client=1.34
+  - kubernetes-helm=4
   - etcd
