@@ -108,8 +108,9 @@ void DecoderProgram::WriteInput(std::span<const LaneInput> lanes, MutableBytes i
   }
 }
 
-std::span<const float> DecoderProgram::Logits(Bytes output, size_t lane) const {
-  return ViewAs<float>(output.subspan(logits_offset_)).subspan(lane * output_width_, output_width_);
+std::span<const float> DecoderProgram::Logits(Bytes output, size_t lane, size_t count) const {
+  return ViewAs<float>(output.subspan(logits_offset_))
+      .subspan(lane * output_width_, count * output_width_);
 }
 
 }  // namespace berth

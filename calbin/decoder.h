@@ -74,7 +74,8 @@ class DecoderProgram {
   // Overwrites every input. `lanes` must fit the shape; the rest are masked.
   void WriteInput(std::span<const LaneInput> lanes, MutableBytes input) const;
 
-  std::span<const float> Logits(Bytes output, size_t lane) const;
+  // Those of `count` lanes from `lane` on, one after the other.
+  std::span<const float> Logits(Bytes output, size_t lane, size_t count = 1) const;
 
  private:
   int index_ = 0;

@@ -14,6 +14,9 @@ using Stage = RequestHistory::Stage;
 // apart.
 constexpr auto kSamplingPatience = std::chrono::milliseconds(2);
 
+// Reading the weights for a decode job costs about as much as this many of its lanes do.
+constexpr float kWeightsInLanes = 2;
+
 size_t Capacity(const DecoderProgram& program) {
   return size_t{program.shape().lanes} * program.shape().tokens;
 }
@@ -41,10 +44,11 @@ const DecoderProgram& Fit(const std::vector<DecoderProgram>& programs, size_t ro
 }  // namespace
 
 DecoderScheduler::DecoderScheduler(const manifest::Manifest& manifest, uint32_t kv_pages,
-                                   size_t sampling_threads)
+                                   size_t sampling_threads, size_t most_drafts)
     : prefills_(ProgramsFor(Phase::kPrefill, manifest)),
       decodes_(ProgramsFor(Phase::kDecode, manifest)),
       chunk_(prefills_.empty() ? 0 : Capacity(prefills_.back())),
+      most_drafts_(most_drafts),
       kv_(manifest, kv_pages),
       budget_(chunk_),
       sampling_pool_(sampling_threads) {}
@@ -53,6 +57,8 @@ void DecoderScheduler::Add(Request request) {
   being_sampled_.reserve(std::bit_ceil(waiting_.size() + running_.size() + 1));
   auto entry = std::make_unique<Entry>(std::move(request));
   entry->seniority = entry->ticket.RankBy(kPatienceToStart, ++turns_);
+  if (most_drafts_ > 0) entry->drafter.emplace();
+  entry->draft.reserve(most_drafts_);
   Queue arrivals;
   Enqueue(arrivals.extract(arrivals.emplace(Rank(), std::move(entry)).first));
 }
@@ -104,8 +110,13 @@ void DecoderScheduler::ReleaseKv(Entry& entry) {
 }
 
 void DecoderScheduler::Resume(Node node, bool has_ended) {
-  if (!has_ended) return Enqueue(std::move(node));
   Entry& entry = *node.mapped();
+  if (const size_t accepted = std::exchange(entry.accepted, 0); accepted > 0) {
+    totals_.accepted_tokens += accepted;
+    entry.kv->Extend(accepted);
+    if (kv_.has_groups()) entry.kv->Publish(entry.work.prompt);
+  }
+  if (!has_ended) return Enqueue(std::move(node));
   ReleaseKv(entry);
   if (entry.ticket.answer->has_ended()) return;
   entry.ticket.Enter(Stage::kHeld);
@@ -172,7 +183,7 @@ std::optional<Scheduler::Job> DecoderScheduler::Plan(size_t slot, Time now) {
   }
   Job job = {.program = flight.program->index(),
              .lanes = flight.lanes.size(),
-             .tokens = flight.lanes.size() * flight.lanes[0].tokens.size(),
+             .tokens = flight.members.size() * flight.lanes[0].tokens.size(),
              .phase = PhaseOf(*flight.program),
              .ready = flight.members[0].mapped()->ticket.ready};
   for (const Node& member : flight.members)
@@ -218,14 +229,41 @@ void DecoderScheduler::PlanDecode(Flight& flight, Time now) {
       break;  // It stays first in line, so nothing more decodes until it has a page.
     }
   }
+  if (most_drafts_ > 0) AddDrafts(flight);
   flight.program = &Fit(decodes_, flight.lanes.size());
-  budget_.CountDecode(flight.lanes.size());
+  budget_.CountDecode(flight.members.size());
+}
+
+void DecoderScheduler::AddDrafts(Flight& flight) const {
+  // A lane pays if it gives more tokens for its time than the job as a whole does. So the more
+  // sequences share the weights' cost, the surer a draft must be.
+  const auto members = static_cast<float>(flight.members.size());
+  const float least_chance = members / (members + kWeightsInLanes);
+  size_t spare = Capacity(decodes_.back()) - flight.members.size();
+  for (size_t added = 0; const Node& member : flight.members) {
+    Entry& entry = *member.mapped();
+    entry.lane += added;
+    if (entry.ticket.is_suspect() || entry.unread() > 1) continue;
+    const size_t most =
+        std::min({most_drafts_, spare, entry.kv->SpareInPage(), entry.tokens_left - 1});
+    entry.drafter->Draft(entry.work.prompt, most, least_chance, entry.draft);
+    for (size_t i = 0; i < entry.draft.size(); ++i) {
+      LaneInput lane = flight.lanes[entry.lane + i];
+      lane.tokens = {&entry.draft[i], 1};
+      ++lane.first_position;
+      flight.lanes.insert(flight.lanes.begin() + static_cast<ptrdiff_t>(entry.lane + i + 1), lane);
+    }
+    added += entry.draft.size();
+    spare -= entry.draft.size();
+  }
 }
 
 void DecoderScheduler::AddLane(Flight& flight, Entry& entry, size_t tokens,
                                KvReservation reservation) {
   const size_t length = entry.kv->length();
   entry.ticket.Enter(Stage::kRunning);
+  entry.lane = flight.lanes.size();
+  entry.draft.clear();
   flight.lanes.push_back({.tokens = std::span(entry.work.prompt).subspan(length, tokens),
                           .first_position = static_cast<int32_t>(length),
                           .pages = reservation.pages(),
@@ -238,7 +276,8 @@ void DecoderScheduler::AddLane(Flight& flight, Entry& entry, size_t tokens,
 size_t DecoderScheduler::DecoderCount() const {
   size_t count = decoding_.size() + being_sampled_.size();
   for (const Flight& flight : flights_) {
-    count += std::ranges::count(flight.lanes, true, &LaneInput::wants_logits);
+    for (const Node& member : flight.members)
+      count += flight.lanes[member.mapped()->lane].wants_logits ? 1 : 0;
   }
   return count;
 }
@@ -249,32 +288,36 @@ void DecoderScheduler::WriteInput(size_t slot, MutableBytes input) const {
 
 bool DecoderScheduler::IsFinite(size_t slot, Bytes output) const {
   const Flight& flight = flights_[slot];
-  for (size_t lane = 0; lane < flight.lanes.size(); ++lane) {
-    if (flight.lanes[lane].wants_logits && !AllFinite(flight.program->Logits(output, lane))) {
-      return false;
-    }
-  }
-  return true;
+  return std::ranges::all_of(flight.members, [&](const Node& member) {
+    const Entry& entry = *member.mapped();
+    return !flight.lanes[entry.lane].wants_logits || HasFiniteLogits(flight, entry, output);
+  });
+}
+
+bool DecoderScheduler::HasFiniteLogits(const Flight& flight, const Entry& entry, Bytes output) {
+  return flight.lanes[entry.lane].wants_logits &&
+         AllFinite(flight.program->Logits(output, entry.lane));
 }
 
 void DecoderScheduler::Commit(size_t slot, Bytes output, Time now) {
   Flight& flight = flights_[slot];
   const size_t stragglers = sampling_pool_.unfinished();
-  for (size_t lane = 0; lane < flight.lanes.size(); ++lane) {
-    Entry& entry = *flight.members[lane].mapped();
-    std::move(flight.reservations[lane]).Commit();
+  for (size_t i = 0; i < flight.members.size(); ++i) {
+    Entry& entry = *flight.members[i].mapped();
+    std::move(flight.reservations[i]).Commit();
     // Publishing allocates, so decoded pages wait until their sequence lets go of them, if they
     // can.
     if (PhaseOf(*flight.program) == Phase::kPrefill || kv_.has_groups())
       entry.kv->Publish(entry.work.prompt);
     entry.ticket.ready = now;
-    const bool wants_token = flight.lanes[lane].wants_logits;
-    const std::span<const float> logits = flight.program->Logits(output, lane);
+    totals_.drafted_tokens += entry.draft.size();
+    const bool wants_token = flight.lanes[entry.lane].wants_logits;
+    const std::span logits = flight.program->Logits(output, entry.lane, 1 + entry.draft.size());
     if (wants_token && sampling_pool_.size() > 0 && !entry.is_greedy()) {
       sampling_pool_.Start(entry.sampling, entry, logits);
-      being_sampled_.push_back(std::move(flight.members[lane]));
+      being_sampled_.push_back(std::move(flight.members[i]));
     } else {
-      Resume(std::move(flight.members[lane]), wants_token && entry.Deliver(logits, sampler_));
+      Resume(std::move(flight.members[i]), wants_token && entry.Deliver(logits, sampler_));
     }
   }
   sampling_pool_.AwaitAllBut(stragglers, kSamplingPatience);
@@ -301,9 +344,9 @@ void DecoderScheduler::RollBack(size_t slot, const absl::Status& blame) {
 void DecoderScheduler::RollBackNonFinite(size_t slot, Bytes output, const absl::Status& blame) {
   Flight& flight = flights_[slot];
   flight.reservations.clear();
-  for (size_t lane = 0; lane < flight.lanes.size(); ++lane) {
-    Entry& entry = *flight.members[lane].mapped();
-    if (!flight.lanes[lane].wants_logits || !AllFinite(flight.program->Logits(output, lane))) {
+  for (Node& member : flight.members) {
+    Entry& entry = *member.mapped();
+    if (!HasFiniteLogits(flight, entry, output)) {
       // The cause may be in any of its pages: a chunk without logits is published unchecked.
       entry.kv->Unpublish();
       entry.kv.reset();
@@ -311,7 +354,7 @@ void DecoderScheduler::RollBackNonFinite(size_t slot, Bytes output, const absl::
       if (entry.ticket.Strike(blame)) continue;
       entry.ticket.Enter(Stage::kRecovering);
     }
-    Enqueue(std::move(flight.members[lane]));
+    Enqueue(std::move(member));
   }
   flight.lanes.clear();
   flight.members.clear();

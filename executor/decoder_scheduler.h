@@ -28,9 +28,10 @@ class DecoderScheduler final : public Scheduler {
   static constexpr int kMaxShortTurns = 4;
 
   // `manifest` must be a verified decoder's. `kv_pages` does not count the golden's.
-  // Without `sampling_threads`, Commit() samples every token itself.
+  // Without `sampling_threads`, Commit() samples every token itself. A decode job checks up to
+  // `most_drafts` drafted tokens of each sequence, which needs CheckCanSpeculate() to pass.
   DecoderScheduler(const manifest::Manifest& manifest, uint32_t kv_pages,
-                   size_t sampling_threads = 0);
+                   size_t sampling_threads = 0, size_t most_drafts = 0);
 
   void Add(Request request) override;
   void DropStale(Time now) override;
@@ -56,10 +57,11 @@ class DecoderScheduler final : public Scheduler {
     Rank seniority;          // Its rank on arrival, for all but the decode queue.
     Queue* queue = nullptr;  // Null while it is in a job or being sampled.
     Queue::iterator place;
+    size_t lane = 0;  // Its first in its job. Those of its draft follow.
     SamplingPool::Task sampling;
   };
 
-  // One slot's job. The vectors go by lane.
+  // One slot's job. The vectors go by member, but for `lanes`.
   struct Flight {
     const DecoderProgram* program = nullptr;
     std::vector<Node> members;
@@ -85,6 +87,10 @@ class DecoderScheduler final : public Scheduler {
   void PlanPrefill(Flight& flight, Time now);
   void PlanDecode(Flight& flight, Time now);
   static void AddLane(Flight& flight, Entry& entry, size_t tokens, KvReservation reservation);
+  // Gives a decode job's spare lanes to drafts.
+  void AddDrafts(Flight& flight) const;
+  // Whether the member's own lane gave what it wanted. Its draft's lanes do not count.
+  static bool HasFiniteLogits(const Flight& flight, const Entry& entry, Bytes output);
   // Those that have had a token, or will once the jobs in flight end.
   size_t DecoderCount() const;
 
@@ -92,6 +98,7 @@ class DecoderScheduler final : public Scheduler {
   const std::vector<DecoderProgram> prefills_;
   const std::vector<DecoderProgram> decodes_;
   const size_t chunk_;  // The tokens of the largest prefill.
+  const size_t most_drafts_;
   Sampler sampler_;
   KvAllocator kv_;
   PrefillBudget budget_;

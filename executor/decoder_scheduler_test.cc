@@ -25,11 +25,15 @@ constexpr size_t kChunk = 256;
 constexpr size_t kLargestBatch = 4;
 // In a KV slot, it makes the logits of every sequence that reads it NaNs.
 constexpr int32_t kOverflow = -1;
+// A sequence that starts with it mostly repeats itself.
+constexpr int32_t kEcho = 130;
 
 // Depends on every token so far and on their order, as a model's next token does.
 int32_t NextToken(const Tokens& tokens) {
   uint32_t hash = 1;
   for (const int32_t token : tokens) hash = hash * 31 + token;
+  if (tokens[0] == kEcho && tokens.size() > 5 && hash / 7 % 20 > 0)
+    return tokens[tokens.size() - 5];
   return static_cast<int32_t>(hash % kTinyVocabularySize);
 }
 
@@ -99,8 +103,11 @@ class Rig {
  public:
   enum class Fate { kCommit, kRollBack, kReset };
 
-  Rig(uint32_t seed, uint32_t pages, size_t slots = 2)
-      : random(seed), scheduler(TinyManifest(), pages), pages_(pages), slots_(slots) {}
+  Rig(uint32_t seed, uint32_t pages, size_t slots = 2, size_t drafts = 0)
+      : random(seed),
+        scheduler(TinyManifest(), pages, /*sampling_threads=*/0, drafts),
+        pages_(pages),
+        slots_(slots) {}
 
   // Many start alike.
   Tokens Prompt(size_t length) {
@@ -211,9 +218,11 @@ class Rig {
 TEST(DecoderSchedulerTest, NothingThatHappensChangesRepeatsOrLosesATokenOrLeaksAPage) {
   uint64_t preemptions = 0;
   uint64_t reused = 0;
-  for (uint32_t seed = 0; seed < 40; ++seed) {
+  uint64_t accepted = 0;
+  for (uint32_t seed = 0; seed < 60; ++seed) {
     SCOPED_TRACE(seed);
-    Rig rig(seed, /*pages=*/5 + seed % 20, /*slots=*/1 + seed % 2);
+    const size_t drafts = seed < 40 ? 0 : 1 + seed % 5;
+    Rig rig(seed, /*pages=*/5 + seed % 20, /*slots=*/1 + seed % 2, drafts);
     std::mt19937& random = rig.random;
     for (int step = 0; step < 600; ++step) {
       const uint32_t dice = random() % 100;
@@ -221,8 +230,9 @@ TEST(DecoderSchedulerTest, NothingThatHappensChangesRepeatsOrLosesATokenOrLeaksA
         const size_t length = 1 + random() % (dice % 2 == 0 ? 290 : 70);
         const Urgency urgency = {static_cast<Priority>(random() % 3),
                                  dice == 0 ? rig.now + seconds(1) : Time::max()};
-        rig.Send(rig.Prompt(length),
-                 1 + random() % std::min<size_t>(kTinyContextLength - length, 150), urgency,
+        Tokens prompt = rig.Prompt(length);
+        if (drafts > 0 && dice > 0) prompt[0] = kEcho;
+        rig.Send(prompt, 1 + random() % std::min<size_t>(kTinyContextLength - length, 150), urgency,
                  dice % 3 == 0 ? "a" : "b");
       }
       if (dice == 6 && !rig.clients.empty()) rig.clients.back().answer->Cancel();
@@ -239,9 +249,23 @@ TEST(DecoderSchedulerTest, NothingThatHappensChangesRepeatsOrLosesATokenOrLeaksA
     }
     preemptions += rig.scheduler.load().preemptions;
     reused += rig.scheduler.load().reused_tokens;
+    accepted += rig.scheduler.load().accepted_tokens;
   }
   EXPECT_GT(preemptions, 40U);
   EXPECT_GT(reused, 4000U);
+  EXPECT_GT(accepted, 500U);
+}
+
+TEST(DecoderSchedulerTest, DraftsSaveStepsAndStopWhenTheyMissOrTheBatchIsFull) {
+  const auto run = [](int32_t first, size_t sequences) {
+    Rig rig(/*seed=*/1, /*pages=*/40, /*slots=*/1, /*drafts=*/8);
+    for (size_t i = 0; i < sequences; ++i) rig.Send({first, 1, 2, 1, 2, 1, 2}, 300);
+    rig.Finish();
+    return std::pair(rig.jobs.size(), rig.scheduler.load().drafted_tokens);
+  };
+  EXPECT_LT(run(kEcho, 1).first, 150U);
+  EXPECT_LT(run(/*first=*/0, 1).second, 10U);
+  EXPECT_LT(run(kEcho, kLargestBatch).second, 10U);
 }
 
 TEST(DecoderSchedulerTest, AFloodOfUrgentWorkDelaysALowRequestOnlyByItsPatience) {

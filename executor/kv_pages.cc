@@ -45,6 +45,10 @@ std::optional<KvReservation> KvSequence::Reserve(size_t count) {
   return reservation;
 }
 
+size_t KvSequence::SpareInPage() const {
+  return allocator_.page_length_ - 1 - length_ % allocator_.page_length_;
+}
+
 size_t KvSequence::Reuse(std::span<const int32_t> tokens) {
   const size_t known = chain_.size();
   if (length_ != known * allocator_.page_length_) return 0;

@@ -46,6 +46,11 @@ class KvSequence {
   // and meanwhile nothing else may be called.
   std::optional<KvReservation> Reserve(size_t count);
 
+  // How many positions follow the next one in its page. A job may write those without reserving
+  // them, and Extend() then keeps the first `count`. The rest are written again later.
+  size_t SpareInPage() const;
+  void Extend(size_t count) { length_ += count; }
+
   // Grows to the longest prefix of its tokens for which every group has the state, short of the
   // last token, whose logits a job must still compute. Returns how many tokens that saved.
   size_t Reuse(std::span<const int32_t> tokens);

@@ -84,10 +84,10 @@ class Scheduler {
   struct Job {
     int program = 0;
     size_t lanes = 1;   // In use.
-    size_t tokens = 0;  // In all lanes.
+    size_t tokens = 0;  // In all lanes, but for drafts.
     enum class Phase { kPrefill, kDecode, kTensors } phase = Phase::kTensors;
     Time ready;                                  // Since when its first lane has waited.
-    absl::InlinedVector<uint32_t, 32> requests;  // By lane: RequestHistory::serial.
+    absl::InlinedVector<uint32_t, 32> requests;  // Each one's RequestHistory::serial.
   };
 
   struct Load {
@@ -108,7 +108,9 @@ class Scheduler {
     Duration admission_wait{};
     uint64_t preemptions = 0;
     uint64_t reused_tokens = 0;
-    uint64_t dropped = 0;  // Cancelled, or out of time.
+    uint64_t drafted_tokens = 0;
+    uint64_t accepted_tokens = 0;  // Those of the drafted ones that saved a step.
+    uint64_t dropped = 0;          // Cancelled, or out of time.
   };
 
   virtual ~Scheduler() = default;

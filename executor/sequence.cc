@@ -101,6 +101,18 @@ std::string_view Sequence::AddToText(int32_t token) {
 }
 
 bool Sequence::Deliver(std::span<const float> logits, Sampler& sampler) {
+  const size_t width = logits.size() / (1 + draft.size());
+  for (accepted = 0; !DeliverOne(logits.subspan(accepted * width, width), sampler); ++accepted) {
+    if (drafter) drafter->Learn(work.prompt);
+    // Logits that are not finite are left for the next job to find, as without a draft.
+    if (accepted == draft.size() || draft[accepted] != work.prompt.back() ||
+        !AllFinite(logits.subspan((accepted + 1) * width, width)))
+      return false;
+  }
+  return true;
+}
+
+bool Sequence::DeliverOne(std::span<const float> logits, Sampler& sampler) {
   if (const uint32_t dimensions = work.embedding_dimensions; dimensions > 0) {
     HostTensor embedding =
         TensorOf("embedding", BERTH_TYPE_F32, {1, dimensions}, logits.first(dimensions));

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "executor/drafter.h"
 #include "executor/kv_pages.h"
 #include "executor/scheduler.h"
 #include "text/grammar/constraint.h"
@@ -36,7 +37,9 @@ struct Sequence {
   // Whether Deliver() is one pass over the logits, which costs less than handing it to a thread.
   bool is_greedy() const;
 
-  // Samples and sends the next token. Returns whether the answer has ended.
+  // Samples and sends the next token, and one more for each token of `draft` that proves to be
+  // the one that was sampled. `logits` has a row for the next token, and one to follow each of the
+  // draft's. Returns whether the answer has ended.
   bool Deliver(std::span<const float> logits, Sampler& sampler);
 
   // If its answer is withheld, goes back to the last token that the reader has been given. It must
@@ -53,7 +56,12 @@ struct Sequence {
   size_t reused_prompt_tokens = 0;
   std::unique_ptr<KvSequence> kv;  // Set while it is running.
 
+  std::optional<Drafter> drafter;  // Set if the model speculates.
+  std::vector<int32_t> draft;      // Of its latest job.
+  size_t accepted = 0;             // How much of that Deliver() found right.
+
  private:
+  bool DeliverOne(std::span<const float> logits, Sampler& sampler);
   // Puts it where it is once it has given these tokens.
   void Begin(std::span<const int32_t> answered);
   std::vector<int32_t> Answered() const;

@@ -65,7 +65,8 @@ void AddLoad(const Executor::Load& part, Executor::Load& sum) {
            &L::kv_pages_used, &L::kv_pages_cached, &L::jobs_in_flight, &L::job_slots})
     sum.*count += part.*count;
   for (const auto count : std::initializer_list<uint64_t L::*>{
-           &L::admissions, &L::preemptions, &L::reused_tokens, &L::dropped, &L::probes})
+           &L::admissions, &L::preemptions, &L::reused_tokens, &L::drafted_tokens,
+           &L::accepted_tokens, &L::dropped, &L::probes})
     sum.*count += part.*count;
   sum.admission_wait += part.admission_wait;
   sum.probe_time += part.probe_time;

@@ -67,6 +67,8 @@ absl::StatusOr<ModelSpec> Complete(const NodeState& node, const LoadRequest& req
   using enum control::Inheritance;
   const ModelVersion* old = control::LookUp(node, request.name, request.scope);
   BERTH_RETURN_IF_ERROR(CheckDigest(old, request.if_digest));
+  if (request.most_drafts > kMaxDrafts)
+    return Invalid("a model can speculate on at most ", kMaxDrafts, " tokens");
   const bool inherits = old != nullptr && request.inherits;
   return control::CompleteLoad(
       node,
@@ -79,6 +81,7 @@ absl::StatusOr<ModelSpec> Complete(const NodeState& node, const LoadRequest& req
        .expert_budget_bytes = request.expert_budget_bytes,
        .assist_chip = request.assist_chip,
        .holds_answers = request.holds_answers.value_or(inherits && old->spec.holds_answers),
+       .most_drafts = request.most_drafts.value_or(inherits ? old->spec.most_drafts : 0),
        .is_on_demand = request.is_on_demand.value_or(inherits && old->spec.is_on_demand),
        .replicas = request.replicas},
       request.replace, request.scope,
@@ -284,7 +287,8 @@ absl::Status ControlCalls::Rollback(const RollbackRequest& request, const Wait& 
                .is_on_demand = earlier->is_on_demand,
                .inherits = false,
                .if_digest = present.digest,
-               .digest = earlier->digest},
+               .digest = earlier->digest,
+               .most_drafts = earlier->most_drafts},
               wait);
 }
 

@@ -145,11 +145,11 @@ ModelSignature ModelInterface::Signature() const {
   return signature;
 }
 
-std::unique_ptr<Scheduler> ModelInterface::NewScheduler() const {
+std::unique_ptr<Scheduler> ModelInterface::NewScheduler(uint32_t most_drafts) const {
   const manifest::Manifest& manifest = calbin_->manifest();
   constexpr size_t kSamplingThreads = 4;
   if (manifest.has_decoder())
-    return std::make_unique<DecoderScheduler>(manifest, kv_pages_, kSamplingThreads);
+    return std::make_unique<DecoderScheduler>(manifest, kv_pages_, kSamplingThreads, most_drafts);
   return std::make_unique<TensorScheduler>(manifest);
 }
 

@@ -33,7 +33,7 @@ class ModelInterface {
   uint32_t kv_pages() const { return kv_pages_; }
 
   ModelSignature Signature() const;
-  std::unique_ptr<Scheduler> NewScheduler() const;
+  std::unique_ptr<Scheduler> NewScheduler(uint32_t most_drafts) const;
 
   absl::StatusOr<Request> Prepare(const GenerateRequest& request) const;
   absl::StatusOr<Request> Prepare(const EmbedRequest& request) const;

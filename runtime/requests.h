@@ -55,6 +55,8 @@ struct LoadRequest {
   bool inherits = true;   // Else nothing is.
   std::string if_digest;  // Refuses the load unless the model that it replaces has this digest.
   std::string digest;     // If it is given, the calbin must have it.
+  // How many drafted tokens a decode step may check for a sequence. If not given, it is inherited.
+  std::optional<uint32_t> most_drafts;
 };
 
 struct RollbackRequest {

@@ -8,6 +8,7 @@
 #include "base/utf8.h"
 #include "calbin/conversions.h"
 #include "calbin/state_groups.h"
+#include "executor/drafter.h"
 #include "kernels/tensor.h"
 #include "runtime/job_accounting.h"
 
@@ -84,9 +85,12 @@ absl::StatusOr<std::shared_ptr<Servable>> Servable::Open(const Surroundings& sur
   std::shared_ptr<Servable> servable(
       new Servable(surroundings, std::move(spec), std::move(interface)));
   if (servable->spec_.holds_answers) BERTH_RETURN_IF_ERROR(servable->CheckCanHoldAnswers());
+  if (servable->spec_.most_drafts > 0)
+    BERTH_RETURN_IF_ERROR(CheckCanSpeculate(servable->arranged_->manifest()));
   BERTH_RETURN_IF_ERROR(servable->Arrange(chips, std::move(expert_uses)));
-  servable->executor_ = std::make_unique<Executor>(servable->interface_.NewScheduler(),
-                                                   surroundings.turns, servable->ExecutorOptions());
+  servable->executor_ =
+      std::make_unique<Executor>(servable->interface_.NewScheduler(servable->spec_.most_drafts),
+                                 surroundings.turns, servable->ExecutorOptions());
   return servable;
 }
 
@@ -317,6 +321,7 @@ void Servable::AddTo(ModelReport& report, ReplicaReport& replica) const {
   const MutexLock lock(mutex_);
   replica.requests = counters_.requests;
   AddCounters(counters_, report.counters);
+  report.counters.decoded_tokens += load.accepted_tokens;
 }
 
 void Servable::AddTo(LoadProgress& progress) const {

@@ -83,6 +83,7 @@ ModelSpec SpecOf(const state::Model& stored, const std::string& owner) {
                     .expert_budget_bytes = stored.expert_budget_bytes(),
                     .assist_chip = stored.assist_chip(),
                     .holds_answers = stored.holds_answers(),
+                    .most_drafts = std::min(stored.most_drafts(), kMaxDrafts),
                     .is_on_demand = stored.on_demand(),
                     .replicas = std::clamp(stored.replicas(), 1U, kMaxReplicas),
                     .revision = std::max(stored.revision(), 1U),
@@ -131,6 +132,7 @@ state::Model ToStored(const ModelSpec& spec, std::span<const std::string> chips)
   stored.set_expert_budget_bytes(spec.expert_budget_bytes);
   stored.set_assist_chip(spec.assist_chip);
   stored.set_holds_answers(spec.holds_answers);
+  stored.set_most_drafts(spec.most_drafts);
   stored.set_on_demand(spec.is_on_demand);
   stored.set_replicas(spec.replicas);
   stored.set_replica(spec.replica);

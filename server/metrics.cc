@@ -156,6 +156,10 @@ void AddQueues(const MetricLabels& labels, const Executor::Load& load, Families&
           load.preemptions);
   out.Add("model_tokens_reused_total", "Tokens found in KV pages, and not computed.", labels,
           load.reused_tokens);
+  out.Add("model_tokens_drafted_total", "Tokens that speculation guessed.", labels,
+          load.drafted_tokens);
+  out.Add("model_tokens_accepted_total", "Drafted tokens that were right.", labels,
+          load.accepted_tokens);
   out.Add("model_probes_total", "Runs of its golden that passed while it served.", labels,
           load.probes);
   out.Add("model_probe_seconds_total", "How long those took.", labels, ToSeconds(load.probe_time));

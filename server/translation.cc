@@ -95,7 +95,8 @@ LoadRequest FromApi(const v1::LoadModelRequest& request) {
       .replicas = request.replicas(),
       .is_on_demand = request.has_on_demand() ? std::optional(request.on_demand()) : std::nullopt,
       .unpins = request.unpin(),
-      .if_digest = request.if_digest()};
+      .if_digest = request.if_digest(),
+      .most_drafts = request.has_speculate() ? std::optional(request.speculate()) : std::nullopt};
 }
 
 VirtualDevice FromApi(const v1::VirtualDevice& device) {
@@ -122,6 +123,7 @@ v1::History::Revision ToApi(const ModelSpec& revision) {
   settings.set_expert_budget_bytes(revision.expert_budget_bytes);
   settings.set_assist_chip(revision.assist_chip);
   settings.set_hold_answers(revision.holds_answers);
+  settings.set_speculate(revision.most_drafts);
   settings.set_replicas(revision.replicas);
   settings.set_on_demand(revision.is_on_demand);
   return result;
@@ -264,6 +266,9 @@ v1::Model ToApi(const ModelReport& model) {
   result.set_decoded_tokens(model.counters.decoded_tokens);
   result.set_reused_tokens(model.load.reused_tokens);
   result.set_preemptions(model.load.preemptions);
+  result.set_speculate(model.settings.most_drafts);
+  result.set_drafted_tokens(model.load.drafted_tokens);
+  result.set_accepted_tokens(model.load.accepted_tokens);
   for (const ProgramCounters& program : model.counters.programs) {
     v1::Model::Program& added = *result.add_programs();
     added.set_name(program.name);

@@ -77,6 +77,7 @@ struct ModelSpec {
   uint64_t expert_budget_bytes = 0;
   std::string assist_chip;
   bool holds_answers = false;
+  uint32_t most_drafts = 0;
   // It is on its chips only from a request on, and until its room is needed.
   bool is_on_demand = false;
   // The first replica is the leader, and only its spec is stored. The others follow it: the planner
@@ -90,6 +91,7 @@ struct ModelSpec {
 };
 
 inline constexpr uint32_t kMaxReplicas = 64;
+inline constexpr uint32_t kMaxDrafts = 255;
 inline constexpr size_t kMaxHistory = 10;
 inline constexpr uint32_t kMaxShare = 1000;
 

@@ -47,6 +47,7 @@ Strings Differences(const ModelSpec& old, const LoadRequest& wanted, bool is_con
   Compare("expert_budget_bytes", old.expert_budget_bytes, wanted.expert_budget_bytes, found);
   Compare("assist_chip", old.assist_chip, wanted.assist_chip, found);
   Compare("hold_answers", old.holds_answers, wanted.holds_answers.value_or(false), found);
+  Compare("speculate", old.most_drafts, wanted.most_drafts.value_or(0), found);
   Compare("replicas", old.replicas, std::max(wanted.replicas, 1U), found);
   Compare("on_demand", old.is_on_demand, wanted.is_on_demand.value_or(false), found);
   return found;

@@ -33,6 +33,7 @@ struct BenchArguments : SoakArguments {
   RuntimeOptions runtime;
   uint64_t expert_budget = 0;
   std::string assist_chip;
+  std::optional<uint32_t> most_drafts;
 };
 
 constexpr const char* kModel = "model";
@@ -111,7 +112,8 @@ absl::StatusOr<std::unique_ptr<Runtime>> TimeLoad(const BenchArguments& argument
                                        .path = arguments.source,
                                        .kv_tokens = kv_tokens,
                                        .expert_budget_bytes = arguments.expert_budget,
-                                       .assist_chip = arguments.assist_chip}));
+                                       .assist_chip = arguments.assist_chip,
+                                       .most_drafts = arguments.most_drafts}));
   bench.set_load_ms(
       std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
   return runtime;
@@ -286,6 +288,7 @@ void AddBenchCommand(Commands& commands) {
   AddJobsInFlightFlag(command, arguments.runtime).Excludes(model);
   AddExpertBudgetFlag(command, arguments.expert_budget).Excludes(model);
   AddAssistFlag(command, arguments.assist_chip).Excludes(model);
+  AddSpeculateFlag(command, arguments.most_drafts).Excludes(model);
 }
 
 }  // namespace berth::cli

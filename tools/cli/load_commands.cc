@@ -31,6 +31,7 @@ struct LoadArguments : GuardedArguments {
   uint32_t kv_tokens = 0;
   uint64_t expert_budget = 0;
   std::string assist_chip;
+  std::optional<uint32_t> most_drafts;
   uint32_t replicas = 0;
   bool replace = false;
   bool unpins = false;
@@ -122,6 +123,7 @@ absl::Status LoadCommand(const LoadArguments& arguments) {
     request.set_hold_answers(arguments.holds_answers);
   if (arguments.is_on_demand || arguments.stays_loaded)
     request.set_on_demand(arguments.is_on_demand);
+  if (arguments.most_drafts) request.set_speculate(*arguments.most_drafts);
   if (arguments.is_dry_run) return DryRun(arguments, request);
   return AwaitLoad(arguments, [&](Client& client) { return client.LoadModel(request); });
 }
@@ -147,6 +149,7 @@ void AddLoad(Commands& commands) {
   AddKvTokensFlag(command, arguments.kv_tokens);
   AddExpertBudgetFlag(command, arguments.expert_budget);
   AddAssistFlag(command, arguments.assist_chip);
+  AddSpeculateFlag(command, arguments.most_drafts);
   const Flag hold = command.AddSwitch("--hold-answers", arguments.holds_answers,
                                       "Give clients output only once a later probe has passed");
   command

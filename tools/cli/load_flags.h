@@ -4,8 +4,10 @@
 #define BERTH_TOOLS_CLI_LOAD_FLAGS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
+#include "runtime/control/wanted.h"
 #include "tools/cli/command_line.h"
 
 namespace berth::cli {
@@ -21,6 +23,14 @@ inline Flag AddExpertBudgetFlag(Command command, uint64_t& bytes) {
   return command.AddSize(
       "--expert-budget", bytes,
       "The most that the model's experts may take of the chip; the rest are read when chosen");
+}
+
+inline Flag AddSpeculateFlag(Command command, std::optional<uint32_t>& tokens) {
+  return command
+      .Add("--speculate", tokens,
+           "Check up to this many tokens in a step, drafted from the request's own text. The "
+           "answers stay the same")
+      .Between(0, kMaxDrafts);
 }
 
 inline Flag AddAssistFlag(Command command, std::string& chip) {

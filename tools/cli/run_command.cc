@@ -27,6 +27,7 @@ struct RunArguments : CommonArguments {
   uint32_t kv_tokens = 0;
   uint64_t expert_budget = 0;
   std::string assist_chip;
+  std::optional<uint32_t> most_drafts;
 };
 
 constexpr const char* kModel = "model";
@@ -73,7 +74,8 @@ absl::StatusOr<std::unique_ptr<Runtime>> StartWithModel(const RunArguments& argu
                                        .path = path,
                                        .kv_tokens = arguments.kv_tokens,
                                        .expert_budget_bytes = arguments.expert_budget,
-                                       .assist_chip = arguments.assist_chip}));
+                                       .assist_chip = arguments.assist_chip,
+                                       .most_drafts = arguments.most_drafts}));
   return runtime;
 }
 
@@ -129,6 +131,7 @@ void AddRunCommand(Commands& commands) {
   AddKvTokensFlag(command, arguments.kv_tokens);
   AddExpertBudgetFlag(command, arguments.expert_budget);
   AddAssistFlag(command, arguments.assist_chip);
+  AddSpeculateFlag(command, arguments.most_drafts);
 }
 
 }  // namespace berth::cli
