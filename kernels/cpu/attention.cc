@@ -25,9 +25,9 @@ namespace berth::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr size_t kTileQueries = 6;
-constexpr size_t kTileVectors = kHas32Registers ? 4 : 2;
-constexpr size_t kTileWidth = kTileVectors * kLanes;
-static_assert(KvLayout::kKeyPadding % kTileWidth == 0 && KvLayout::kValuePadding % kLanes == 0);
+// Few queries need more vectors, to have enough sums under way at once.
+constexpr size_t TileVectors(size_t queries) { return kHas32Registers || queries <= 2 ? 4 : 2; }
+static_assert(KvLayout::kKeyPadding % (4 * kLanes) == 0 && KvLayout::kValuePadding % kLanes == 0);
 
 // The floats in a query's row of scores. A page's padding may spill past its end.
 // An odd number of cache lines keeps the rows out of each other's cache sets.
@@ -39,6 +39,8 @@ size_t ScoreStride(size_t positions) {
 uint64_t ScoreBytes(size_t positions, size_t threads) {
   return SaturatingMultiply(kTileQueries * ScoreStride(positions) * sizeof(float), threads);
 }
+
+using Factors = std::array<const float*, kTileQueries>;  // A row for each query.
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the vectors' attributes.
 template <size_t kQueries, size_t kVectors>
@@ -53,8 +55,8 @@ struct Sums {
   // Adds factors[query][first + i] times row i of `matrix`, for each i below `count`.
   // Meanwhile it asks for the same rows of the matrix that comes `next`.
   template <typename Element>
-  HWY_INLINE void Add(const std::array<const float*, kTileQueries>& factors, size_t first,
-                      size_t count, const Element* matrix, const Element* next, size_t stride) {
+  HWY_INLINE void Add(const Factors& factors, size_t first, size_t count, const Element* matrix,
+                      const Element* next, size_t stride) {
     for (size_t i = first; i < first + count; ++i, matrix += stride, next += stride) {
       Floats row[kVectors];
       HWY_UNROLL(4)
@@ -172,8 +174,8 @@ class Attender {
     size_t group;
     size_t start;  // These two take in every position that one of its queries sees.
     size_t end;
-    std::array<const float*, kTileQueries> queries;
-    std::array<const float*, kTileQueries> weights;
+    Factors queries;
+    Factors weights;
     std::array<float, kTileQueries> inverse_totals;
     std::array<float*, kTileQueries> outs;
   };
@@ -203,11 +205,7 @@ class Attender {
       std::fill(own + tile.start, own + start, 0);
       std::fill(own + std::max(start, lengths[i]), own + tile.end, 0);
     }
-    size_t column = 0;
-    for (; column + kTileWidth <= width_; column += kTileWidth) {
-      Weigh<kQueries, kTileVectors>(tile, column);
-    }
-    for (; column < width_; column += kLanes) Weigh<kQueries, 1>(tile, column);
+    Weigh<kQueries>(tile);
   }
 
   const Element* Keys(const Tile& tile, size_t position) const {
@@ -219,43 +217,78 @@ class Attender {
 
   template <size_t kQueries>
   HWY_NOINLINE void Score(const Tile& tile, float* scores) const {
+    constexpr size_t kVectors = TileVectors(kQueries);
     const size_t page_length = table_.page_length();
     for (size_t first = tile.start - tile.start % page_length; first < tile.end;
          first += page_length) {
       const Element* keys = Keys(tile, first);
       const Element* next =
           Keys(tile, first + page_length < tile.end ? first + page_length : first);
-      for (size_t slot = 0; slot < std::min(page_length, tile.end - first); slot += kTileWidth) {
-        Sums<kQueries, kTileVectors> sums;
+      for (size_t slot = 0; slot < std::min(page_length, tile.end - first);
+           slot += kVectors * kLanes) {
+        Sums<kQueries, kVectors> sums;
         sums.Add(tile.queries, 0, width_, keys + slot, next + slot, layout_.key_stride);
         HWY_UNROLL(24)
-        for (size_t i = 0; i < kQueries * kTileVectors; ++i) {
-          hn::StoreU(
-              sums.at[i / kTileVectors][i % kTileVectors], kFloats,
-              scores + i / kTileVectors * score_stride_ + first + slot + i % kTileVectors * kLanes);
+        for (size_t i = 0; i < kQueries * kVectors; ++i) {
+          hn::StoreU(sums.at[i / kVectors][i % kVectors], kFloats,
+                     scores + i / kVectors * score_stride_ + first + slot + i % kVectors * kLanes);
         }
       }
     }
   }
 
-  template <size_t kQueries, size_t kVectors>
-  HWY_NOINLINE void Weigh(const Tile& tile, size_t column) const {
+  // Some positions of one page.
+  struct Rows {
+    Factors weights;
+    size_t count;
+    const Element* values;
+    const Element* next;  // The same rows of the page that follows.
+  };
+
+  // Page by page, so that each is read in one go. The results hold the sums in between.
+  template <size_t kQueries>
+  HWY_NOINLINE void Weigh(const Tile& tile) const {
     const size_t page_length = table_.page_length();
-    Sums<kQueries, kVectors> sums;
+    for (size_t query = 0; query < kQueries; ++query) std::fill_n(tile.outs[query], width_, 0);
     for (size_t first = tile.start, slot = first % page_length; first < tile.end; slot = 0) {
       const size_t end = std::min(first - slot + page_length, tile.end);
-      const size_t offset = slot * layout_.value_stride + column;
-      sums.Add(tile.weights, first, end - first, Values(tile, first) + offset,
-               Values(tile, end < tile.end ? end : first) + offset, layout_.value_stride);
+      const size_t offset = slot * layout_.value_stride;
+      Rows rows = {{},
+                   end - first,
+                   Values(tile, first) + offset,
+                   Values(tile, end < tile.end ? end : first) + offset};
+      for (size_t query = 0; query < kQueries; ++query)
+        rows.weights[query] = tile.weights[query] + first;
+      AddColumns<kQueries, TileVectors(kQueries)>(tile, rows, 0, width_);
       first = end;
     }
-    HWY_UNROLL(24)
-    for (size_t i = 0; i < kQueries * kVectors; ++i) {
-      const size_t query = i / kVectors;
-      const size_t at = column + i % kVectors * kLanes;
-      StoreUpTo(hn::Mul(sums.at[query][i % kVectors], hn::Set(kFloats, tile.inverse_totals[query])),
-                tile.outs[query] + at, width_ - at);
+    for (size_t query = 0; query < kQueries; ++query) {
+      const Floats inverse = hn::Set(kFloats, tile.inverse_totals[query]);
+      float* out = tile.outs[query];
+      for (size_t i = 0; i < width_; i += kLanes)
+        StoreUpTo(hn::Mul(LoadUpTo(out + i, width_ - i), inverse), out + i, width_ - i);
     }
+  }
+
+  template <size_t kQueries, size_t kVectors>
+  HWY_INLINE void AddColumns(const Tile& tile, const Rows& rows, size_t column, size_t end) const {
+    for (; kVectors == 1 ? column < end : column + kVectors * kLanes <= end;
+         column += kVectors * kLanes) {
+      const size_t left = kVectors == 1 ? end - column : kLanes;
+      const auto place = [&](size_t i) {
+        return tile.outs[i / kVectors] + column + i % kVectors * kLanes;
+      };
+      Sums<kQueries, kVectors> sums;
+      HWY_UNROLL(24)
+      for (size_t i = 0; i < kQueries * kVectors; ++i)
+        sums.at[i / kVectors][i % kVectors] = LoadUpTo(place(i), left);
+      sums.Add(rows.weights, 0, rows.count, rows.values + column, rows.next + column,
+               layout_.value_stride);
+      HWY_UNROLL(24)
+      for (size_t i = 0; i < kQueries * kVectors; ++i)
+        StoreUpTo(sums.at[i / kVectors][i % kVectors], place(i), left);
+    }
+    if constexpr (kVectors > 1) AddColumns<kQueries, 1>(tile, rows, column, end);
   }
 
   const Call& call_;
