@@ -95,8 +95,8 @@ static const berth_op_signature kOps[] = {
         "query and key head goes through `rms_norm` if its norm is given, and is then rotated: "
         "with `h = floor(d / 2)`, elements `i` and `i + h` turn by the angle whose cosine is "
         "`rotation[i]` and whose sine is `rotation[i + h]`. Queries go to `queries`. Keys and "
-        "values go to slot `position % s` of page `pages[lane][position / s]`, and f16 pages "
-        "saturate. A masked row stores nothing, and its queries are unspecified.",
+        "values go to slot `position % s` of page `pages[lane][position / s]`, and f16 and q8 pages "
+        "saturate at 65504. In a q8 page, each head's key and value are rows of q8 blocks. A masked row stores nothing, and its queries are unspecified.",
         {ROW_COUNT,
          [BERTH_STORE_QKV] = {"qkv", BERTH_ROLE_VALUES, "lt,gm+g+g,d"},
          [BERTH_STORE_POSITIONS] = {"positions", BERTH_ROLE_INDICES, "l,t"},

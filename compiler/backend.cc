@@ -82,6 +82,11 @@ absl::StatusOr<Graph> RunPasses(Graph graph, std::span<const Pass> passes, uint3
                                 const CompileOptions& options) {
   std::vector<Pass> all(passes.begin(), passes.end());
   all.push_back({"quantize", [&](Graph next) { return Quantize(std::move(next), weight_type); }});
+  if (!options.kv.empty() && options.kv != "f16" && options.kv != "q8")
+    return Invalid("--kv is f16 or q8, not ", Quoted(options.kv));
+  if (!options.kv.empty() && weight_type == BERTH_TYPE_F32)
+    return Invalid("--kv does not apply: with f32 weights, everything is f32");
+  if (options.kv == "q8") all.push_back({"quantize-kv", QuantizeKv});
   const DriverTarget* fallback = options.fallback ? &*options.fallback : nullptr;
   if (fallback != nullptr && (!options.target || options.chips > 1 || options.assist))
     return Invalid("--fallback needs --target, and a model on one chip without --assist");

@@ -27,8 +27,9 @@ absl::Status CompileOnnx(const fs::path& source, const CompileOptions& options,
 }
 
 absl::StatusOr<fs::path> CompileOnnxCached(const fs::path& source, const CompileOptions& options) {
-  std::string key = absl::StrCat(options.weights, " ", options.context_length, " ", options.chips,
-                                 options.assist, " ", absl::StrJoin(options.batches, ","), "\n");
+  std::string key =
+      absl::StrCat(options.weights, options.kv, " ", options.context_length, " ", options.chips,
+                   options.assist, " ", absl::StrJoin(options.batches, ","), "\n");
   for (const auto& [input, shape] : options.shapes)
     absl::StrAppend(&key, input, "=", absl::StrJoin(shape, "x"), "\n");
   for (const auto& [dimension, range] : options.ranges)

@@ -94,6 +94,10 @@ absl::Status CompileFrom(ModelSource& source, const CompileOptions& options,
   model.text = text.SerializeAsString();
   model.task = plan.task_section;
   model.properties = {{"family", plan.model.family}, {"weights", WeightsName(plan)}};
+  if (options.kv == "q8") {
+    model.properties.emplace_back("kv", options.kv);
+    if (FindElementType(plan.weight_type)->block_length == 1) model.weight_type = BERTH_TYPE_Q8_0;
+  }
   if (plan.adapter) model.properties.emplace_back("adapter", "merged");
   if (options.chips > 1) model.properties.emplace_back("parallel", options.parallel);
   return WriteCalbin(model, options, output);
@@ -123,7 +127,7 @@ absl::StatusOr<fs::path> CompileCheckpointCached(const std::string& source,
 
   const std::string key =
       absl::StrCat(WeightsName(plan), plan.model.kept_expert_type, " ", plan.context_length, " ",
-                   options.chips, options.parallel, options.assist, " ",
+                   options.chips, options.parallel, options.assist, options.kv, " ",
                    absl::StrJoin(options.batches, ","), "\n", files.Fingerprint());
   absl::StatusOr<fs::path> calbin =
       CachedCalbin(absl::StrCat(plan.model.family, "-", WeightsName(plan)), key,

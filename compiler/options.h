@@ -40,6 +40,8 @@ struct CompileOptions {
   // an embedder it means f32: those are small, and their embeddings are compared with ones made
   // elsewhere.
   std::string weights;
+  // f16 or q8, for keys and values. Empty means f16, or with f32 weights f32.
+  std::string kv;
   // 0 takes the model's own, up to kDefaultContextLimit.
   uint32_t context_length = 0;
   // How many sequences each decode program has, or each of an encoder's batches.

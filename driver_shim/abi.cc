@@ -195,7 +195,8 @@ absl::StatusOr<Inventory> Inventory::Take(const berth_driver_api& api, berth_dri
     }
     for (uint32_t op = 1; op <= BERTH_LAST_ORIGINAL_OP; ++op) {
       for (const uint32_t type : KernelTypesOf(op)) {
-        if (api.supports(driver, i, op, type) != 0) result.kernels.push_back({i, op, type});
+        if (!HasQuantizedKv(op, type) && api.supports(driver, i, op, type) != 0)
+          result.kernels.push_back({i, op, type});
       }
     }
   }

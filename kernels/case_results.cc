@@ -47,6 +47,8 @@ absl::Status CompareResults(std::span<const Command> commands, std::span<const f
                             std::span<const float> expected, float tolerance) {
   std::vector<bool> is_judged(expected.size());
   for (const Command& command : commands) {
+    if (tolerance > 0 && HasQuantizedKv(command.op, KernelType(command)))
+      tolerance = std::max(tolerance, kQuantizedKvTolerance);
     for (size_t i = 0; i < command.operands.size(); ++i) {
       if ((ResultMask(command.op) >> i & 1) == 0) continue;
       const berth_operand& result = command.operands[i];

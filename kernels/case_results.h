@@ -11,6 +11,9 @@
 
 namespace berth {
 
+// A key or a value that differs in its last bit may be rounded to another level of a q8 page.
+inline constexpr float kQuantizedKvTolerance = 0.03F;
+
 // The workspace after the reference kernels have run all the commands.
 std::vector<float> ReferenceResults(OpCase op_case);
 

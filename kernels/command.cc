@@ -215,6 +215,7 @@ uint32_t TypesOf(const berth_operand_signature& operand) {
   if (operand.types != 0) return operand.types;
   if (operand.role == BERTH_ROLE_INDICES) return BERTH_TYPE_BIT(BERTH_TYPE_I32);
   uint32_t types = BERTH_TYPE_BIT(BERTH_TYPE_F32);
+  if (operand.role == BERTH_ROLE_KV) types |= BERTH_TYPE_BIT(BERTH_TYPE_Q8_0);
   for (const ElementType& type : ElementTypes()) {
     if ((operand.role == BERTH_ROLE_WEIGHTS && type.holds_weights) ||
         (HoldsKv(operand.role) && type.holds_kv))
@@ -281,7 +282,10 @@ uint32_t KernelType(const Command& command) {
   return BERTH_TYPE_F32;
 }
 
+bool HasQuantizedKv(uint32_t op, uint32_t type) { return UsesKv(op) && type == BERTH_TYPE_Q8_0; }
+
 bool IsOriginal(const Command& command) {
+  if (HasQuantizedKv(command.op, KernelType(command))) return false;
   if (command.op > BERTH_LAST_ORIGINAL_OP || KernelType(command) > BERTH_TYPE_Q6_K) return false;
   // Each of those ops began with no list, no default, and a result as its last operand.
   const Command sent = Abridged(command);

@@ -54,6 +54,8 @@ uint32_t ResultMask(uint32_t op);
 bool HasRowCount(uint32_t op);
 // Whether a known op reads or writes what a sequence keeps between jobs.
 bool UsesKv(uint32_t op);
+// `type` is a KernelType(). The first release had no such kernel.
+bool HasQuantizedKv(uint32_t op, uint32_t type);
 // Whether the operand's location is a KV id.
 inline bool IsKv(const berth_operand& operand) {
   return operand.space == BERTH_SPACE_KV || operand.space == BERTH_SPACE_STATE;

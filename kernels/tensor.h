@@ -20,7 +20,7 @@ struct ElementType {
   uint32_t block_length;
   uint32_t block_bytes;
   bool holds_weights;
-  bool holds_kv;
+  bool holds_kv;  // And any other state. Pages of keys and values may also be q8.
 };
 
 std::span<const ElementType> ElementTypes();

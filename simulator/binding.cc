@@ -112,7 +112,8 @@ absl::StatusOr<uint64_t> MeasureTensor(uint32_t space, const berth_tensor& tenso
   BERTH_RETURN_IF_ERROR(CheckTensor(tensor));
   if (space == BERTH_SPACE_PARAMETER) return cpu::PackedBytes(tensor);
   if (space == BERTH_SPACE_CONSTANT) return TensorBytes(tensor);
-  if (space == BERTH_SPACE_KV && tensor.rank == 3 && FindElementType(tensor.type)->holds_kv) {
+  if (space == BERTH_SPACE_KV && tensor.rank == 3 &&
+      (FindElementType(tensor.type)->holds_kv || tensor.type == BERTH_TYPE_Q8_0)) {
     return cpu::KvPageBytes(tensor);
   }
   if (space == BERTH_SPACE_STATE && FindElementType(tensor.type)->holds_kv)

@@ -62,6 +62,9 @@ absl::StatusOr<Graph> ExpandFeedForward(Graph graph, uint32_t parts);
 // Chooses the type of each matrix that has none of its own, and of the KV pages.
 absl::StatusOr<Graph> Quantize(Graph graph, uint32_t weight_type);
 
+// Makes the pages of keys and values q8. Other state keeps its type. Fails if there are none.
+absl::StatusOr<Graph> QuantizeKv(Graph graph);
+
 // Replaces the ops that `target` lacks with general ones, if it has all of those. With
 // `has_fallback`, it is enough that it has the one that multiplies matrices.
 absl::StatusOr<Graph> Decompose(Graph graph, const DriverTarget& target, bool has_fallback);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/status.h"
 #include "compiler/graph/sublayers.h"
 #include "compiler/passes/passes.h"
 #include "kernels/command.h"
@@ -48,6 +49,18 @@ absl::StatusOr<Graph> Quantize(Graph graph, uint32_t weight_type) {
   for (ValueInfo& value : graph.values) {
     if (value.is_kv && !value.is_recurrent && weight_type != BERTH_TYPE_F32)
       value.type = BERTH_TYPE_F16;
+  }
+  return graph;
+}
+
+absl::StatusOr<Graph> QuantizeKv(Graph graph) {
+  const auto has_keys = [](const ValueInfo& value) {
+    return value.is_kv && !value.plane.is_plain();
+  };
+  if (std::ranges::none_of(graph.values, has_keys))
+    return Invalid("--kv q8 does not apply: this model keeps no keys and values of heads");
+  for (ValueInfo& value : graph.values) {
+    if (has_keys(value)) value.type = BERTH_TYPE_Q8_0;
   }
   return graph;
 }

@@ -207,7 +207,10 @@ berth_status Open(const berth_open_args* args, berth_driver** driver, berth_erro
 }
 
 int Supports(berth_driver* /*driver*/, uint32_t /*chip*/, uint32_t op, uint32_t type) {
-  return HasKernel(op) && std::ranges::count(KernelTypesOf(op), type) > 0 ? 1 : 0;
+  return HasKernel(op) && !HasQuantizedKv(op, type) &&
+                 std::ranges::count(KernelTypesOf(op), type) > 0
+             ? 1
+             : 0;
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "base/arithmetic.h"
 #include "kernels/cpu/layout.h"
 #include "kernels/cpu/ops.h"
+#include "kernels/encoding.h"
 #include "kernels/tensor.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -169,6 +170,14 @@ class Attender {
   }
 
  private:
+  static constexpr bool kIsQuantized = std::is_same_v<Element, int8_t>;
+
+  // How many dimensions share a scale.
+  size_t BlockWidth() const { return kIsQuantized ? kBlockLength : width_; }
+  static const hwy::float16_t* AsScales(const Element* place) {
+    return reinterpret_cast<const hwy::float16_t*>(place);
+  }
+
   struct Tile {
     size_t row;  // Any of its rows: they share a page table.
     size_t group;
@@ -226,12 +235,24 @@ class Attender {
           Keys(tile, first + page_length < tile.end ? first + page_length : first);
       for (size_t slot = 0; slot < std::min(page_length, tile.end - first);
            slot += kVectors * kLanes) {
-        Sums<kQueries, kVectors> sums;
-        sums.Add(tile.queries, 0, width_, keys + slot, next + slot, layout_.key_stride);
-        HWY_UNROLL(24)
-        for (size_t i = 0; i < kQueries * kVectors; ++i) {
-          hn::StoreU(sums.at[i / kVectors][i % kVectors], kFloats,
-                     scores + i / kVectors * score_stride_ + first + slot + i % kVectors * kLanes);
+        for (size_t from = 0; from < width_; from += BlockWidth()) {
+          const size_t at = from * layout_.key_stride + slot;
+          Sums<kQueries, kVectors> sums;
+          sums.Add(tile.queries, from, std::min(BlockWidth(), width_ - from), keys + at, next + at,
+                   layout_.key_stride);
+          const size_t scales = layout_.keys_size + layout_.ScaleAt(from, slot);
+          if (kIsQuantized) __builtin_prefetch(next + scales, 0, 2);
+          HWY_UNROLL(24)
+          for (size_t i = 0; i < kQueries * kVectors; ++i) {
+            const size_t lane = i % kVectors * kLanes;
+            float* own = scores + i / kVectors * score_stride_ + first + slot + lane;
+            Floats sum = sums.at[i / kVectors][i % kVectors];
+            if constexpr (kIsQuantized) {
+              sum = hn::MulAdd(sum, LoadWidened(AsScales(keys + scales) + lane),
+                               from == 0 ? hn::Zero(kFloats) : hn::LoadU(kFloats, own));
+            }
+            hn::StoreU(sum, kFloats, own);
+          }
         }
       }
     }
@@ -259,7 +280,11 @@ class Attender {
                    Values(tile, end < tile.end ? end : first) + offset};
       for (size_t query = 0; query < kQueries; ++query)
         rows.weights[query] = tile.weights[query] + first;
-      AddColumns<kQueries, TileVectors(kQueries)>(tile, rows, 0, width_);
+      if constexpr (kIsQuantized) {
+        AddBlocks<kQueries>(tile, rows, slot);
+      } else {
+        AddColumns<kQueries, TileVectors(kQueries)>(tile, rows, 0, width_);
+      }
       first = end;
     }
     for (size_t query = 0; query < kQueries; ++query) {
@@ -267,6 +292,35 @@ class Attender {
       float* out = tile.outs[query];
       for (size_t i = 0; i < width_; i += kLanes)
         StoreUpTo(hn::Mul(LoadUpTo(out + i, width_ - i), inverse), out + i, width_ - i);
+    }
+  }
+
+  // The scales of a block of values go into its weights, which are fewer.
+  template <size_t kQueries>
+  HWY_INLINE void AddBlocks(const Tile& tile, const Rows& rows, size_t slot) const {
+    constexpr size_t kRun = 64;
+    constexpr size_t kVectors = std::min(TileVectors(kQueries), kBlockLength / kLanes);
+    HWY_ALIGN std::array<float, kQueries * kRun> scaled;
+    for (size_t done = 0; done < rows.count; done += kRun) {
+      Rows run = {{},
+                  std::min(kRun, rows.count - done),
+                  rows.values + done * layout_.value_stride,
+                  rows.next + done * layout_.value_stride};
+      for (size_t query = 0; query < kQueries; ++query) run.weights[query] = &scaled[query * kRun];
+      for (size_t from = 0; from < width_; from += kBlockLength) {
+        const size_t scales =
+            layout_.values_size - slot * layout_.value_stride + layout_.ScaleAt(from, slot + done);
+        __builtin_prefetch(rows.next + scales, 0, 2);
+        __builtin_prefetch(rows.next + scales + kAlignment, 0, 2);
+        for (size_t i = 0; i < run.count; i += kLanes) {
+          const Floats scale = LoadWidened(AsScales(rows.values + scales) + i);
+          for (size_t query = 0; query < kQueries; ++query) {
+            hn::Store(hn::Mul(hn::LoadU(kFloats, rows.weights[query] + done + i), scale), kFloats,
+                      &scaled[query * kRun + i]);
+          }
+        }
+        AddColumns<kQueries, kVectors>(tile, run, from, std::min(from + kBlockLength, width_));
+      }
     }
   }
 
@@ -317,6 +371,8 @@ void AttendPaged(const Call& call) {
   const size_t positions = PagedPositions(call.command);
   if (page.type == BERTH_TYPE_F16) {
     Attender(call, table, page, call.Find<const hwy::float16_t>(BERTH_PAGED_KV), positions).Run();
+  } else if (page.type == BERTH_TYPE_Q8_0) {
+    Attender(call, table, page, call.Find<const int8_t>(BERTH_PAGED_KV), positions).Run();
   } else {
     Attender(call, table, page, call.Find(BERTH_PAGED_KV), positions).Run();
   }

@@ -180,11 +180,17 @@ KvLayout::KvLayout(const berth_tensor& page)
     : key_stride(RoundUp<size_t>(page.dimensions[0], kKeyPadding)),
       value_stride(RoundUp<size_t>(page.dimensions[2], kValuePadding)),
       keys_size(key_stride * page.dimensions[2]),
-      group_size(keys_size + value_stride * page.dimensions[0]),
+      values_size(value_stride * page.dimensions[0]),
+      // A vector of scales may be loaded from any slot, so they end with room for one.
+      scales_size(page.type == BERTH_TYPE_Q8_0
+                      ? ScaleAt(RoundUp<size_t>(page.dimensions[2], kBlockLength), kKeyPadding / 2)
+                      : 0),
+      group_size(keys_size + values_size + 2 * scales_size),
       page_size(group_size * page.dimensions[1]) {}
 
 uint64_t KvPageBytes(const berth_tensor& page) {
-  return KvLayout(page).page_size * FindElementType(page.type)->block_bytes;
+  const ElementType& type = *FindElementType(page.type);
+  return KvLayout(page).page_size * (type.block_bytes / type.block_length);
 }
 
 uint64_t StatePageBytes(const berth_tensor& page) {

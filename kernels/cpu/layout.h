@@ -18,6 +18,7 @@
 #include "abi/berth_driver.h"
 #include "base/arithmetic.h"
 #include "kernels/cpu/level_words.h"
+#include "kernels/encoding.h"
 #include "kernels/tensor.h"
 
 namespace berth::cpu {
@@ -69,7 +70,8 @@ void UnpackRow(const berth_tensor& matrix, const std::byte* packed, uint64_t row
 
 // A page holds each group's keys and then its values. Keys are transposed, so
 // that a vector covers many positions; in values it covers many dimensions. All
-// figures count elements.
+// figures count elements, which for q8 are bytes. There, the keys and the values are each followed
+// by their f16 scales, as a row of all positions for each block of dimensions.
 struct KvLayout {
   // Rows are padded to whole tiles of the widest instruction set.
   static constexpr size_t kKeyPadding = 64;
@@ -78,11 +80,19 @@ struct KvLayout {
   explicit KvLayout(const berth_tensor& page);
 
   size_t KeysAt(size_t page, size_t group) const { return page * page_size + group * group_size; }
-  size_t ValuesAt(size_t page, size_t group) const { return KeysAt(page, group) + keys_size; }
+  size_t ValuesAt(size_t page, size_t group) const {
+    return KeysAt(page, group) + keys_size + scales_size;
+  }
+  // From the start of the scales.
+  size_t ScaleAt(size_t dimension, size_t slot) const {
+    return (dimension / kBlockLength * key_stride + slot) * sizeof(uint16_t);
+  }
 
   size_t key_stride;    // From one dimension to the next.
   size_t value_stride;  // From one position to the next.
   size_t keys_size;
+  size_t values_size;
+  size_t scales_size;  // Of the keys, and likewise of the values.
   size_t group_size;
   size_t page_size;
 };

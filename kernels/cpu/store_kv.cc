@@ -1,6 +1,7 @@
 // store_kv, and the ops that do its two jobs apart: rotate_heads and store_entries.
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/arithmetic.h"
 #include "kernels/cpu/layout.h"
@@ -82,6 +83,29 @@ HWY_INLINE void StoreNarrowed(Floats values, hwy::float16_t* to) {
   hn::StoreU(hn::DemoteTo(narrow, values), narrow, to);
 }
 
+// Quantizes up to a block of `x`. If a value is not finite, the scale is a NaN.
+HWY_INLINE void StoreBlock(const float* x, size_t count, int8_t* to, size_t stride, int8_t* scale) {
+  const Floats limit = hn::Set(kFloats, kLargestHalf);
+  Floats largest = hn::Zero(kFloats);
+  bool is_finite = true;
+  for (size_t i = 0; i < count; i += kLanes) {
+    const Floats values = LoadUpTo(x + i, count - i);
+    is_finite = is_finite && hn::AllTrue(kFloats, hn::IsFinite(values));
+    largest = hn::Max(largest, hn::Min(hn::Abs(values), limit));
+  }
+  const float step = hn::ReduceMax(kFloats, largest) / 127;
+  const hwy::float16_t half =
+      is_finite ? hwy::F16FromF32(step) : hwy::BitCastScalar<hwy::float16_t>(uint16_t{0x7E00});
+  std::memcpy(scale, &half, sizeof(half));
+  const Floats inverse = hn::Set(kFloats, std::isnormal(step) ? 1 / step : 0);
+  HWY_ALIGN std::array<int32_t, kBlockLength> levels;
+  for (size_t i = 0; i < count; i += kLanes) {
+    const Floats values = hn::Clamp(LoadUpTo(x + i, count - i), hn::Neg(limit), limit);
+    hn::Store(hn::NearestInt(hn::Mul(values, inverse)), kInts, &levels[i]);
+  }
+  for (size_t i = 0; i < count; ++i) to[i * stride] = static_cast<int8_t>(levels[i]);
+}
+
 template <typename Element>
 void Store(const Call& call) {
   // Rows of keys are cache lines that two threads should not share.
@@ -111,14 +135,24 @@ void Store(const Call& call) {
 
     const size_t page = table.Page(row, length - 1);
     const size_t slot = (length - 1) % table.page_length();
-    Element* keys = pages + layout.KeysAt(page, group) + slot;
-    Element* values = pages + layout.ValuesAt(page, group) + slot * layout.value_stride;
-    for (size_t i = 0; i < width; i += kLanes) {
-      StoreNarrowed(LoadUpTo(value + i, width - i), values + i);
-      std::array<Element, kLanes> narrowed;
-      StoreNarrowed(LoadUpTo(key + i, width - i), narrowed.data());
-      for (size_t j = 0; j < std::min(kLanes, width - i); ++j) {
-        keys[(i + j) * layout.key_stride] = narrowed[j];
+    Element* keys = pages + layout.KeysAt(page, group);
+    Element* values = pages + layout.ValuesAt(page, group);
+    if constexpr (std::is_same_v<Element, int8_t>) {
+      for (size_t i = 0; i < width; i += kBlockLength) {
+        const size_t count = std::min(kBlockLength, width - i);
+        const size_t scale = layout.ScaleAt(i, slot);
+        StoreBlock(key + i, count, keys + i * layout.key_stride + slot, layout.key_stride,
+                   keys + layout.keys_size + scale);
+        StoreBlock(value + i, count, values + slot * layout.value_stride + i, 1,
+                   values + layout.values_size + scale);
+      }
+    } else {
+      for (size_t i = 0; i < width; i += kLanes) {
+        StoreNarrowed(LoadUpTo(value + i, width - i), values + slot * layout.value_stride + i);
+        std::array<Element, kLanes> narrowed;
+        StoreNarrowed(LoadUpTo(key + i, width - i), narrowed.data());
+        for (size_t j = 0; j < std::min(kLanes, width - i); ++j)
+          keys[(i + j) * layout.key_stride + slot] = narrowed[j];
       }
     }
   };
@@ -163,6 +197,8 @@ void StoreAllEntries(const Call& call) {
 void StoreRows(const Call& call) {
   if (call.command.tensor(BERTH_STORE_KV).type == BERTH_TYPE_F16) {
     Store<hwy::float16_t>(call);
+  } else if (call.command.tensor(BERTH_STORE_KV).type == BERTH_TYPE_Q8_0) {
+    Store<int8_t>(call);
   } else {
     Store<float>(call);
   }

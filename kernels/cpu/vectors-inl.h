@@ -59,6 +59,11 @@ HWY_INLINE Floats LoadWidened(const hwy::float16_t* from) {
   return Widen(hn::LoadU(hn::Rebind<hwy::float16_t, FloatTag>(), from));
 }
 
+HWY_INLINE Floats LoadWidened(const int8_t* from) {
+  return hn::ConvertTo(kFloats,
+                       hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<int8_t, IntTag>(), from)));
+}
+
 // e^x to about 2 units in the last place, for x from -87 to 87.
 HWY_INLINE Floats Exp(Floats x) {
   const auto constant = [](float value) HWY_ATTR { return hn::Set(kFloats, value); };

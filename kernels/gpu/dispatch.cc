@@ -69,6 +69,8 @@ absl::Status EncodeWithinLimits(Encoder& encoder) {
     return Unimplemented(op.collective ? "a GPU has no links, and so no op " : "a GPU has no op ",
                          op.name);
   }
+  if (HasQuantizedKv(command.op, KernelType(command)))
+    return Unimplemented("a GPU has no 8-bit KV cache. Compile without --kv q8.");
   for (size_t i = 0; i < command.operands.size(); ++i) {
     const berth_tensor& tensor = command.tensor(i);
     if (!command.has(i)) continue;

@@ -82,13 +82,18 @@ std::vector<float> Attend(Row query, std::span<const Row> keys, std::span<const 
 
 std::vector<float> AsStored(uint32_t type, Row values) {
   std::vector<float> rounded(values.begin(), values.end());
-  if (type != BERTH_TYPE_F16) return rounded;
+  if (type == BERTH_TYPE_F32) return rounded;
+  if (type == BERTH_TYPE_Q8_0 &&
+      !std::ranges::all_of(rounded, [](float x) { return std::isfinite(x); })) {
+    std::ranges::fill(rounded, NAN);
+    return rounded;
+  }
   for (float& value : rounded) {
     if (std::isfinite(value)) value = std::clamp(value, -kLargestHalf, kLargestHalf);
   }
-  std::vector<std::byte> stored(rounded.size() * sizeof(uint16_t));
-  EncodeRow(BERTH_TYPE_F16, rounded, stored.data());
-  DecodeRow(BERTH_TYPE_F16, stored.data(), rounded);
+  std::vector<std::byte> stored(rounded.size() * sizeof(uint16_t) + sizeof(Q8Block));
+  EncodeRow(type, rounded, stored.data());
+  DecodeRow(type, stored.data(), rounded);
   return rounded;
 }
 

@@ -47,6 +47,7 @@ uint64_t WordBytes(const berth_operand& result) {
 }
 
 float ToleranceOf(const Command& command) {
+  if (HasQuantizedKv(command.op, KernelType(command))) return kQuantizedKvTolerance;
   return KernelType(command) == BERTH_TYPE_F32 ? kF32Tolerance : kNarrowTolerance;
 }
 

@@ -57,6 +57,10 @@ void AddCompileFlags(Command command, CompileOptions& options) {
            "generates, else f32)")
       .OneOf({"f32", "f16", "bf16", "q8", "q4"});
   command
+      .Add("--kv", options.kv,
+           "How to store keys and values. q8 takes half the room (default: f16)")
+      .OneOf({"f16", "q8"});
+  command
       .Add("--context", options.context_length,
            "The most tokens in a sequence (default: the model's, up to 8192)")
       .Between(2, UINT32_MAX);
