@@ -615,6 +615,27 @@ typedef struct berth_profile_extension {
                                     uint32_t count, uint64_t* nanoseconds, berth_error* error);
 } berth_profile_extension;
 
+/* ---- Extension "mapping": parameters that Berth keeps in a file, in the driver's layout ---- */
+
+#define BERTH_MAPPING_EXTENSION "mapping"
+
+/* For a chip that computes from host memory. */
+typedef struct berth_mapping_extension {
+  size_t struct_size;
+  /* A number that differs wherever pack_tensor() would give other bytes: for another version of the
+   * driver, or on another kind of host. */
+  berth_status (*get_layout)(berth_driver* driver, uint32_t chip, uint64_t* layout,
+                             berth_error* error);
+  /* Is like write_tensor(), but stores the rows in `size` bytes of the host's that began as zeros.
+   * It does not use the chip. */
+  berth_status (*pack_tensor)(berth_driver* driver, uint32_t chip, const berth_tensor_rows* rows,
+                              void* packed, uint64_t size, berth_error* error);
+  /* Is like allocate(), but the memory starts with the first `size` bytes of an open file. The
+   * driver never changes the file, and the caller may close it once this has returned. */
+  berth_status (*map)(berth_driver* driver, uint32_t chip, int descriptor, uint64_t size,
+                      berth_memory** memory, berth_error* error);
+} berth_mapping_extension;
+
 /* ---- The calls ---- */
 
 typedef struct berth_driver_api {

@@ -155,6 +155,15 @@ ReplacementFile::~ReplacementFile() {
 absl::Status ReplacementFile::Commit() && {
   const fs::path& path = file_.path();
   if (fsync(file_.descriptor_) != 0) return SystemError("write", path);
+  const File folder(open(FolderOf(path).c_str(), O_RDONLY | O_CLOEXEC), FolderOf(path));
+  BERTH_RETURN_IF_ERROR(std::move(*this).CommitUnflushed());
+  // The rename is durable only once its folder is.
+  if (folder.descriptor_ >= 0) fsync(folder.descriptor_);
+  return absl::OkStatus();
+}
+
+absl::Status ReplacementFile::CommitUnflushed() && {
+  const fs::path& path = file_.path();
   if (staging_.empty()) {
     const fs::path staging = StagingPath(path);
     const std::string unnamed = absl::StrCat("/proc/self/fd/", file_.descriptor_);
@@ -165,9 +174,6 @@ absl::Status ReplacementFile::Commit() && {
   }
   if (rename(staging_.c_str(), path.c_str()) != 0) return SystemError("replace", path);
   staging_.clear();
-  // The rename is durable only once its folder is.
-  const File folder(open(FolderOf(path).c_str(), O_RDONLY | O_CLOEXEC), FolderOf(path));
-  if (folder.descriptor_ >= 0) fsync(folder.descriptor_);
   return absl::OkStatus();
 }
 

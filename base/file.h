@@ -33,6 +33,7 @@ class File {
   ~File();
 
   const std::filesystem::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
   absl::StatusOr<uint64_t> Size() const;
 
   // Fills `out`, or fails with kDataLoss if the file ends first.
@@ -69,6 +70,8 @@ class ReplacementFile {
 
   // Flushes to disk and renames into place.
   absl::Status Commit() &&;
+  // Only renames. After a crash of the host, the file may have any contents.
+  absl::Status CommitUnflushed() &&;
 
  private:
   ReplacementFile(File file, std::filesystem::path staging)

@@ -14,6 +14,7 @@ namespace berth {
 namespace {
 
 constexpr uint64_t kHugePageBytes = 2 * kMiB;
+constexpr int kInPlace = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE;
 
 absl::Status MappingError(uint64_t size) {
   const int error = errno;
@@ -52,6 +53,18 @@ absl::StatusOr<Mapping> Mapping::Private(uint64_t size) {
   return Mapping({aligned, size}, -1);
 }
 
+absl::StatusOr<Mapping> Mapping::OfFile(int descriptor, uint64_t size) {
+  absl::StatusOr<Mapping> mapping = Private(size);
+  if (!mapping.ok() || size == 0) return mapping;
+  if (mmap(mapping->bytes_.data(), size, PROT_READ | PROT_WRITE, kInPlace, descriptor, 0) ==
+      MAP_FAILED)
+    return MappingError(size);
+#ifdef MADV_HUGEPAGE
+  madvise(mapping->bytes_.data(), size, MADV_HUGEPAGE);
+#endif
+  return mapping;
+}
+
 absl::StatusOr<Mapping> Mapping::Shareable(uint64_t size) {
   Mapping mapping({}, NewMemoryFile());
   if (mapping.descriptor_ < 0 || ftruncate(mapping.descriptor_, static_cast<off_t>(size)) != 0) {
@@ -69,6 +82,10 @@ Mapping::~Mapping() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-void Mapping::Discard() { madvise(bytes_.data(), bytes_.size(), MADV_DONTNEED); }
+void Mapping::Discard() {
+  // NOLINTNEXTLINE(cert-err33-c, bugprone-unused-return-value): a failure leaves the pages as they
+  // are.
+  (void)mmap(bytes_.data(), bytes_.size(), PROT_READ | PROT_WRITE, kInPlace | MAP_ANONYMOUS, -1, 0);
+}
 
 }  // namespace berth

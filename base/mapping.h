@@ -16,6 +16,9 @@ class Mapping {
  public:
   // Memory of this process alone, on huge pages where the system has them.
   static absl::StatusOr<Mapping> Private(uint64_t size);
+  // Private memory that starts with a file's first bytes, and shares the system's cache of them
+  // until it is written. The file must not change or shrink meanwhile.
+  static absl::StatusOr<Mapping> OfFile(int descriptor, uint64_t size);
   // Memory that another process can map through descriptor().
   static absl::StatusOr<Mapping> Shareable(uint64_t size);
 

@@ -25,12 +25,6 @@ uint32_t Count(const std::vector<T>& items) {
   return static_cast<uint32_t>(items.size());
 }
 
-const void* FindExtension(const berth_driver_api& api, berth_driver* driver, const char* name) {
-  const bool has_extensions =
-      BERTH_HAS_MEMBER(berth_driver_api, &api, get_extension) && api.get_extension != nullptr;
-  return has_extensions ? api.get_extension(driver, name) : nullptr;
-}
-
 const berth_profile_extension* FindProfile(const berth_driver_api& api, berth_driver* driver,
                                            berth_error* error) {
   const void* found = FindExtension(api, driver, BERTH_PROFILE_EXTENSION);
@@ -39,6 +33,12 @@ const berth_profile_extension* FindProfile(const berth_driver_api& api, berth_dr
 }
 
 }  // namespace
+
+const void* FindExtension(const berth_driver_api& api, berth_driver* driver, const char* name) {
+  const bool has_extensions =
+      BERTH_HAS_MEMBER(berth_driver_api, &api, get_extension) && api.get_extension != nullptr;
+  return has_extensions ? api.get_extension(driver, name) : nullptr;
+}
 
 absl::Status FromAbi(berth_status status, std::string_view message) {
   if (status == BERTH_OK) return absl::OkStatus();

@@ -138,6 +138,9 @@ berth_status GetCommandTimes(const berth_driver_api& api, berth_driver* driver, 
 // its plugin does not.
 inline constexpr const char* kOriginalOpsExtension = "berth.original-ops";
 
+// Null if the driver has no such extension.
+const void* FindExtension(const berth_driver_api& api, berth_driver* driver, const char* name);
+
 // All that an open driver says of itself and that cannot change.
 struct Inventory {
   // Checks that the answers are consistent.

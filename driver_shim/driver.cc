@@ -113,6 +113,8 @@ absl::StatusOr<std::unique_ptr<Driver>> Driver::Open(const berth_driver_api& api
   BERTH_RETURN_IF_ERROR(FromAbi(status, GetText(error.message)));
   driver->handle_ = handle;
   BERTH_ASSIGN_OR_RETURN(driver->inventory_, Inventory::Take(api, handle));
+  driver->mapping_ = static_cast<const berth_mapping_extension*>(
+      FindExtension(api, handle, BERTH_MAPPING_EXTENSION));
   driver->name_ = spec.name.empty() ? GetText(driver->inventory_.info.name) : spec.name;
   if (driver->name_.empty() ||
       !std::ranges::all_of(driver->name_, [](char c) { return absl::ascii_islower(c); })) {
@@ -135,10 +137,9 @@ bool Driver::EndOverdueResets() {
   std::unique_lock lock(mutex_);
   const auto resets = std::exchange(overdue_resets_, {});
   lock.unlock();
-  if (!resets.empty() && BERTH_HAS_MEMBER(berth_driver_api, &api_, get_extension) &&
-      api_.get_extension != nullptr) {
+  if (!resets.empty()) {
     const auto* extension = static_cast<const InterruptExtension*>(
-        api_.get_extension(handle_, InterruptExtension::kName));
+        FindExtension(api_, handle_, InterruptExtension::kName));
     if (extension != nullptr) extension->interrupt(handle_);
   }
   bool have_ended = true;
@@ -165,6 +166,25 @@ absl::Status Driver::CheckSupportOfAll(uint32_t chip, const ProgramImage& image)
 absl::StatusOr<DriverObject<berth_memory>> Driver::Allocate(uint32_t chip, uint64_t size) {
   berth_memory* memory = nullptr;
   if (size > 0) BERTH_RETURN_IF_ERROR(Call(api_.allocate, chip, size, &memory));
+  return Own(memory, api_.free);
+}
+
+absl::StatusOr<uint64_t> Driver::Layout(uint32_t chip) const {
+  if (mapping_ == nullptr) return Unimplemented("the driver ", name_, " cannot map parameters");
+  uint64_t layout = 0;
+  BERTH_RETURN_IF_ERROR(Call(mapping_->get_layout, chip, &layout));
+  return layout;
+}
+
+absl::Status Driver::PackTensor(uint32_t chip, const berth_tensor_rows& rows,
+                                std::span<std::byte> packed) const {
+  return Call(mapping_->pack_tensor, chip, &rows, packed.data(), packed.size());
+}
+
+absl::StatusOr<DriverObject<berth_memory>> Driver::Map(uint32_t chip, int descriptor,
+                                                       uint64_t size) {
+  berth_memory* memory = nullptr;
+  BERTH_RETURN_IF_ERROR(Call(mapping_->map, chip, descriptor, size, &memory));
   return Own(memory, api_.free);
 }
 

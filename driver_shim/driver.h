@@ -89,6 +89,12 @@ class Driver {
   void Forget(const CompletionListener& listener);
   uint64_t stray_completions() const;
 
+  // The calls of the extension "mapping". The last two need the first to have succeeded.
+  absl::StatusOr<uint64_t> Layout(uint32_t chip) const;  // kUnimplemented if it is absent.
+  absl::Status PackTensor(uint32_t chip, const berth_tensor_rows& rows,
+                          std::span<std::byte> packed) const;
+  absl::StatusOr<DriverObject<berth_memory>> Map(uint32_t chip, int descriptor, uint64_t size);
+
   // Both fail with kUnimplemented if the driver lacks the extension "profile".
   absl::Status SetTiming(berth_plan* plan, bool is_on);
   absl::Status GetCommandTimes(berth_plan* plan, uint32_t part, std::span<uint64_t> nanoseconds);
@@ -124,6 +130,7 @@ class Driver {
   std::unique_ptr<CompletionTarget> target_;
   std::string name_;
   Inventory inventory_;
+  const berth_mapping_extension* mapping_ = nullptr;
 
   mutable std::mutex mutex_;
   // The rest is guarded by mutex_.

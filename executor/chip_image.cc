@@ -42,7 +42,8 @@ absl::Status WriteSections(const Calbin& calbin, std::span<const uint32_t> secti
 absl::StatusOr<ChipImage> ChipImage::Load(const Calbin& calbin, int logical_chip, const Chip& chip,
                                           const Footprint& footprint, uint32_t kv_pages,
                                           const std::stop_token& cancellation,
-                                          std::atomic<uint64_t>* copied_bytes) {
+                                          std::atomic<uint64_t>* copied_bytes,
+                                          const WeightCache& cache) {
   BERTH_RETURN_IF_ERROR(CheckNotCancelled(cancellation));
   ChipImage image = {.chip = chip, .footprint = footprint};
   PlanPart& bindings = image.bindings;
@@ -53,16 +54,25 @@ absl::StatusOr<ChipImage> ChipImage::Load(const Calbin& calbin, int logical_chip
   } else {
     bindings.kv_page_counts = std::move(counts);
   }
-  BERTH_ASSIGN_OR_RETURN(bindings.parameters, AllocateSpans(image, footprint.parameter_bytes));
+  BERTH_ASSIGN_OR_RETURN(
+      DriverObject<berth_memory> mapped,
+      cache.Map(calbin, logical_chip, chip, footprint, cancellation, copied_bytes));
+  if (mapped != nullptr) {
+    for (uint64_t offset = 0; const uint64_t size : footprint.parameter_bytes)
+      bindings.parameters.push_back({mapped.get(), std::exchange(offset, offset + size), size});
+    image.memory.push_back(std::move(mapped));
+  } else {
+    BERTH_ASSIGN_OR_RETURN(bindings.parameters, AllocateSpans(image, footprint.parameter_bytes));
+    BERTH_RETURN_IF_ERROR(
+        StreamParameters(calbin, calbin.manifest().chips(logical_chip), cancellation, copied_bytes,
+                         [&](int id, const berth_tensor_rows& rows) {
+                           return chip.driver->WriteTensor(bindings.parameters[id], rows);
+                         }));
+  }
   BERTH_ASSIGN_OR_RETURN(bindings.kv, AllocateSpans(image, footprint.kv_bytes));
   BERTH_ASSIGN_OR_RETURN(const auto workspace, AllocateSpans(image, {footprint.workspace_bytes}));
   bindings.workspace = workspace[0];
 
-  BERTH_RETURN_IF_ERROR(
-      StreamParameters(calbin, calbin.manifest().chips(logical_chip), cancellation, copied_bytes,
-                       [&](int id, const berth_tensor_rows& rows) {
-                         return chip.driver->WriteTensor(bindings.parameters[id], rows);
-                       }));
   for (const manifest::Program& program : calbin.manifest().programs()) {
     for (const manifest::Segment& segment : program.segments()) {
       const manifest::Stream& stream = segment.streams(logical_chip);

@@ -12,18 +12,21 @@
 #include "calbin/calbin.h"
 #include "executor/chip.h"
 #include "executor/footprint.h"
+#include "executor/weight_cache.h"
 
 namespace berth {
 
 // One logical chip of a calbin, in a real chip's memory: parameters, KV pages,
 // workspace and programs.
 struct ChipImage {
-  // Checks each parameter's hash as it is copied. `cancellation` ends it with kCancelled, between
-  // one call to the driver and the next. `copied_bytes` rises by each parameter's size.
+  // Checks each parameter's hash as it is copied, unless `cache` has them. `cancellation` ends it
+  // with kCancelled, between one call to the driver and the next. `copied_bytes` rises by each
+  // parameter's size.
   static absl::StatusOr<ChipImage> Load(const Calbin& calbin, int logical_chip, const Chip& chip,
                                         const Footprint& footprint, uint32_t kv_pages,
                                         const std::stop_token& cancellation = {},
-                                        std::atomic<uint64_t>* copied_bytes = nullptr);
+                                        std::atomic<uint64_t>* copied_bytes = nullptr,
+                                        const WeightCache& cache = {});
 
   Chip chip;
   Footprint footprint;

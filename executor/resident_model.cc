@@ -10,7 +10,7 @@ namespace berth {
 absl::StatusOr<std::unique_ptr<ResidentModel>> ResidentModel::Load(
     std::shared_ptr<const Calbin> calbin, std::span<const Chip> chips,
     std::span<const Footprint> footprints, uint32_t kv_pages, const std::stop_token& cancellation,
-    std::atomic<uint64_t>* copied_bytes) {
+    std::atomic<uint64_t>* copied_bytes, const WeightCache& cache) {
   std::unique_ptr<ResidentModel> model(new ResidentModel);
   for (const manifest::GoldenStep& step : calbin->manifest().golden()) {
     std::vector<std::string>& expected = model->expectations_.emplace_back();
@@ -26,7 +26,7 @@ absl::StatusOr<std::unique_ptr<ResidentModel>> ResidentModel::Load(
   for (size_t i = 0; i < chips.size(); ++i) {
     BERTH_ASSIGN_OR_RETURN(model->chips_.emplace_back(),
                            ChipImage::Load(*calbin, static_cast<int>(i), chips[i], footprints[i],
-                                           kv_pages, cancellation, copied_bytes));
+                                           kv_pages, cancellation, copied_bytes, cache));
   }
   model->calbin_ = std::move(calbin);
   return model;

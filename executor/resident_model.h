@@ -26,7 +26,8 @@ class ResidentModel {
   static absl::StatusOr<std::unique_ptr<ResidentModel>> Load(
       std::shared_ptr<const Calbin> calbin, std::span<const Chip> chips,
       std::span<const Footprint> footprints, uint32_t kv_pages,
-      const std::stop_token& cancellation = {}, std::atomic<uint64_t>* copied_bytes = nullptr);
+      const std::stop_token& cancellation = {}, std::atomic<uint64_t>* copied_bytes = nullptr,
+      const WeightCache& cache = {});
 
   // For a tool that has the chips to itself: measures, loads, and starts a generation with one
   // slot.

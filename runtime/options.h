@@ -22,6 +22,10 @@ struct RuntimeOptions {
 
   // The most disk that the state folder's copies of replaced calbins may take, for rollbacks.
   uint64_t history_budget_bytes = uint64_t{16} << 30;
+  // Where weights are kept in their drivers' own layouts, to be mapped by later loads, and the most
+  // that they may take. Empty keeps none.
+  std::filesystem::path weight_cache_folder;
+  uint64_t weight_cache_bytes = uint64_t{16} << 30;
   // If not, Runtime::Create() returns while the stored models are still coming back.
   bool awaits_stored_models = true;
 

@@ -218,11 +218,20 @@ absl::StatusOr<std::unique_ptr<ResidentModel>> Servable::Load(std::span<const Ch
                                                     : measured.by_logical_chip[footprints.size()]);
     footprints.push_back(std::move(footprint));
   }
-  if (is_helper)
-    return ResidentModel::Load(helper_calbin_, chips, footprints, /*kv_pages=*/0, cancellation);
+  const WeightCache weights = {.folder = surroundings_.options.weight_cache_folder,
+                               .budget_bytes = surroundings_.options.weight_cache_bytes,
+                               .owner = spec_.owner,
+                               .on_trouble = [this](const absl::Status& status) {
+                                 Tell("weight_cache_trouble", std::string(status.message()),
+                                      /*is_warning=*/true);
+                               }};
+  if (is_helper) {
+    return ResidentModel::Load(helper_calbin_, chips, footprints, /*kv_pages=*/0, cancellation,
+                               /*copied_bytes=*/nullptr, weights);
+  }
   copied_bytes_ = 0;
   BERTH_ASSIGN_OR_RETURN(auto model, ResidentModel::Load(arranged_, chips, footprints, kv_pages(),
-                                                         cancellation, &copied_bytes_));
+                                                         cancellation, &copied_bytes_, weights));
   if (assistance_ != nullptr) model->SetSegmentHook(assistance_->NewSegmentHook());
   if (experts_ != nullptr) {
     BERTH_ASSIGN_OR_RETURN(auto cache, experts_->NewCache(*arranged_, model->chips()[0]));

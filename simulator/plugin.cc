@@ -65,6 +65,14 @@ berth_status LoadProgram(berth_driver* driver, uint32_t chip, const berth_progra
   return kThunk<&Simulator::LoadProgram>(driver, chip, desc, program, error);
 }
 
+const void* GetExtension(berth_driver* driver, const char* name) {
+  static constexpr berth_mapping_extension kMapping = {
+      sizeof(kMapping), kThunk<&Simulator::GetLayout>, kThunk<&Simulator::PackTensor>,
+      kThunk<&Simulator::Map>};
+  if (name != nullptr && std::string_view(name) == BERTH_MAPPING_EXTENSION) return &kMapping;
+  return AllExtensions<Simulator>(driver, name);
+}
+
 constexpr berth_driver_api kApi = {
     .struct_size = sizeof(berth_driver_api),
     .abi_major = BERTH_ABI_MAJOR,
@@ -92,7 +100,7 @@ constexpr berth_driver_api kApi = {
     .submit = kThunk<&Simulator::Submit>,
     .query_health = kThunk<&Simulator::QueryHealth>,
     .reset = kThunk<&Simulator::Reset>,
-    .get_extension = AllExtensions<Simulator>,
+    .get_extension = GetExtension,
     .supports_command = SupportsCommand,
 };
 

@@ -1,6 +1,9 @@
 #include "simulator/simulator.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/byte_size.h"
@@ -16,6 +19,13 @@ namespace berth::sim {
 namespace {
 
 constexpr auto kSlowLoadStall = std::chrono::seconds(2);
+
+absl::Status CheckFits(const berth_tensor_rows& rows, uint64_t room) {
+  BERTH_ASSIGN_OR_RETURN(const uint64_t size, MeasureTensor(BERTH_SPACE_PARAMETER, rows.tensor));
+  if (size <= room && FitsWithin(rows.first_row, rows.row_count, RowCount(rows.tensor)))
+    return absl::OkStatus();
+  return Invalid("the rows of ", Describe(rows.tensor), " do not fit their span");
+}
 
 }  // namespace
 
@@ -65,6 +75,36 @@ absl::Status Simulator::GetChipInfo(uint32_t chip, berth_chip_info* info) const 
 }
 
 absl::Status Simulator::Allocate(uint32_t chip, uint64_t size, berth_memory** memory) {
+  return AddMemory(chip, -1, size, memory);
+}
+
+absl::Status Simulator::Map(uint32_t chip, int descriptor, uint64_t size, berth_memory** memory) {
+  struct stat file = {};
+  if (fstat(descriptor, &file) != 0 || std::cmp_less(file.st_size, size))
+    return Invalid("there is no file of ", size, " bytes to map");
+  BERTH_RETURN_IF_ERROR(AddMemory(chip, descriptor, size, memory));
+  // The modelled chip has memory of its own, so the bytes still cross the host link.
+  absl::Status status = PaceWrite({*memory, 0, size}, size, [] {});
+  if (!status.ok()) Free(std::exchange(*memory, nullptr));
+  return status;
+}
+
+absl::Status Simulator::GetLayout(uint32_t chip, uint64_t* layout) const {
+  *layout = cpu::LayoutFingerprint();
+  return CheckChip(chip);
+}
+
+absl::Status Simulator::PackTensor(uint32_t chip, const berth_tensor_rows* rows, void* packed,
+                                   uint64_t size) const {
+  BERTH_RETURN_IF_ERROR(CheckChip(chip));
+  BERTH_RETURN_IF_ERROR(CheckFits(*rows, size));
+  cpu::PackRows(rows->tensor, rows->first_row, rows->row_count,
+                static_cast<const std::byte*>(rows->data), static_cast<std::byte*>(packed));
+  return absl::OkStatus();
+}
+
+absl::Status Simulator::AddMemory(uint32_t chip, int descriptor, uint64_t size,
+                                  berth_memory** memory) {
   BERTH_RETURN_IF_ERROR(CheckChip(chip));
   if (size == 0) return Invalid("an allocation needs a size");
   BERTH_ASSIGN_OR_RETURN(const Origin origin, engine_.Stamp(chip));
@@ -81,7 +121,8 @@ absl::Status Simulator::Allocate(uint32_t chip, uint64_t size, berth_memory** me
     return Error(absl::StatusCode::kResourceExhausted, "cannot allocate ", FormatBytes(size),
                  " on a chip that has ", FormatBytes(free), " free");
   }
-  BERTH_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Private(size));
+  BERTH_ASSIGN_OR_RETURN(
+      Mapping mapping, descriptor < 0 ? Mapping::Private(size) : Mapping::OfFile(descriptor, size));
   auto owned = std::make_unique<berth_memory>(
       berth_memory{origin, std::move(mapping), options_.memory_bytes - free});
   *memory = owned.get();
@@ -114,12 +155,7 @@ absl::Status Simulator::Read(const berth_span* from, void* data) {
 
 absl::Status Simulator::WriteTensor(const berth_span* to, const berth_tensor_rows* rows) {
   BERTH_ASSIGN_OR_RETURN(const MutableBytes bytes, Access(*to));
-  BERTH_ASSIGN_OR_RETURN(const uint64_t size,
-                         sim::MeasureTensor(BERTH_SPACE_PARAMETER, rows->tensor));
-  if (size > bytes.size() ||
-      !FitsWithin(rows->first_row, rows->row_count, RowCount(rows->tensor))) {
-    return Invalid("the rows of ", Describe(rows->tensor), " do not fit their span");
-  }
+  BERTH_RETURN_IF_ERROR(CheckFits(*rows, bytes.size()));
   return PaceWrite(*to, rows->row_count * RowBytes(rows->tensor), [&] {
     cpu::PackRows(rows->tensor, rows->first_row, rows->row_count,
                   static_cast<const std::byte*>(rows->data), bytes.data());

@@ -27,6 +27,10 @@ class Simulator {
   absl::Status GetChipInfo(uint32_t chip, berth_chip_info* info) const;
 
   absl::Status Allocate(uint32_t chip, uint64_t size, berth_memory** memory);
+  absl::Status Map(uint32_t chip, int descriptor, uint64_t size, berth_memory** memory);
+  absl::Status GetLayout(uint32_t chip, uint64_t* layout) const;
+  absl::Status PackTensor(uint32_t chip, const berth_tensor_rows* rows, void* packed,
+                          uint64_t size) const;
   void Free(berth_memory* memory);
   absl::Status Write(const berth_span* to, const void* data);
   absl::Status Read(const berth_span* from, void* data);
@@ -64,6 +68,8 @@ class Simulator {
   };
 
   absl::Status CheckChip(uint32_t chip) const;
+  // With the bytes of a file, unless `descriptor` is -1.
+  absl::Status AddMemory(uint32_t chip, int descriptor, uint64_t size, berth_memory** memory);
   absl::StatusOr<MutableBytes> Access(const berth_span& span);
   // Sets the chip's stuck bit, if the span has it.
   void StickBit(const berth_span& span);

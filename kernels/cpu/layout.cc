@@ -4,9 +4,11 @@
 #include <array>
 #include <cstring>
 #include <numeric>
+#include <vector>
 
 #include "base/arithmetic.h"
 #include "base/bytes.h"
+#include "base/hash.h"
 #include "kernels/cpu/instruction_set.h"
 #include "kernels/encoding.h"
 #include "kernels/tensor.h"
@@ -149,6 +151,20 @@ void PackRows(const berth_tensor& parameter, uint64_t first_row, uint64_t row_co
     PackRow(parameter, codec, {rows, row_bytes}, row % height,
             packed + row / height * codec.MatrixBytes(height));
   }
+}
+
+uint64_t LayoutFingerprint() {
+  Hasher hasher;
+  for (const ElementType& type : ElementTypes()) {
+    const berth_tensor sample = MakeTensor(type.id, {kMostPanelRows + 1, 512});
+    if (!IsPacked(sample)) continue;
+    std::vector<std::byte> rows(TensorBytes(sample));
+    for (size_t i = 0; i < rows.size(); ++i) rows[i] = static_cast<std::byte>(i * 0x9E3779B1 >> 13);
+    std::vector<std::byte> packed(PackedBytes(sample));
+    PackRows(sample, 0, RowCount(sample), rows.data(), packed.data());
+    hasher.Add(packed);
+  }
+  return hasher.Finish();
 }
 
 void UnpackRow(const berth_tensor& matrix, const std::byte* packed, uint64_t row,

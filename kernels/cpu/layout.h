@@ -64,6 +64,9 @@ uint64_t PackedRowBytes(const berth_tensor& matrix);
 void PackRows(const berth_tensor& parameter, uint64_t first_row, uint64_t row_count,
               const std::byte* rows, std::byte* packed);
 
+// A hash of what PackRows() makes of a sample of each type, so it changes whenever the layout does.
+uint64_t LayoutFingerprint();
+
 // One row of a packed matrix.
 void UnpackRow(const berth_tensor& matrix, const std::byte* packed, uint64_t row,
                std::span<float> out);

@@ -285,6 +285,7 @@ void AddBenchCommand(Commands& commands) {
       .Needs(model);
   AddDriverFlag(command, arguments.runtime).Excludes(model);
   AddThreadsFlag(command, arguments.runtime).Excludes(model);
+  AddWeightCacheFlag(command, arguments.runtime).Excludes(model);
   AddJobsInFlightFlag(command, arguments.runtime).Excludes(model);
   AddExpertBudgetFlag(command, arguments.expert_budget).Excludes(model);
   AddAssistFlag(command, arguments.assist_chip).Excludes(model);

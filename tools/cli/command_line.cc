@@ -244,10 +244,16 @@ Flag Command::AddSeconds(const std::string& name, std::chrono::milliseconds& dur
 }
 
 Flag Command::AddSize(const std::string& name, uint64_t& bytes, const std::string& help) {
+  return AddSizeOrZero(name, bytes, help)
+      .Check("expected a size such as 512MiB or 4GiB",
+             [](const std::string& size) { return ParseBytes(size).value_or(0) > 0; });
+}
+
+Flag Command::AddSizeOrZero(const std::string& name, uint64_t& bytes, const std::string& help) {
   return AddFunction(
              name, [&bytes](const std::string& size) { bytes = ParseBytes(size).value(); }, help)
       .Check("expected a size such as 512MiB or 4GiB",
-             [](const std::string& size) { return ParseBytes(size).value_or(0) > 0; })
+             [](const std::string& size) { return ParseBytes(size).ok(); })
       .Label("SIZE");
 }
 

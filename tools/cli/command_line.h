@@ -88,6 +88,7 @@ class Command {
                   const std::string& help);
   // Takes a size above zero, such as 512MiB.
   Flag AddSize(const std::string& name, uint64_t& bytes, const std::string& help);
+  Flag AddSizeOrZero(const std::string& name, uint64_t& bytes, const std::string& help);
   // Takes a text, and passes it to `store` once it has passed the flag's checks.
   Flag AddFunction(const std::string& name, std::function<void(const std::string&)> store,
                    const std::string& help);

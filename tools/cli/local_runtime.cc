@@ -2,6 +2,9 @@
 
 #include <iostream>
 
+#include "base/byte_size.h"
+#include "base/host.h"
+
 namespace berth::cli {
 
 Flag AddDriverFlag(Command command, RuntimeOptions& options) {
@@ -25,10 +28,23 @@ Flag AddJobsInFlightFlag(Command command, RuntimeOptions& options) {
       .ShowDefault();
 }
 
+Flag AddWeightCacheFlag(Command command, RuntimeOptions& options) {
+  return command
+      .AddSizeOrZero("--weight-cache", options.weight_cache_bytes,
+                     "The most disk for packed weights, which later loads map. 0 keeps none")
+      .ShowDefault(FormatBytes(options.weight_cache_bytes));
+}
+
+std::filesystem::path WeightCacheFolder(const RuntimeOptions& options) {
+  return (options.state_folder.empty() ? UserCacheFolder() / "berth" : options.state_folder) /
+         "weights";
+}
+
 absl::StatusOr<std::unique_ptr<Runtime>> StartRuntime(RuntimeOptions options) {
+  options.weight_cache_folder = WeightCacheFolder(options);
   options.probe_interval = {};
   options.on_event = [](const Event& event) {
-    if (event.kind.starts_with("chip_"))
+    if (event.kind.starts_with("chip_") || event.kind == "weight_cache_trouble")
       std::cerr << "berth: " + event.subject + ": " + event.message + "\n";
   };
   return Runtime::Create(options);

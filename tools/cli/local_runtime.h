@@ -14,6 +14,10 @@ namespace berth::cli {
 Flag AddDriverFlag(Command command, RuntimeOptions& options);
 Flag AddThreadsFlag(Command command, RuntimeOptions& options);
 Flag AddJobsInFlightFlag(Command command, RuntimeOptions& options);
+Flag AddWeightCacheFlag(Command command, RuntimeOptions& options);
+
+// The state folder's, or without one the user's.
+std::filesystem::path WeightCacheFolder(const RuntimeOptions& options);
 
 // A runtime for one command, which reports its chips' faults on standard error.
 absl::StatusOr<std::unique_ptr<Runtime>> StartRuntime(RuntimeOptions options);

@@ -126,6 +126,7 @@ void AddRunCommand(Commands& commands) {
       .Excludes(input);
   AddDriverFlag(command, arguments.runtime);
   AddThreadsFlag(command, arguments.runtime);
+  AddWeightCacheFlag(command, arguments.runtime);
   AddCompileFlags(command, arguments.compile);
   AddPartitionFlags(command, arguments.compile);
   AddKvTokensFlag(command, arguments.kv_tokens);

@@ -13,6 +13,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/compilation.h"
 #include "tools/cli/daemon.h"
+#include "tools/cli/local_runtime.h"
 #include "tools/cli/output.pb.h"
 #include "tools/cli/serve_flags.h"
 #include "tools/cli/tables.h"
@@ -107,6 +108,7 @@ absl::Status ServeCommand(const ServeArguments& arguments) {
     ProvideForPods(runtime_options.state_folder, options);
   BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Prepare(options));
 
+  runtime_options.weight_cache_folder = WeightCacheFolder(runtime_options);
   runtime_options.awaits_stored_models = false;
   runtime_options.on_event = [](const Event& event) { std::cerr << FormatEvent(ToApi(event)); };
   if (AccessLog* log = server->access_log())

@@ -68,6 +68,7 @@ void AddRuntimeFlags(Command serve, RuntimeOptions& runtime) {
       .AddSize("--history-budget", runtime.history_budget_bytes,
                "The most that the state folder's copies of replaced calbins may take")
       .ShowDefault(FormatBytes(runtime.history_budget_bytes));
+  AddWeightCacheFlag(serve, runtime);
   serve.AddSwitch("--allow-native", runtime.allow_native,
                   "Load native programs, which cannot be verified");
   AddJobsInFlightFlag(serve, runtime);

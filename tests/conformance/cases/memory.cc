@@ -269,6 +269,39 @@ CONFORMANCE_CASE(Memory, NoObjectStaysOnTheHostsHeap, M8) {
   });
 }
 
+CONFORMANCE_CASE(Memory, MapsWhatItHasPacked, M9) {
+  const auto* mapping =
+      static_cast<const berth_mapping_extension*>(rig.Extension(BERTH_MAPPING_EXTENSION));
+  if (mapping == nullptr) Unsupported("the driver has no extension \"mapping\"");
+  const berth_tensor tensor = MakeTensor(BERTH_TYPE_F32, {37, 50});
+  const std::string stored = Noise(TensorBytes(tensor), 1);
+  const auto rows =
+      Sized<berth_tensor_rows>({.tensor = tensor, .row_count = 37, .data = stored.data()});
+  uint64_t size = 0;
+  CALL(rig, measure_tensor, rig.chip(), BERTH_SPACE_PARAMETER, &tensor, &size).Must();
+  const Mapping file = Mapping::Shareable(size).value();
+  const auto pack = [&](uint64_t room) {
+    return rig.Call("pack_tensor", mapping->pack_tensor, rig.driver(), rig.chip(), &rows,
+                    file.bytes().data(), room);
+  };
+  pack(size - 1).MustBe({BERTH_INVALID_ARGUMENT}, "with too little room");
+  pack(size).Must();
+  const std::string packed(reinterpret_cast<const char*>(file.bytes().data()), size);
+
+  const Owned<berth_memory> written = rig.Allocate(rig.chip(), size);
+  const berth_span span = {written.get(), 0, size};
+  CALL(rig, write_tensor, &span, &rows).Must();
+  const uint64_t used = rig.Statistics(rig.chip()).used_bytes;
+  berth_memory* memory = nullptr;
+  rig.Call("map", mapping->map, rig.driver(), rig.chip(), file.descriptor(), size, &memory).Must();
+  const Owned<berth_memory> mapped = rig.Own("free", rig.api().free, memory);
+  Require(rig.Read({memory, 0, size}) == rig.Read(span),
+          "it differs from what write_tensor() stores");
+  Require(rig.Statistics(rig.chip()).used_bytes >= used + size, "mapped memory is not counted");
+  rig.Write({memory}, Noise(size, 2));
+  Require(std::ranges::equal(AsBytes(packed), file.bytes()), "a write has changed the file");
+}
+
 CONFORMANCE_CASE(Memory, IsReleasedByClose, M8) {
   const uint64_t most = InOnePiece(rig, rig.info(rig.chip()).memory_bytes / 3 * 2);
   const Owned<berth_memory> left = rig.Allocate(rig.chip(), most);
