@@ -95,8 +95,9 @@ def main() -> None:
     print("| Weights | File (MiB) | Mean KL (nats) | Top-1 agreement |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         calbin = Path(folder) / "model.calbin"
-        for weights in ("bf16", "q8", "q4"):
-            size = berth("compile", source, "-o", calbin, "--weights", weights)["file_bytes"]
+        for weights in ("bf16", "bf16 --kv q8", "q8", "q8 --kv q8", "q4"):
+            options = ("--weights", *weights.split())
+            size = berth("compile", source, "-o", calbin, *options)["file_bytes"]
             nats, agreement = compare(source, calbin)[0]
             print(f"| `{weights}` | {size / 2**20:.0f} | {nats:.2g} | {agreement:.1%} |")
 

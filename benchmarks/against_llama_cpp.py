@@ -8,27 +8,31 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks import accuracy
+from benchmarks import accuracy, own_ratios
 from benchmarks.command import berth, json_of
 from benchmarks.peer import RATES, Peers, run_binding
 from benchmarks.ratios import HEADER, Pairs, chart
-from benchmarks.shapes import RECENT_SHAPES, SHAPES, prepare, prepare_recent
+from benchmarks.shapes import LARGE_SHAPES, RECENT_SHAPES, SHAPES, prepare, prepare_recent
 
 THREADS = len(os.sched_getaffinity(0))
 NEW_TOKENS = 64
-PARTS = ["512", "4096", "avx2", "start", "recent", "16384", "accuracy", "kernels"]
+KINDS = ["Q8_0", "Q4_0", "Q4_K_M"]
+USUAL_PARTS = ["512", "start", "large", *own_ratios.PARTS]
+PARTS = [*USUAL_PARTS, "4096", "avx2", "recent", "16384", "accuracy", "kernels"]
+# Of prefill and of decode. Other parts must only keep up.
+TARGETS = {"512": (2.0, 1.1), "large": (1.5, 1.1)}
 
 
 def rates(
     name: str, calbin: Path, part: str, options: argparse.Namespace, bandwidth: float
 ) -> Iterator[Pairs]:
-    prompt, avx2 = (512, True) if part == "avx2" else (int(part), False)
+    prompt, avx2 = int(part) if part.isdigit() else 512, part == "avx2"
     peers = Peers(calbin.with_suffix(".gguf"), THREADS, prompt, NEW_TOKENS).add_binding(avx2=avx2)
     if options.llama_bench and not avx2:
         peers.add_llama_bench(options.llama_bench)
     command = ("bench", calbin, "--prompt-tokens", prompt, "--new-tokens", NEW_TOKENS)
     # The first prompt also pays for touching its KV pages, which the peers have cleared by then.
-    rounds = ("--rounds", 3 if prompt == 512 else 1)
+    rounds = ("--rounds", 3 if prompt == 512 and part != "large" else 1)
     env = {"BERTH_INSTRUCTIONS": "AVX2"} if avx2 else {}
     count = options.rounds if prompt <= 4096 else 1
     runs = [(berth(*command, *rounds, env=env), peers.run()) for _ in range(count)]
@@ -40,15 +44,15 @@ def rates(
         chip["parameter_bytes"]
         + chip["kv_page_bytes"] * (prompt + NEW_TOKENS / 2) / sizes["kv_page_tokens"]
     )
-    for phase, rate in zip(("prefill", "decode"), RATES, strict=True):
+    targets = TARGETS.get(part, (1, 1))
+    for phase, rate, target in zip(("prefill", "decode"), RATES, targets, strict=True):
         ours, theirs = ([pair[side][rate] for pair in runs] for side in (0, 1))
         note = f"`{peers.fastest[rate]}`"
-        if phase == "decode":
+        if phase == "decode" and "MoE" not in name:
             note += f"; {median(ours) * read / bandwidth:.0%} of the bandwidth"
         elif part == "512":
             note += f"; peak {max(own['peak_memory_bytes'] for own, _ in runs) / 2**20:.0f} MiB"
-        target = 1.5 if (phase, part) == ("prefill", "512") else 1
-        yield Pairs(f"{name} {phase}, {part.upper()}", ours, theirs, target, note)
+        yield Pairs(f"{name} {phase}, {'AVX2' if avx2 else prompt}", ours, theirs, target, note)
 
 
 def starts(name: str, calbin: Path, rounds: int) -> Pairs:
@@ -59,7 +63,7 @@ def starts(name: str, calbin: Path, rounds: int) -> Pairs:
         berth("run", calbin, "--tokens", "1,2,3,4,5,6,7,8", "--max-tokens", 1, "--kv-tokens", 256)
         ours.append(1 / (time.perf_counter() - start))
         theirs.append(1 / run_binding(calbin.with_suffix(".gguf"), THREADS, 8, 0, 1, 1)["seconds"])
-    return Pairs(f"{name} starts", ours[1:], theirs[1:], 1 / 1.5, "`llama.cpp` without repacking")
+    return Pairs(f"{name} starts", ours[1:], theirs[1:], 1, "`llama.cpp` without repacking")
 
 
 def print_kernels() -> None:
@@ -69,12 +73,32 @@ def print_kernels() -> None:
         print(f"| `{run['name']}` | {run['real_time'] / 1e3:.1f} | {shares} |")
 
 
+def measure(options: argparse.Namespace, bandwidth: float) -> Iterator[Pairs]:
+    parts = options.parts
+    for shape, kind, part in itertools.product(SHAPES, KINDS, ("512", "4096", "avx2", "start")):
+        name = f"{shape.name} {kind}"
+        if part == "start" and part in parts:
+            yield starts(name, prepare(shape, kind), options.rounds)
+        elif part in parts:
+            yield from rates(name, prepare(shape, kind), part, options, bandwidth)
+    for shape in LARGE_SHAPES if "large" in parts else []:
+        yield from rates(
+            f"{shape.name} Q4_K_M", prepare(shape, "Q4_K_M"), "large", options, bandwidth
+        )
+    for name, part in itertools.product(RECENT_SHAPES, ("recent", "16384")):
+        if part in parts:
+            yield from rates(f"{name} Q8_0", prepare_recent(name), part, options, bandwidth)
+    for part, rows in own_ratios.PARTS.items():
+        if part in parts:
+            yield from rows(options.rounds)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--llama-bench", metavar="PATH", help="a further peer, by absolute path")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="by absolute path")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=USUAL_PARTS)
     options = parser.parse_args()
     probe = json_of(
         "benchmarks/kernels",
@@ -84,23 +108,9 @@ def main() -> None:
     bandwidth = float(probe["context"]["read_bytes_per_s"])
     print(f"{THREADS} threads read {bandwidth / 1e9:.1f} GB/s.\n\n{HEADER}")
     rows: list[Pairs] = []
-    for shape, kind in itertools.product(SHAPES, ["Q8_0", "Q4_0"]):
-        name, calbin = f"{shape.name} {kind}", prepare(shape, kind)
-        for part in (part for part in PARTS[:4] if part in options.parts):
-            new = (
-                [starts(name, calbin, options.rounds)]
-                if part == "start"
-                else list(rates(name, calbin, part, options, bandwidth))
-            )
-            print(*new, sep="\n", flush=True)
-            rows += new
-    for name, (part, prompt) in itertools.product(
-        RECENT_SHAPES, [("recent", "512"), ("16384", "16384")]
-    ):
-        if part in options.parts:
-            new = list(rates(f"{name} Q8_0", prepare_recent(name), prompt, options, bandwidth))
-            print(*new, sep="\n", flush=True)
-            rows += new
+    for row in measure(options, bandwidth):
+        print(row, flush=True)
+        rows.append(row)
     if options.chart and rows:
         options.chart.write_text(chart(rows))
     if "accuracy" in options.parts:

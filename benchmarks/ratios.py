@@ -17,6 +17,10 @@ class Pairs:
     target: float
     note: str = ""
 
+    @classmethod
+    def of(cls, name: str, runs: list[list[float]], target: float) -> "Pairs":
+        return cls(name, [run[0] for run in runs], [run[1] for run in runs], target)
+
     @property
     def ratios(self) -> list[float]:
         return [own / other for own, other in zip(self.ours, self.theirs, strict=True)]
@@ -27,7 +31,7 @@ class Pairs:
             f"{median(side):.{1 if median(side) < 100 else 0}f}"
             for side in (self.ours, self.theirs)
         ]
-        return f"| {' | '.join([self.name, *rates, ratio, f'{self.target:.2g}', self.note])} |"
+        return f"| {' | '.join([self.name, *rates, ratio, f'{self.target:.3g}', self.note])} |"
 
 
 def chart(rows: list[Pairs]) -> str:

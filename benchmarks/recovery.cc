@@ -1,5 +1,5 @@
-// recovery [SOURCE]: the time from a fault to the next token, beside the time of a load
-// plus a prefill of the same 128 tokens.
+// recovery [--json]: the time from a fault to the next token, beside the time of a prefill of the
+// same 128 tokens. With --json, it gives each round's times, for a lost chip alone.
 
 #include <algorithm>
 #include <chrono>
@@ -8,6 +8,8 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "base/host.h"
 #include "compiler/compile.h"
 #include "runtime/runtime.h"
 
@@ -52,22 +54,37 @@ double Median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-void Measure(const std::filesystem::path& calbin, const char* driver, const char* fault) {
-  const auto runtime =
-      Runtime::Create({.drivers = {driver}, .watchdog = kWatchdog, .reset_budget = kRounds})
-          .value();
-  std::vector<double> baselines;
+struct Times {
+  std::vector<double> prefills;
   std::vector<double> gaps;
+};
+
+Times Measure(const std::filesystem::path& calbin, const char* driver, const char* fault) {
+  const auto runtime = Runtime::Create({.drivers = {driver},
+                                        .weight_cache_folder = UserCacheFolder() / "berth/weights",
+                                        .watchdog = kWatchdog,
+                                        // A probe's jobs would count towards the fault.
+                                        .probe_interval = {},
+                                        .reset_budget = kRounds})
+                           .value();
+  Times times;
   for (int round = 0; round < kRounds; ++round) {
-    const Clock::time_point start = Clock::now();
     CHECK_OK(runtime->Load({.name = "model", .path = calbin, .chips = {"sim0-0"}}));
+    const Clock::time_point start = Clock::now();
     CHECK_OK(Ask(*runtime, kContext, 1)->Next().status);
-    baselines.push_back(Milliseconds(Clock::now() - start));
-    gaps.push_back(FaultToToken(*runtime, fault));
+    times.prefills.push_back(Milliseconds(Clock::now() - start));
+    times.gaps.push_back(FaultToToken(*runtime, fault));
     CHECK_OK(runtime->Unload("model"));
   }
-  std::cout << absl::StrFormat("| `%s` | `%s` | %.0f | %.0f | %.2f |\n", fault, driver,
-                               Median(gaps), Median(baselines), Median(gaps) / Median(baselines));
+  return times;
+}
+
+void PrintRow(const std::filesystem::path& calbin, const char* driver, const char* fault) {
+  const Times times = Measure(calbin, driver, fault);
+  const double gap = Median(times.gaps);
+  const double prefill = Median(times.prefills);
+  std::cout << absl::StrFormat("| `%s` | `%s` | %.0f | %.0f | %.2f |\n", fault, driver, gap,
+                               prefill, gap / prefill);
 }
 
 }  // namespace
@@ -75,13 +92,19 @@ void Measure(const std::filesystem::path& calbin, const char* driver, const char
 
 // NOLINTNEXTLINE(bugprone-exception-escape): a benchmark that fails may end abruptly.
 int main(int argc, char** argv) {
-  const auto calbin =
-      berth::CompileCached(argc > 1 ? argv[1] : "HuggingFaceTB/SmolLM2-135M-Instruct", {});
+  const auto calbin = berth::CompileCached("HuggingFaceTB/SmolLM2-135M-Instruct", {});
   CHECK_OK(calbin.status());
-  std::cout << "| Fault | Driver | To the next token (ms) | Load and prefill (ms) | Ratio "
+  if (argc > 1 && std::string_view(argv[1]) == "--json") {
+    const berth::Times times = berth::Measure(*calbin, "sim", "device-lost");
+    std::cout << absl::StrFormat(R"({"gaps_ms": [%s], "prefills_ms": [%s]})",
+                                 absl::StrJoin(times.gaps, ","),
+                                 absl::StrJoin(times.prefills, ","));
+    return 0;
+  }
+  std::cout << "| Fault | Driver | To the next token (ms) | Prefill (ms) | Ratio "
                "|\n|---|---|---|---|---|\n";
   for (const char* fault : {"ccu-exception", "corrupt-output", "device-lost", "hang"})
-    berth::Measure(*calbin, "sim", fault);
-  berth::Measure(*calbin, "sim:isolate=true", "driver-crash");
+    berth::PrintRow(*calbin, "sim", fault);
+  berth::PrintRow(*calbin, "sim:isolate=true", "driver-crash");
   std::cout << "A hang includes a watchdog of " << berth::kWatchdog.count() << " ms.\n";
 }

@@ -15,7 +15,7 @@ from typing import Any
 
 from benchmarks import peer
 from benchmarks.command import berth
-from benchmarks.shapes import SHAPES, prepare
+from benchmarks.shapes import CACHE, SHAPES, prepare
 
 THREADS = len(os.sched_getaffinity(0))
 # A measure, and what it is compared with.
@@ -23,16 +23,17 @@ Pair = tuple[float, float]
 
 
 @contextmanager
-def serving(calbin: Path) -> Iterator[None]:
-    """Commands reach it through BERTH_ADDRESS. It has the model `model`."""
+def serving(source: object) -> Iterator[str]:
+    """Commands reach it through BERTH_ADDRESS. It has the model `model`, whose calbin it gives."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.environ["BERTH_ADDRESS"] = f"unix:{folder}/socket"
-        command = ["berth", "serve", "--json", "--probe-interval=0", f"--load=model={calbin}"]
+        command = ["berth", "serve", "--json", "--probe-interval=0", f"--load=model={source}"]
+        command.append(f"--model-root={CACHE.parent}")
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
             assert server.stdout is not None
             server.stdout.readline()
             try:
-                yield
+                yield berth("models")["models"][0]["path"]
             finally:
                 server.terminate()
 

@@ -2,17 +2,20 @@
 
 import json
 import os
+import subprocess
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import gguf
 import numpy as np
 import safetensors.numpy
 
 from benchmarks.command import berth
 from tests.gguf_files import Type, write_gguf
+from tests.harness import environment
 from tests.llama_convert import convert
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth/benchmarks"
@@ -29,12 +32,17 @@ class Shape:
     kv_heads: int
     head_width: int
     vocabulary: int
+    experts: int = 0  # Each has `ffn_width` channels, and a token chooses a quarter of them.
 
 
-# Both tie their output head to the embedding.
+# All tie their output head to the embedding.
 SHAPES = [
     Shape("SmolLM2-135M", "llama", 30, 576, 1536, 9, 3, 64, 49152),
     Shape("Qwen3-0.6B", "qwen3", 28, 1024, 3072, 16, 8, 128, 151936),
+]
+LARGE_SHAPES = [
+    Shape("Llama-3.2-3B", "llama", 28, 3072, 8192, 24, 8, 128, 128256),
+    Shape("MoE-1B-A400M", "qwen3_moe", 24, 1024, 512, 16, 8, 64, 49152, experts=32),
 ]
 CONTEXT = 8192
 
@@ -87,11 +95,13 @@ def _tensors(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
         ("self_attn.v_proj", (keys, shape.width)),
         ("self_attn.o_proj", (shape.width, queries)),
         ("post_attention_layernorm", (shape.width,)),
-        ("mlp.gate_proj", (shape.ffn_width, shape.width)),
-        ("mlp.up_proj", (shape.ffn_width, shape.width)),
-        ("mlp.down_proj", (shape.width, shape.ffn_width)),
     ]
-    if shape.family == "qwen3":
+    for mlp in [f"mlp.experts.{i}" for i in range(shape.experts)] or ["mlp"]:
+        layer += [(f"{mlp}.{x}_proj", (shape.ffn_width, shape.width)) for x in ("gate", "up")]
+        layer += [(f"{mlp}.down_proj", (shape.width, shape.ffn_width))]
+    if shape.experts:
+        layer += [("mlp.gate", (shape.experts, shape.width))]
+    if shape.family.startswith("qwen3"):
         layer += [(f"self_attn.{x}_norm", (shape.head_width,)) for x in "qk"]
     yield "embed_tokens", (shape.vocabulary, shape.width)
     yield "norm", (shape.width,)
@@ -121,17 +131,54 @@ def _write_folder(shape: Shape, folder: Path) -> None:
         "rms_norm_eps": 1e-6,
         "tie_word_embeddings": True,
     }
+    if shape.experts:
+        config["num_experts"], config["num_experts_per_tok"] = shape.experts, shape.experts // 4
+        config["moe_intermediate_size"] = shape.ffn_width
     (folder / "config.json").write_text(json.dumps(config))
+
+
+def _repeat_layer(source: Path, path: Path, layers: int) -> Path:
+    """Copies a file of one layer, with that layer so many times."""
+    reader = gguf.GGUFReader(source)
+    writer = gguf.GGUFWriter(path, reader.fields["general.architecture"].contents())
+    for name, field in reader.fields.items():
+        if not name.startswith(("GGUF.", "general.architecture")):
+            value = layers if name.endswith(".block_count") else field.contents()
+            writer.add_key_value(name, value, field.types[0])
+    for tensor in reader.tensors:
+        for index in range(layers if tensor.name.startswith("blk.") else 1):
+            name = tensor.name.replace("blk.0.", f"blk.{index}.")
+            writer.add_tensor(name, tensor.data, raw_dtype=tensor.tensor_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def _gguf(shape: Shape, kind: str) -> Path:
+    folder = CACHE / shape.name
+    file, part = folder / f"{kind}.gguf", folder / "part"
+    if file.exists():
+        return file
+    if kind not in Type.__members__:  # A mixture of types.
+        program = environment("llama") / "bin/llama-quantize"
+        command = [str(program), "--allow-requantize", str(_gguf(shape, "Q8_0")), str(part), kind]
+        subprocess.run(command, check=True, capture_output=True)
+        return part.rename(file)
+    # A large model's layers are all alike, or writing it would take more memory than running it.
+    is_large = shape in LARGE_SHAPES
+    if not (folder / "config.json").exists():
+        _write_folder(replace(shape, layers=1) if is_large else shape, folder)
+    if not is_large:
+        return Path(write_gguf(folder, part, Type[kind])).rename(file)
+    layer = write_gguf(folder, folder / "layer", Type[kind])
+    return _repeat_layer(layer, part, shape.layers).rename(file)
 
 
 def prepare(shape: Shape, kind: str = "Q8_0") -> Path:
     """A calbin, beside the GGUF file of the same name that it is compiled from."""
-    folder = CACHE / shape.name
-    if not (folder / "config.json").exists():
-        _write_folder(shape, folder)
-    file = folder / f"{kind}.gguf"
-    if not file.exists():
-        write_gguf(folder, folder / "part", Type[kind]).rename(file)
+    file = _gguf(shape, kind)
     berth("compile", file, "-o", file.with_suffix(".calbin"))
     return file.with_suffix(".calbin")
 
