@@ -16,12 +16,19 @@ uint64_t IndexBytes(const Command& command) {
   return RoundUp(MostRows(command) * (sizeof(Batch) + sizeof(uint32_t)), kAlignment);
 }
 
+// No tile unpacks a weight to more than 2.25 bytes.
+uint64_t PanelRoom(const Command& command) {
+  const size_t block = BlockFormatOf(KernelType(command)).elements;
+  if (block < kBlockLength || MostRows(command) < kLeastRowsToUnpack) return 0;
+  return RoundUp<size_t>(RowLength(command.tensor(1)), block) * kMostPanelRows * 9 / 4;
+}
+
 }  // namespace
 
-uint64_t MatmulScratchBytes(const Command& command) {
+uint64_t MatmulScratchBytes(const Command& command, size_t threads) {
   // No form of prepared activations is larger than the floats that it came from.
   const size_t block = BlockFormatOf(KernelType(command)).elements;
-  return IndexBytes(command) +
+  return IndexBytes(command) + threads * PanelRoom(command) +
          MostRows(command) * RoundUp<size_t>(RowLength(command.tensor(1)), block) * sizeof(float);
 }
 
@@ -29,7 +36,9 @@ Batches FormBatches(const Call& call) {
   const Command& command = call.command;
   auto* all = reinterpret_cast<Batch*>(call.bindings.scratch);
   auto* rows = reinterpret_cast<uint32_t*>(all + MostRows(command));
-  Batches batches = {.scratch = call.bindings.scratch + IndexBytes(command)};
+  Batches batches = {.panels = call.bindings.scratch + IndexBytes(command),
+                     .panel_room = PanelRoom(command)};
+  batches.scratch = batches.panels + call.pool.threads() * batches.panel_room;
   uint32_t count = 0;
   size_t formed = 0;
   if (command.op == BERTH_OP_GROUPED_MATMUL) {

@@ -10,6 +10,9 @@
 
 namespace berth::cpu {
 
+// With fewer rows, it never pays to unpack a quantized panel before the tiles read it.
+inline constexpr size_t kLeastRowsToUnpack = 16;
+
 // Consecutive entries of Batches::rows.
 struct Batch {
   uint32_t slot;
@@ -23,6 +26,9 @@ struct Batches {
   std::span<const uint32_t> rows;
   size_t rows_per_input = 1;
   size_t slot_bytes = 0;
+  // Room for one unpacked panel on each thread. It is empty if the command has too few rows.
+  std::byte* panels = nullptr;
+  size_t panel_room = 0;
   std::byte* scratch = nullptr;  // What is left of it, for each entry's activations.
 };
 

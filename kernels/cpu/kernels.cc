@@ -166,10 +166,6 @@ void AllToAll(const Call& call) {
 
 void PlainMatmul(const Call& call) { SuitsFloatMatmul(call) ? FloatMatmul(call) : Matmul(call); }
 
-uint64_t MatmulScratch(const Command& command, size_t /*threads*/) {
-  return MatmulScratchBytes(command);
-}
-
 uint64_t StoreKvScratch(const Command& command, size_t threads) {
   return SaturatingMultiply(StoreKvScratchBytesPerThread(command), threads);
 }
@@ -185,8 +181,8 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {BERTH_OP_GATHER, Gather},
     {BERTH_OP_RMS_NORM, Norm},
     {BERTH_OP_LAYER_NORM, Norm},
-    {BERTH_OP_MATMUL, PlainMatmul, MatmulScratch},
-    {BERTH_OP_GATED_MATMUL, Matmul, MatmulScratch},
+    {BERTH_OP_MATMUL, PlainMatmul, MatmulScratchBytes},
+    {BERTH_OP_GATED_MATMUL, Matmul, MatmulScratchBytes},
     {BERTH_OP_STORE_KV, StoreKv, StoreKvScratch},
     {BERTH_OP_PAGED_ATTENTION, PagedAttention, PagedAttentionScratchBytes},
     {BERTH_OP_ALL_REDUCE_NORM, AllReduceNorm},
@@ -194,8 +190,8 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {BERTH_OP_POOL, Pool},
     {BERTH_OP_CONCAT, Concat},
     {BERTH_OP_ROUTE, Route},
-    {BERTH_OP_EXPERT_GATED_MATMUL, Matmul, MatmulScratch},
-    {BERTH_OP_EXPERT_MATMUL, Matmul, MatmulScratch},
+    {BERTH_OP_EXPERT_GATED_MATMUL, Matmul, MatmulScratchBytes},
+    {BERTH_OP_EXPERT_MATMUL, Matmul, MatmulScratchBytes},
     {BERTH_OP_MIX, Mix},
     {BERTH_OP_ELEMENTWISE, Elementwise},
     {BERTH_OP_COPY, Copy},
@@ -209,7 +205,7 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {BERTH_OP_CONVOLUTION, Convolution, ConvolutionScratchBytes},
     {BERTH_OP_WINDOW_POOL, WindowPool, WindowPoolScratchBytes},
     {BERTH_OP_DENSE_ATTENTION, DenseAttention, DenseAttentionScratchBytes},
-    {BERTH_OP_GROUPED_MATMUL, Matmul, MatmulScratch},
+    {BERTH_OP_GROUPED_MATMUL, Matmul, MatmulScratchBytes},
     {BERTH_OP_ROTATE_HEADS, RotateHeads},
     {BERTH_OP_SINKHORN, Sinkhorn},
     {BERTH_OP_ALL_TO_ALL, AllToAll},

@@ -66,6 +66,9 @@ HWY_INLINE void PrefetchColumns(const Product& product, std::span<const uint32_t
   }
 }
 
+template <typename Tile>
+concept Unpacks = requires { Tile::Unpack(nullptr, nullptr); };
+
 // Has the activations of one command in scratch, as [batch][tile][block][row].
 template <typename Tile>
 class Multiplier {
@@ -92,7 +95,8 @@ class Multiplier {
                   });
   }
 
-  void MultiplyPanel(const Product& product, const Batch& batch, size_t panel) const {
+  void MultiplyPanel(const Product& product, const Batch& batch, size_t panel,
+                     size_t thread) const {
     constexpr size_t kBlockBytes = kPanelRows * Tile::kFormat.bytes();
     constexpr size_t kBlockLines = DivideRoundingUp(kBlockBytes, kCacheLine);
     const size_t tiles = Tiles(batch);
@@ -104,12 +108,23 @@ class Multiplier {
     size_t lines_left = kBlockLines;
     const size_t lines_per_tile = DivideRoundingUp(kBlockLines, tiles);
 
+    std::byte* const unpacked = batches_.panels + thread * batches_.panel_room;
+    const bool is_unpacked = batch.count >= std::max(kLeastRowsToUnpack, 4 * Tile::kTileRows) &&
+                             Unpack(weights, unpacked);
+
     for (size_t tile = 0; tile < tiles; ++tile) {
       const std::span rows = RowsOf(batch, tile);
       const size_t lines = std::min(lines_left, lines_per_tile);
       HWY_ALIGN std::array<float, Tile::kTileRows * kPanelRows> sums;
       PrefetchColumns(product, rows, panel * kPanelRows);
       WithConstant<Tile::kTileRows>(rows.size(), [&](auto count) HWY_ATTR {
+        if constexpr (Unpacks<Tile>) {
+          if (count() == Tile::kTileRows && is_unpacked) {
+            return Tile::template Multiply<Tile::kTileRows>(
+                reinterpret_cast<const Tile::Unpacked*>(unpacked), PreparedFor(rows), blocks_,
+                {ahead, lines}, sums.data());
+          }
+        }
         Tile::template Multiply<count()>(weights, PreparedFor(rows), blocks_, {ahead, lines},
                                          sums.data());
       });
@@ -120,6 +135,19 @@ class Multiplier {
   }
 
  private:
+  // Returns false for a type that gains nothing by it.
+  HWY_NOINLINE bool Unpack(const std::byte* weights, std::byte* room) const {
+    if constexpr (Unpacks<Tile>) {
+      static_assert(sizeof(typename Tile::Unpacked) <= kGroup * kMostPanelRows * 9 / 4);
+      auto* out = reinterpret_cast<Tile::Unpacked*>(room);
+      for (size_t block = 0; block < blocks_; ++block) {
+        Tile::Unpack(weights + block * BlockSize<std::byte>(Tile::kFormat),
+                     out + block * BlockSize<typename Tile::Unpacked>(Tile::kFormat));
+      }
+    }
+    return Unpacks<Tile>;
+  }
+
   static size_t Tiles(const Batch& batch) {
     return DivideRoundingUp<size_t>(batch.count, Tile::kTileRows);
   }
@@ -144,9 +172,9 @@ void MultiplyAll(const Call& call, std::span<const Product> products) {
   const Batches batches = FormBatches(call);
   const Multiplier<Tile> multiplier(call, batches);
   const size_t panels = DivideRoundingUp(products[0].width, kPanelRows);
-  call.pool.Run(batches.all.size() * panels, [&](size_t task, size_t /*thread*/) HWY_ATTR {
+  call.pool.Run(batches.all.size() * panels, [&](size_t task, size_t thread) HWY_ATTR {
     for (const Product& product : products)
-      multiplier.MultiplyPanel(product, batches.all[task / panels], task % panels);
+      multiplier.MultiplyPanel(product, batches.all[task / panels], task % panels, thread);
   });
 }
 

@@ -36,7 +36,7 @@ void Norm(const Call& call);
 void AllReduceNorm(const Call& call);
 
 void Matmul(const Call& call);
-uint64_t MatmulScratchBytes(const Command& command);
+uint64_t MatmulScratchBytes(const Command& command, size_t threads);
 
 void StoreKv(const Call& call);
 uint64_t StoreKvScratchBytesPerThread(const Command& command);

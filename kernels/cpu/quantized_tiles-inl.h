@@ -96,6 +96,37 @@ HWY_INLINE Floats ScalesAfter(const std::byte* block, size_t words, size_t half)
                      half * kLanes);
 }
 
+// 32 elements of each row of a panel, as a tile's instructions take them. When many rows share a
+// panel, it is unpacked once and not by every tile. That changes no sum.
+template <size_t kWords, size_t kFactors>
+struct UnpackedGroup {
+  Ints words[kWords][2];
+  Floats factors[kFactors][2];
+};
+
+// A tile's `Source` is std::byte for a packed panel, and else its Unpacked. This is how many of
+// those a block takes.
+template <typename Source>
+constexpr size_t BlockSize(BlockFormat format) {
+  return std::is_same_v<Source, std::byte> ? kPanelRows * format.bytes() : format.elements / kGroup;
+}
+
+// For the tiles whose block is one group with one scale.
+template <size_t kWords>
+HWY_INLINE Floats ScalesAfter(const UnpackedGroup<kWords, 1>* block, size_t /*words*/,
+                              size_t half) {
+  return block->factors[0][half];
+}
+
+template <typename Tile, size_t kWords>
+HWY_INLINE void UnpackBlock(const std::byte* block, UnpackedGroup<kWords, 1>* out) {
+  HWY_UNROLL(32)
+  for (size_t i = 0; i < kWords * 2; ++i)
+    out->words[i / 2][i % 2] = hn::BitCast(kInts, Tile::Weights(block, i / 2, i % 2));
+  for (size_t half = 0; half < 2; ++half)
+    out->factors[0][half] = ScalesAfter(block, Tile::kFormat.words, half);
+}
+
 // q4, and q8 with kHasByteDot.
 template <uint32_t kType>
 struct ByteTile {
@@ -134,12 +165,22 @@ struct ByteTile {
                    hn::Set(kInts, 0x0F0F0F0F));
   }
 
-  template <size_t kRows>
-  static HWY_NOINLINE void Multiply(const std::byte* panel, const Activations* x, size_t blocks,
+  using Unpacked = UnpackedGroup<kGroup / 4, 1>;
+  static HWY_INLINE void Unpack(const std::byte* block, Unpacked* out)
+    requires(kType != BERTH_TYPE_Q8_0)
+  {
+    UnpackBlock<ByteTile>(block, out);
+  }
+  static HWY_INLINE Ints Weights(const Unpacked* block, size_t quad, size_t half) {
+    return block->words[quad][half];
+  }
+
+  template <size_t kRows, typename Source>
+  static HWY_NOINLINE void Multiply(const Source* panel, const Activations* x, size_t blocks,
                                     Prefetcher prefetcher, float* out) {
     Floats sums[kRows][2];
     Clear(sums);
-    for (; blocks > 0; --blocks, x += kRows, panel += kPanelRows * kFormat.bytes()) {
+    for (; blocks > 0; --blocks, x += kRows, panel += BlockSize<Source>(kFormat)) {
       prefetcher.Step();
       Ints dots[kRows][2];
       HWY_UNROLL(6)
@@ -208,11 +249,20 @@ struct HalfTile {
     return hn::ShiftRight<8>(pair % 2 == 0 ? hn::ShiftLeft<8>(word) : word);
   }
 
-  template <size_t kRows>
-  static HWY_NOINLINE void Multiply(const std::byte* panel, const Activations* x, size_t blocks,
+  using Unpacked = UnpackedGroup<kGroup / 2, 1>;
+  static HWY_INLINE void Unpack(const std::byte* block, Unpacked* out) {
+    UnpackBlock<HalfTile>(block, out);
+  }
+  static HWY_INLINE hn::Vec<decltype(kHalves)> Weights(const Unpacked* block, size_t pair,
+                                                       size_t half) {
+    return hn::BitCast(kHalves, block->words[pair][half]);
+  }
+
+  template <size_t kRows, typename Source>
+  static HWY_NOINLINE void Multiply(const Source* panel, const Activations* x, size_t blocks,
                                     Prefetcher prefetcher, float* out) {
     std::fill_n(out, kRows * kPanelRows, 0);  // The registers are all taken.
-    for (; blocks > 0; --blocks, x += kRows, panel += kPanelRows * kFormat.bytes()) {
+    for (; blocks > 0; --blocks, x += kRows, panel += BlockSize<Source>(kFormat)) {
       prefetcher.Step();
       Ints dots[kRows][2];
       HWY_UNROLL(16)
@@ -305,9 +355,43 @@ struct LevelTile {
     return hn::Mul(factor, hn::ConvertTo(kFloats, hn::ShiftRight<24>(top)));
   }
 
+  // What a run's sum of products is multiplied by, and what its sum of activations is.
+  struct RunFactors {
+    Floats scale;
+    Floats minimum;
+  };
+  static HWY_INLINE RunFactors FactorsOf(const std::byte* block, size_t group, size_t run,
+                                         size_t half) {
+    const Floats scale = OfRun(Factor(block, 0, half), block, group * kGroup / kRun + run, half);
+    return {scale, kWords.format.offset != 0
+                       ? hn::Mul(scale, hn::Set(kFloats, -kWords.format.offset))
+                       : OfRun(Factor(block, 1, half), block, 8 + group, half)};
+  }
+
+  using Unpacked = UnpackedGroup<kGroup / 4, 2 * kGroup / kRun>;
+  static HWY_INLINE void Unpack(const std::byte* block, Unpacked* out) {
+    for (size_t group = 0; group < kFormat.elements / kGroup; ++group, ++out) {
+      HWY_UNROLL(16)
+      for (size_t i = 0; i < kGroup / 2; ++i)
+        out->words[i / 2][i % 2] = Weights(block, group, i / 2, i % 2);
+      for (size_t i = 0; i < kGroup / kRun * 2; ++i) {
+        const RunFactors factors = FactorsOf(block, group, i / 2, i % 2);
+        out->factors[i / 2 * 2][i % 2] = factors.scale;
+        out->factors[i / 2 * 2 + 1][i % 2] = factors.minimum;
+      }
+    }
+  }
+  static HWY_INLINE Ints Weights(const Unpacked* block, size_t group, size_t quad, size_t half) {
+    return block[group].words[quad][half];
+  }
+  static HWY_INLINE RunFactors FactorsOf(const Unpacked* block, size_t group, size_t run,
+                                         size_t half) {
+    return {block[group].factors[2 * run][half], block[group].factors[2 * run + 1][half]};
+  }
+
   // The integer sums of one run of a group.
-  template <size_t kRows>
-  static HWY_INLINE void Dot(const std::byte* block, const Activations* x, size_t group, size_t run,
+  template <size_t kRows, typename Source>
+  static HWY_INLINE void Dot(const Source* block, const Activations* x, size_t group, size_t run,
                              Ints (&dots)[kRows][2]) {
     Ints parts[kRows][2];
     HWY_UNROLL(8)
@@ -326,28 +410,27 @@ struct LevelTile {
     }
   }
 
-  template <size_t kRows>
-  static HWY_NOINLINE void Multiply(const std::byte* panel, const Activations* x, size_t blocks,
+  template <size_t kRows, typename Source>
+  static HWY_NOINLINE void Multiply(const Source* panel, const Activations* x, size_t blocks,
                                     Prefetcher prefetcher, float* out) {
-    const Floats offset = hn::Set(kFloats, -kWords.format.offset);
+    constexpr size_t kGroups = kFormat.elements / kGroup;
+    const size_t lines = prefetcher.lines_per_step;
+    // A block's worth of requests at once would overrun the core's queue of them.
+    prefetcher.lines_per_step = DivideRoundingUp(prefetcher.lines_per_step, kGroups);
     Floats sums[kRows][2];
     Clear(sums);
-    for (; blocks > 0; --blocks, x += kRows, panel += kPanelRows * kFormat.bytes()) {
-      prefetcher.Step();
-      const Floats factors[2][2] = {{Factor(panel, 0, 0), Factor(panel, 0, 1)},
-                                    {Factor(panel, 1, 0), Factor(panel, 1, 1)}};
+    for (; blocks > 0; --blocks, x += kRows, panel += BlockSize<Source>(kFormat)) {
+      const std::byte* const next = prefetcher.next + lines * kCacheLine;
       HWY_UNROLL(1)
-      for (size_t group = 0; group < kFormat.elements / kGroup; ++group) {
+      for (size_t group = 0; group < kGroups; ++group) {
+        prefetcher.Step();
         HWY_UNROLL(2)
         for (size_t run = 0; run < kGroup / kRun; ++run) {
           Ints dots[kRows][2];
           Dot(panel, x, group, run, dots);
           HWY_UNROLL(2)
           for (size_t half = 0; half < 2; ++half) {
-            const Floats scale = OfRun(factors[0][half], panel, group * kGroup / kRun + run, half);
-            const Floats minimum = kWords.format.offset != 0
-                                       ? hn::Mul(scale, offset)
-                                       : OfRun(factors[1][half], panel, 8 + group, half);
+            const auto [scale, minimum] = FactorsOf(panel, group, run, half);
             HWY_UNROLL(4)
             for (size_t row = 0; row < kRows; ++row) {
               const Group& own = x[row][group];
@@ -360,6 +443,7 @@ struct LevelTile {
           }
         }
       }
+      prefetcher.next = next;
     }
     Spill(sums, out);
   }

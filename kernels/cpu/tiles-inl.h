@@ -7,6 +7,7 @@
 //   Activations  one block of one row, as Multiply() wants it
 //   Prepare()    converts a row to Activations
 //   Multiply()   the loop
+//   Unpack()     converts a block of weights to Unpacked, if that saves the loop any work
 
 #if defined(BERTH_KERNELS_CPU_TILES_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef BERTH_KERNELS_CPU_TILES_INL_H_
