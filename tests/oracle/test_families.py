@@ -16,7 +16,7 @@ from tests.checkpoints import (
     worst_error,
     write_model,
 )
-from tests.harness import berth, compiled, invoke, run_with_logits
+from tests.harness import berth, compiled, invoke, refusal, run_with_logits
 
 # Chunks of prefill that end inside a block, and then decode steps that cross into a new page.
 PROMPT = random.Random(1).choices(range(VOCABULARY), k=315)
@@ -103,9 +103,26 @@ def test_tiny_models_match_however_they_are_split(name, tmp_path):
         assert parallel not in ("pipeline", "sequence") or np.array_equal(split, logits), parallel
 
 
-@pytest.mark.parametrize("family", RECENT_FAMILIES)
-def test_prefill_and_decode_agree_bit_for_bit(family, tmp_path):
-    calbin = compiled(write_model(tmp_path / "model", family), tmp_path, "--context=400")
+def test_an_8_bit_cache_is_close_and_takes_half_the_room(tmp_path):
+    source = write_model(tmp_path / "model", "qwen3", head_dim=96)
+    assert error_of(source, tmp_path, "--weights=f16") < 0.005
+    assert error_of(source, tmp_path, "--weights=f16", "--kv=q8") < 0.03
+    wide, narrow = (
+        berth("inspect", compiled(source, tmp_path, "--kv", kv))["chips"][0]["kv_page_bytes"]
+        for kv in ("f16", "q8")
+    )
+    assert narrow * 64 == wide * 34
+    assert "everything is f32" in refusal("run", source, "--tokens=1", "--weights=f32", "--kv=q8")
+    latent = write_model(tmp_path / "latent", "deepseek_v3")
+    assert "keeps no keys and values" in refusal("run", latent, "--tokens=1", "--kv=q8")
+
+
+@pytest.mark.parametrize(
+    ("family", "kv"), [(family, "f16") for family in RECENT_FAMILIES] + [("gpt_oss", "q8")]
+)
+def test_prefill_and_decode_agree_bit_for_bit(family, kv, tmp_path):
+    source = write_model(tmp_path / "model", family)
+    calbin = compiled(source, tmp_path, "--context=400", "--kv", kv)
     tokens, decoded = run_with_logits(calbin, PROMPT[:3], 330, "--temperature=2", "--seed=1")
     for length in (14, 61, 62, 200, 329):
         prefilled = run_with_logits(calbin, PROMPT[:3] + tokens[:length], 1)[1]

@@ -8,6 +8,7 @@ from tests.harness import Server, berth, compiled, ids, refusal, run_with_logits
 
 PROMPT = [5, 9, 2, 7] * 4
 COUNT = 300
+CHIPS = "--driver=sim:chips=3"
 # Full, windowed, shared and latent state, and experts.
 FAMILIES = ["llama", "gemma4_text", "gpt_oss", "deepseek_v3"]
 
@@ -19,15 +20,17 @@ def steps(model):
 @pytest.mark.parametrize(
     ("family", "options"),
     [(family, ()) for family in FAMILIES]
-    + [("llama", ("--chips=2", f"--parallel={how}")) for how in ("tensor", "pipeline", "sequence")],
+    + [("llama", ("--chips=3", f"--parallel={how}")) for how in ("tensor", "sequence")]
+    + [("llama", ("--chips=2", "--parallel=pipeline")), ("gemma4_text", ("--kv=q8",))],
 )
 def test_every_logit_is_that_of_plain_decoding(family, options, tmp_path):
     calbin = compiled(write_model(tmp_path / "model", family), tmp_path, "--context=400", *options)
     for sampling in (["--temperature=0"], ["--temperature=0.1", "--seed=3"]):
+        sampling.append(CHIPS)
         plain = run_with_logits(calbin, PROMPT, COUNT, *sampling)
         drafted = run_with_logits(calbin, PROMPT, COUNT, *sampling, "--speculate=7")
         assert drafted[0] == plain[0] and np.array_equal(drafted[1], plain[1])
-    with Server("--model-root", tmp_path) as server:
+    with Server("--model-root", tmp_path, CHIPS) as server:
         server("load", "chat", calbin, "--speculate=7")
         server(
             "generate", "chat", "--tokens", ids(PROMPT), "--max-tokens", COUNT, "--temperature=0"
