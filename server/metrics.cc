@@ -1,6 +1,5 @@
 #include "server/metrics.h"
 
-#include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
@@ -86,7 +85,8 @@ void AddChip(const ChipReport& chip, Families& out) {
             With(With(labels, "namespace", pod.substr(0, slash)), "pod", pod.substr(slash + 1)), 1);
   }
   out.Add("chip_memory_bytes", "The chip's memory.", labels, chip.memory_bytes);
-  out.Add("chip_memory_used_bytes", "What is allocated of it.", labels, chip.memory_used_bytes);
+  out.Add("chip_memory_used_bytes", "The chip's memory that is allocated.", labels,
+          chip.memory_used_bytes);
   out.Add("chip_jobs_in_flight", "Jobs submitted and not completed.", labels, chip.jobs_in_flight);
   out.Add("chip_busy_seconds_total",
           "Time with a request's job in flight. Its rate is the utilisation.", labels,
@@ -94,30 +94,37 @@ void AddChip(const ChipReport& chip, Families& out) {
   out.Add("chip_jobs_completed_total", "Jobs that succeeded.", labels, chip.jobs_completed);
   out.Add("chip_jobs_failed_total", "Jobs that failed or were aborted.", labels, chip.jobs_failed);
   out.Add("chip_resets_total", "Resets that reached the chip.", labels, chip.resets);
-  out.Add("chip_recoveries_left", "In its reset domain's budget.", labels, chip.recoveries_left);
+  out.Add("chip_recoveries_left", "Recoveries left in the budget of the chip's reset domain.",
+          labels, chip.recoveries_left);
   out.Add("chip_faults_total", "Faults that quarantined the chip.", labels, chip.faults);
-  out.Add("chip_link_bytes_total", "What it has sent to other chips.", labels, chip.link_bytes);
-  out.Add("chip_link_seconds_total", "How long that took. On the simulator, this is modelled.",
-          labels, static_cast<double>(chip.link_ns) / 1e9);
+  out.Add("chip_link_bytes_total", "What the chip has sent to other chips.", labels,
+          chip.link_bytes);
+  out.Add("chip_link_seconds_total",
+          "Time spent sending to other chips. On the simulator, it is modelled.", labels,
+          static_cast<double>(chip.link_ns) / 1e9);
   out.Add("chip_submissions_total", "Submissions to the hardware's queue.", labels,
           chip.submissions);
   out.Add("chip_kernels_total", "Kernels, as the device has counted them.", labels,
           chip.kernels_run);
   for (const auto& [kind, count] : {std::pair("corrected", chip.corrected_memory_errors),
                                     std::pair("uncorrected", chip.uncorrected_memory_errors)})
-    out.Add("chip_memory_errors_total", "What ECC has found.", With(labels, "kind", kind), count);
+    out.Add("chip_memory_errors_total", "Errors that ECC has found, if the driver can tell.",
+            With(labels, "kind", kind), count);
   if (chip.temperature_celsius > 0)
-    out.Add("chip_temperature_celsius", "Its temperature.", labels, chip.temperature_celsius);
+    out.Add("chip_temperature_celsius", "The chip's temperature, if the driver can tell.", labels,
+            chip.temperature_celsius);
 }
 
 void AddExperts(const MetricLabels& labels, const ModelReport& model, Families& out) {
   const ExpertCounters& experts = model.experts;
-  out.Add("expert_budget_bytes", "The most that its experts may take.", labels,
-          model.expert_budget_bytes);
-  out.Add("expert_resident_bytes", "What their slots take.", labels, experts.resident_bytes);
+  out.Add("expert_budget_bytes",
+          "The most that the experts may take. Only a model with a budget has expert metrics.",
+          labels, model.expert_budget_bytes);
+  out.Add("expert_resident_bytes", "What the experts' slots take.", labels, experts.resident_bytes);
   out.Add("expert_pinned", "Experts that are never evicted.", labels, experts.pinned);
   out.Add("expert_hits_total", "Experts that a job found on the chip.", labels, experts.hits);
-  out.Add("expert_misses_total", "Those that were read from the calbin.", labels, experts.misses);
+  out.Add("expert_misses_total", "Experts that a job had to read from the calbin.", labels,
+          experts.misses);
   auto uses = experts.uses.begin();
   for (size_t layer = 0; layer < experts.layer_sizes.size(); ++layer) {
     for (uint32_t expert = 0; expert < experts.layer_sizes[layer]; ++expert) {
@@ -131,9 +138,9 @@ void AddExperts(const MetricLabels& labels, const ModelReport& model, Families& 
 void AddAssist(const MetricLabels& labels, const AssistCounters& assist, Families& out) {
   out.Add("assist_percent", "The helper's share, or 0 while it is not used.", labels,
           assist.percent);
-  out.Add("assist_chunks_total", "Chunks of prompts that it has helped with.", labels,
+  out.Add("assist_chunks_total", "Chunks of prompts that the helper has worked on.", labels,
           assist.chunks);
-  out.Add("assist_failed_chunks_total", "Those that were run again without it.", labels,
+  out.Add("assist_failed_chunks_total", "Chunks that were run again without the helper.", labels,
           assist.failed_chunks);
 }
 
@@ -150,8 +157,9 @@ void AddQueues(const MetricLabels& labels, const Executor::Load& load, Families&
           labels, load.dropped);
   out.Add("model_admissions_total", "Admissions, those for replays included.", labels,
           load.admissions);
-  out.Add("model_admission_wait_seconds_total", "How long they waited, for KV room or a job.",
-          labels, std::chrono::duration<double>(load.admission_wait).count());
+  out.Add("model_admission_wait_seconds_total",
+          "How long admitted requests had waited, for KV room or a job.", labels,
+          std::chrono::duration<double>(load.admission_wait).count());
   out.Add("model_preemptions_total", "Sequences that gave up their KV, to be replayed.", labels,
           load.preemptions);
   out.Add("model_tokens_reused_total", "Tokens found in KV pages, and not computed.", labels,
@@ -160,11 +168,13 @@ void AddQueues(const MetricLabels& labels, const Executor::Load& load, Families&
           load.drafted_tokens);
   out.Add("model_tokens_accepted_total", "Drafted tokens that were right.", labels,
           load.accepted_tokens);
-  out.Add("model_probes_total", "Runs of its golden that passed while it served.", labels,
+  out.Add("model_probes_total", "Runs of the golden that passed while the model served.", labels,
           load.probes);
-  out.Add("model_probe_seconds_total", "How long those took.", labels, ToSeconds(load.probe_time));
-  out.Add("model_jobs_in_flight", "Its job slots in use.", labels, load.jobs_in_flight);
-  out.Add("model_job_slots", "How many jobs it may have in flight now.", labels, load.job_slots);
+  out.Add("model_probe_seconds_total", "Time spent on probes that passed.", labels,
+          ToSeconds(load.probe_time));
+  out.Add("model_jobs_in_flight", "The model's job slots in use.", labels, load.jobs_in_flight);
+  out.Add("model_job_slots", "How many jobs the model may have in flight now.", labels,
+          load.job_slots);
 }
 
 void AddRequests(const MetricLabels& labels, RequestStatistics requests, Families& out) {
@@ -185,8 +195,7 @@ void AddRequests(const MetricLabels& labels, RequestStatistics requests, Familie
                requests.latency);
 }
 
-void AddCalls(const CallLog& calls, Families& out) {
-  CallLog::Counts counts = calls.counts();
+void AddCalls(CallLog::Counts counts, uint64_t dropped_lines, Families& out) {
   for (const std::string_view protocol : {"grpc", "http"}) {
     using enum absl::StatusCode;
     for (const auto code : {kOk, kUnauthenticated, kPermissionDenied})
@@ -198,8 +207,8 @@ void AddCalls(const CallLog& calls, Families& out) {
         {{"protocol", std::string(key.first)}, {"status", absl::StatusCodeToString(key.second)}},
         count);
   }
-  out.Add("access_log_dropped_lines_total", "Lines that could not be written in time, or at all.",
-          {}, calls.dropped_lines());
+  out.Add("access_log_dropped_lines_total",
+          "Access log lines that could not be written in time, or at all.", {}, dropped_lines);
 }
 
 void AddJobs(const MetricLabels& labels, const ModelCounters& counters, Families& out) {
@@ -208,7 +217,9 @@ void AddJobs(const MetricLabels& labels, const ModelCounters& counters, Families
         With(With(labels, "phase", program.phase), "program", Printable(program.name));
     out.AddTimes("job_seconds", "From a job's submission to its completion.", own, program.times);
     out.Add("job_lanes_total", "The lanes that jobs had.", own, program.jobs * program.lanes);
-    out.Add("job_lanes_used_total", "Those that held a request.", own, program.lanes_used);
+    out.Add("job_lanes_used_total",
+            "The lanes that held a request or a draft. Over job_lanes_total, it is the batch fill.",
+            own, program.lanes_used);
   }
   const StageSeconds& stages = counters.stages;
   for (const auto& [stage, seconds] :
@@ -237,7 +248,8 @@ void AddPercentiles(const ModelReport& model, std::span<const TimelineEntry> rec
   }
   for (auto& [phase, seconds] : by_phase) {
     for (const int percent : {50, 90, 99}) {
-      out.Add("job_recent_seconds", "Percentiles of job_seconds, over the node's latest jobs.",
+      out.Add("job_recent_seconds",
+              "Percentiles of job_seconds, over the node's latest 4,096 jobs.",
               {{"model", model.name},
                {"phase", std::string(phase)},
                {"percentile", absl::StrCat(percent)}},
@@ -258,14 +270,14 @@ void AddModel(const ModelReport& model, Families& out) {
           1);
   out.AddState("model_state", "1 for the model's present state.", labels, model.state,
                ModelState::kStandby);
-  out.Add("model_replicas", "The replicas that it is to have.", labels, model.settings.replicas);
-  out.Add("model_replicas_ready", "Those that are ready.", labels,
+  out.Add("model_replicas", "The replicas that the model is to have.", labels,
+          model.settings.replicas);
+  out.Add("model_replicas_ready", "The replicas that are ready.", labels,
           static_cast<uint64_t>(
               std::ranges::count(model.replicas, ModelState::kReady, &ReplicaReport::state)));
   out.Add("model_memory_bytes", "Chip memory that the model holds.", labels, model.memory_bytes);
-  out.Add("model_kv_tokens", "Its KV room.", labels, model.kv_tokens);
-  out.Add("model_kv_tokens_used", "Its KV room in use, in whole pages.", labels,
-          model.kv_tokens_used);
+  out.Add("model_kv_tokens", "The model's KV room.", labels, model.kv_tokens);
+  out.Add("model_kv_tokens_used", "KV room in use, in whole pages.", labels, model.kv_tokens_used);
   out.Add("model_kv_tokens_cached", "Unused KV room that holds prefixes.", labels,
           model.kv_tokens_cached);
   out.Add("model_requests_total", "Requests received.", labels, counters.requests);
@@ -288,10 +300,10 @@ void AddModel(const ModelReport& model, Families& out) {
 
 }  // namespace
 
-std::string FormatMetrics(const Runtime& runtime, const CallLog& calls) {
+std::vector<MetricFamily> MetricsOf(const NodeFigures& node) {
   Families out;
-  AddCalls(calls, out);
-  for (const DeviceReport& device : runtime.Devices()) {
+  AddCalls(node.calls, node.dropped_log_lines, out);
+  for (const DeviceReport& device : node.devices) {
     out.Add("device_info", "The versions behind a device.",
             {{"device", device.id},
              {"runtime_version", std::string(kVersion)},
@@ -300,19 +312,25 @@ std::string FormatMetrics(const Runtime& runtime, const CallLog& calls) {
              {"firmware_version", device.firmware_version}},
             1);
   }
-  for (const ChipReport& chip : runtime.Health()) AddChip(chip, out);
-  const std::vector<TimelineEntry> recent = runtime.RecentJobs();
-  for (const ModelReport& model : runtime.Models()) {
+  for (const ChipReport& chip : node.chips) AddChip(chip, out);
+  for (const ModelReport& model : node.models) {
     AddModel(model, out);
-    AddPercentiles(model, recent, out);
+    AddPercentiles(model, node.recent_jobs, out);
   }
-  for (const VirtualDevice& device : runtime.VirtualDevices()) {
+  for (const VirtualDevice& device : node.virtual_devices) {
     const MetricLabels labels = {{"virtual_device", device.name}, {"owner", device.owner}};
-    out.Add("vdevice_memory_quota_bytes", "Its quota, or 0 for none.", labels,
+    out.Add("vdevice_memory_quota_bytes", "The virtual device's quota, or 0 for none.", labels,
             device.memory_quota_bytes);
-    out.Add("vdevice_memory_used_bytes", "What its models hold.", labels, device.memory_used_bytes);
+    out.Add("vdevice_memory_used_bytes", "What the virtual device's models hold.", labels,
+            device.memory_used_bytes);
   }
-  return prometheus::TextSerializer().Serialize(std::move(out).Finish());
+  return std::move(out).Finish();
+}
+
+std::string FormatMetrics(const Runtime& runtime, const CallLog& calls) {
+  return prometheus::TextSerializer().Serialize(
+      MetricsOf({calls.counts(), calls.dropped_lines(), runtime.Devices(), runtime.Health(),
+                 runtime.Models(), runtime.VirtualDevices(), runtime.RecentJobs()}));
 }
 
 }  // namespace berth
