@@ -5,6 +5,8 @@ import socket
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 from tests.harness import invoke
@@ -17,8 +19,30 @@ def free_port():
 
 @pytest.mark.parametrize("page", ["start-operating", "start-calling", "orchestrating"])
 def test_a_first_page_prints_what_it_shows(page, tmp_path):
-    blocks = re.findall(r"```console\n(.*?)```", Path(f"docs/{page}.md").read_text(), re.DOTALL)
-    lines = "".join(blocks).replace(":8000", f":{free_port()}").splitlines()
+    check_session(lines_of(f"docs/{page}.md", "console"), tmp_path)
+
+
+def test_the_readme_prints_what_it_shows(tmp_path):
+    """Its Bazel commands are those of test_install.py, and of this test."""
+    node = onnx.helper.make_node("Neg", ["x"], ["y"])
+    x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2]) for name in "xy")
+    graph = onnx.helper.make_graph([node], "g", [x], [y])
+    onnx.save(
+        onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", 17)]),
+        tmp_path / "model.onnx",
+    )
+    np.save(tmp_path / "x.npy", np.float32([1, -2]))
+    plain = [f"$ {line}" for line in lines_of("README.md", "sh") if line.startswith("berth")]
+    check_session(lines_of("README.md", "console") + plain, tmp_path)
+    assert np.load(tmp_path / "y.npy").tolist() == [-1, 2]
+
+
+def lines_of(page, language):
+    blocks = re.findall(f"```{language}\n(.*?)```", Path(page).read_text(), re.DOTALL)
+    return "".join(blocks).replace(":8000", f":{free_port()}").splitlines()
+
+
+def check_session(lines, tmp_path):
     commands = [line[2:] for line in lines if line.startswith("$ ")]
     script = "\n".join(["trap 'kill $(jobs -p); wait' EXIT", *commands])
     # A socket's path must be short.
