@@ -82,6 +82,7 @@ def test_the_toy_lacks_only_links_crashes_timing_and_most_ops(toy, isolate):
         "the chip has no links",
         "it cannot inject driver-crash",
         "the driver cannot time commands",
+        'the driver has no extension "mapping"',
     }
 
 

@@ -104,7 +104,9 @@ def conformance(bug, *options):
 @pytest.mark.parametrize("spec", ["sim", "sim:isolate=true", "sim:boards=2,reset=board,links=all"])
 def test_the_simulator_passes_everything(spec):
     report = berth("conformance", "--driver", spec)
-    assert [case for case in report["cases"] if case["outcome"] != "PASSED"] == []
+    lacking = [case["rule"] for case in report["cases"] if case["outcome"] != "PASSED"]
+    # A worker does not pass on the extension "mapping".
+    assert lacking == (["M9"] if "isolate" in spec else [])
     assert [case for case in report["cases"] if case["refused_commands"]] == []
     assert report["passed"] == len(berth("conformance", "--driver", spec, "--list")["cases"])
     assert (report["profiles"], report["recovery"]) == (["core", "ops"], "proven")
@@ -148,7 +150,7 @@ def test_without_fault_injection_recovery_is_unproven():
     status, report = conformance("NoOptionalCalls", "--profile", "core")
     assert (status, report["profiles"], report["recovery"]) == (0, ["core"], "unproven")
     lacking = {case["name"] for case in report["cases"] if case["outcome"] != "PASSED"}
-    optional = [case for case in report["cases"] if re.fullmatch(r"F\d|A10|Q10", case["rule"])]
+    optional = [case for case in report["cases"] if re.fullmatch(r"F\d|A10|M9|Q10", case["rule"])]
     assert lacking == {case["name"] for case in optional}
 
 
