@@ -147,6 +147,9 @@ TEST_P(StateKindTest, RandomTrafficOfRelatedPromptsWithFaultsIsExactAndGivesAllB
     for (const auto& [prompt, count, answer] : asked)
       EXPECT_EQ(Read(*answer), Alone(prompt, count));
     AwaitState(*runtime_, 0, ChipState::kHealthy);
+    // Whether the others share a page depends on when the fault strikes.
+    const Tokens again = RandomTokens(0, 140);
+    for (int i = 0; i < 2; ++i) EXPECT_EQ(Read(*Ask(*runtime_, again, 2)), Alone(again, 2));
   }
   EXPECT_GT(Report().load.reused_tokens, 0U);
   AwaitUntil(*runtime_, [&] { return Report().kv_tokens_used == 0; });
