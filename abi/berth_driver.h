@@ -408,6 +408,8 @@ typedef struct berth_option {
   const char* value;
 } berth_option;
 
+struct berth_device_info;
+
 typedef struct berth_open_args {
   size_t struct_size;
   /* From the driver spec. A driver refuses a key that it does not know. */
@@ -420,6 +422,11 @@ typedef struct berth_open_args {
    * into the driver. */
   void (*on_completion)(void* context, const berth_completion* completion);
   void* context;
+  /* Unless the count is 0, Berth will use only these devices, which an earlier open() described.
+   * A driver may ignore this. Or it lists just these, in their earlier order, and leaves the host's
+   * other devices alone. It then lists one that has gone with chips that are lost. */
+  const struct berth_device_info* const* wanted_devices;
+  uint32_t wanted_device_count;
 } berth_open_args;
 
 typedef struct berth_driver_info {
@@ -584,6 +591,10 @@ typedef struct berth_chip_health {
   uint64_t corrected_memory_errors;
   uint64_t uncorrected_memory_errors;
   uint64_t temperature_celsius;
+  /* Empty unless `status` is a fault that no reset can clear. Then it is a sentence that says what
+   * an operator must do, and Berth keeps the chip out of service until it is told otherwise. */
+  char advice[256];
+  char note[256]; /* What an operator should know of a chip that works. */
 } berth_chip_health;
 
 /* ---- Extension "faults": failing on request, to prove recovery ---- */

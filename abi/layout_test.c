@@ -58,6 +58,8 @@ AT(berth_open_args, option_count, 16);
 AT(berth_open_args, host_threads, 20);
 AT(berth_open_args, on_completion, 24);
 AT(berth_open_args, context, 32);
+AT(berth_open_args, wanted_devices, 40);
+AT(berth_open_args, wanted_device_count, 48);
 
 AT(berth_driver_info, name, 8);
 AT(berth_driver_info, version, 40);
@@ -145,6 +147,8 @@ AT(berth_chip_health, kernels_run, 336);
 AT(berth_chip_health, corrected_memory_errors, 344);
 AT(berth_chip_health, uncorrected_memory_errors, 352);
 AT(berth_chip_health, temperature_celsius, 360);
+AT(berth_chip_health, advice, 368);
+AT(berth_chip_health, note, 624);
 
 AT(berth_faults_extension, inject, 8);
 

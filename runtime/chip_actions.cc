@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "base/utf8.h"
 #include "calbin/state_groups.h"
 
 namespace berth {
@@ -172,13 +173,15 @@ Outcome ChipActions::Run(const Action& action, const Subject& subject,
   return {.measurement = *std::move(measurement)};
 }
 
-absl::Status ChipActions::Reset(const Action& action, const std::stop_token& cancellation) const {
+Outcome ChipActions::Reset(const Action& action, const std::stop_token& cancellation) const {
   const Chip& chip = fleet_.chip(action.target);
-  BERTH_RETURN_IF_ERROR(
-      chip.driver->Reset(chip.index, action.level, options_.reset_timeout, cancellation));
+  const absl::Status status =
+      chip.driver->Reset(chip.index, action.level, options_.reset_timeout, cancellation);
+  if (!status.ok()) return {.status = status};
   const control::ChipHealth health = Examine(action.target);
-  return health.is_well ? absl::OkStatus()
-                        : absl::InternalError("the chip is still unwell: " + health.reason);
+  if (health.is_well) return {};
+  return {.status = absl::InternalError("the chip is still unwell: " + health.reason),
+          .health = {health}};
 }
 
 control::ChipHealth ChipActions::Examine(ChipIndex chip) const {
@@ -193,7 +196,8 @@ control::ChipHealth ChipActions::Examine(ChipIndex chip) const {
   return {.chip = chip,
           .is_well = health->status == BERTH_OK,
           .reset_level = std::min<uint32_t>(health->reset_level, BERTH_RESET_WORKER),
-          .reason = GetText(health->reason)};
+          .reason = GetText(health->reason),
+          .advice = Printable(GetText(health->advice))};
 }
 
 }  // namespace berth

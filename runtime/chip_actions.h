@@ -36,7 +36,7 @@ class ChipActions {
   control::Outcome Run(const control::Action& action, const Subject& subject,
                        const std::stop_token& cancellation) const;
   // It succeeds only if the driver then finds the chip well.
-  absl::Status Reset(const control::Action& action, const std::stop_token& cancellation) const;
+  control::Outcome Reset(const control::Action& action, const std::stop_token& cancellation) const;
   // A chip that cannot say how it is counts as lost.
   control::ChipHealth Examine(ChipIndex chip) const;
 

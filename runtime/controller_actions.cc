@@ -130,14 +130,14 @@ Outcome Controller::Reset(const Action& action, const std::stop_token& cancellat
   writer_->Flush(kSavePatience);
   const ChipSnapshot before = monitors_->Fresh({action.target})[0];
   const berth_status status = before.health.status;
-  Outcome outcome = {.status = chip_actions_.Reset(action, cancellation),
-                     .health_before = before.silent_for
-                                          ? ""
-                                          : absl::StrCat(status == BERTH_OK            ? "well"
-                                                         : status == BERTH_DEVICE_LOST ? "lost"
-                                                                                       : "faulted",
-                                                         ", with ", before.health.jobs_in_flight,
-                                                         " jobs in flight")};
+  Outcome outcome = chip_actions_.Reset(action, cancellation);
+  if (!before.silent_for) {
+    outcome.health_before =
+        absl::StrCat(status == BERTH_OK            ? "well"
+                     : status == BERTH_DEVICE_LOST ? "lost"
+                                                   : "faulted",
+                     ", with ", before.health.jobs_in_flight, " jobs in flight");
+  }
   abandoned_jobs_.Sweep();
   return outcome;
 }

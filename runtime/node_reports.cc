@@ -120,7 +120,12 @@ std::string ReasonOf(const ChipStatus& chip, bool is_absent, const ChipSnapshot&
   return chip.cordon.cordoned ? "an operator took it out for maintenance" : "";
 }
 
-std::string ActionFor(const ChipReport& chip, const control::ChipFacts& facts) {
+std::string ActionFor(const ChipReport& chip, const control::ChipFacts& facts,
+                      const std::string& advice) {
+  if (!advice.empty() && (chip.state == ChipState::kFailed || chip.state == ChipState::kAbsent)) {
+    return absl::StrCat(advice, " Then ", facts.is_absent ? "restart the server, and " : "",
+                        "run `berth reset ", chip.id, "`.");
+  }
   switch (chip.state) {
     case ChipState::kHealthy:
       return chip.recoveries_left > 0
@@ -146,6 +151,7 @@ ChipReport ReportOf(const control::Topology& topology, ChipIndex chip,
                     const ChipSnapshot& snapshot) {
   const berth_chip_health& health = snapshot.health;
   return {.id = topology[chip].id,
+          .note = Printable(GetText(health.note)),
           .reset_domain = topology.DomainName(chip),
           .memory_bytes = topology[chip].memory_bytes,
           .memory_used_bytes = snapshot.memory_used_bytes,
@@ -218,7 +224,7 @@ std::vector<ChipReport> ReportChips(Controller& controller) {
       if (!chip.holder.empty()) report.labels = node.virtual_devices().at(chip.holder).labels;
       report.recoveries_left =
           node.budget().Left(report.reset_domain, std::chrono::system_clock::now());
-      report.action = ActionFor(report, topology[index]);
+      report.action = ActionFor(report, topology[index], chip.advice);
     }
   });
   for (ChipReport& report : reports) {

@@ -152,6 +152,7 @@ struct ChipReport {
   ChipState state = ChipState::kHealthy;
   std::string reason;
   std::string action;  // What an operator should do.
+  std::string note;    // From its driver.
   std::string reset_domain;
   std::vector<std::string> models;
   Labels labels;  // Those of the exclusive virtual device that has it.

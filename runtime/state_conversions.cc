@@ -57,7 +57,8 @@ void RestoreChips(const state::State& state, control::NodeState& node) {
     const auto found = topology.Find({&stored.id(), 1});
     if (!found.ok()) continue;
     node.SetCordon(found->front(), {stored.cordoned(), stored.drained()}, Instant());
-    if (!stored.failure().empty()) node.RestoreFailure(found->front(), stored.failure());
+    if (!stored.failure().empty())
+      node.RestoreFailure(found->front(), stored.failure(), stored.advice());
   }
   control::ResetBudget::History recoveries;
   for (const state::Domain& stored : state.domains()) {
@@ -148,8 +149,9 @@ void AddChipHistory(const control::NodeState& node, state::Observations& observe
     const control::ChipStatus& chip = node.chips()[index];
     state::Chip& stored = *observed.add_failures();
     stored.set_id(node.topology()[index].id);
-    if (chip.condition == control::ChipStatus::Condition::kFailed)
-      stored.set_failure(Printable(chip.reason));
+    if (chip.condition != control::ChipStatus::Condition::kFailed) continue;
+    stored.set_failure(Printable(chip.reason));
+    stored.set_advice(chip.advice);
   }
   for (const auto& [name, times] : node.budget().history()) {
     state::Domain& stored = *observed.add_domains();

@@ -59,8 +59,10 @@ void StoredState::Apply(const state::Observations& observed) {
     *model->second.mutable_chips() = placement.chips();
     *model->second.mutable_expert_uses() = placement.expert_uses();
   }
-  for (const state::Chip& chip : observed.failures())
+  for (const state::Chip& chip : observed.failures()) {
     ChipNamed(chip.id()).set_failure(chip.failure());
+    ChipNamed(chip.id()).set_advice(chip.advice());
+  }
   if (!observed.failures().empty()) *rest_.mutable_domains() = observed.domains();
   rest_.mutable_events()->MergeFrom(observed.events());
 }

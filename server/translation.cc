@@ -355,6 +355,7 @@ v1::ChipHealth ToApi(const ChipReport& chip) {
   result.set_corrected_memory_errors(chip.corrected_memory_errors);
   result.set_uncorrected_memory_errors(chip.uncorrected_memory_errors);
   result.set_temperature_celsius(chip.temperature_celsius);
+  result.set_note(chip.note);
   return result;
 }
 

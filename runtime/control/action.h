@@ -67,6 +67,7 @@ struct ChipHealth {
   bool is_well = true;
   uint32_t reset_level = 0;  // The least that can cure it.
   std::string reason;
+  std::string advice;  // Set if only an operator can cure it.
   // The chip's ChipStatus::epoch from before the driver was asked. An older answer may predate a
   // reset, and is ignored.
   uint64_t epoch = 0;

@@ -42,6 +42,7 @@ std::optional<Step> PlanReset(Survey& survey, ChipIndex index) {
   const Chips& reach = node.topology().Reach(index, *level);
   if (!survey.HasCome(chip.reset_at) || !IsClearForReset(survey, reach)) return std::nullopt;
   if (!survey.Claim(reach)) return std::nullopt;
+  if (!chip.advice.empty()) return step::FailChip{index, "only an operator can cure that"};
   if (node.ResetSpendsBudget(index, *level) &&
       node.budget().Left(node.topology().DomainName(index), survey.now()) == 0) {
     return step::FailChip{index, absl::StrCat("its reset domain has used its budget of ",

@@ -25,6 +25,7 @@ struct ChipStatus {
   Condition condition = Condition::kHealthy;
   std::string reason;   // It names no model, so that any owner may read it.
   std::string culprit;  // The model whose job showed the fault, for operators alone.
+  std::string advice;   // Its driver's, for a fault that no reset can cure.
   uint64_t faults = 0;
   Instant troubled_since;               // When it last stopped being healthy.
   std::optional<Instant> silent_since;  // Set while its driver does not answer.

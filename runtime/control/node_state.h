@@ -102,7 +102,7 @@ class NodeState {
 
   // What an earlier server stored. These come before any step.
   VersionId RestoreModel(ModelSpec spec, std::vector<std::string> last_chips);
-  void RestoreFailure(ChipIndex chip, std::string reason);
+  void RestoreFailure(ChipIndex chip, std::string reason, std::string advice = "");
   void RestoreHistory(ResetBudget::History recoveries, uint64_t last_generation);
 
   // Observations, in observations.cc. One about a version that has been removed is ignored.

@@ -9,9 +9,16 @@
 namespace berth::control {
 
 void NodeState::ObserveHealth(const ChipHealth& health, Instant now) {
-  const ChipStatus& chip = chips_[health.chip];
-  if (health.is_well || chip.is_resetting || health.epoch != chip.epoch) return;
-  SuspectChip(health.chip, {.level = health.reset_level, .reason = health.reason}, now);
+  ChipStatus& chip = chips_[health.chip];
+  if (health.is_well) return;
+  if (!chip.is_resetting && health.epoch == chip.epoch)
+    SuspectChip(health.chip, {.level = health.reset_level, .reason = health.reason}, now);
+  // No reset makes advice outdated.
+  if (health.advice.empty() || chip.condition != ChipStatus::Condition::kRecovering) return;
+  chip.ladder.Demand(health.reset_level);
+  chip.reason = health.reason;
+  chip.culprit.clear();
+  chip.advice = health.advice;
 }
 
 void NodeState::ObserveSilence(ChipIndex chip, bool is_silent, Instant now) {

@@ -70,11 +70,13 @@ void NodeState::RequestReset(const Chips& chips, Instant now) {
     if (chip.condition == Condition::kFailed) ++capacity_epoch_;
     EnterRecovery(chip, now);
     if (!chip.is_resetting) ForgetRecovery(chip);
+    // The process that gave advice would repeat it.
+    const bool had_advice = !std::exchange(chip.advice, "").empty();
     budget_.Refill(topology_.DomainName(index));
     std::erase_if(banned_until_,
                   [&](const auto& ban) { return ban.first.second == topology_[index].kind; });
     SuspectChip(index,
-                {.level = BERTH_RESET_DOMAIN,
+                {.level = had_advice ? BERTH_RESET_WORKER : BERTH_RESET_DOMAIN,
                  .reason = "an operator asked for a reset",
                  .spends_budget = false},
                 now);
@@ -157,7 +159,7 @@ void NodeState::EndReset(const RunningAction& reset, const Outcome& outcome, Ins
     return;
   }
   for (const ChipIndex index : action.chips) {
-    if (std::ranges::count(reset.restarted, index) > 0) continue;
+    if (std::ranges::count(reset.restarted, index) > 0 || !chips_[index].advice.empty()) continue;
     // The target may have had no reset as large as it asked for.
     chips_[index].ladder.Satisfy(index == action.target ? BERTH_RESET_WORKER : action.level);
   }
@@ -183,7 +185,9 @@ void NodeState::Do(const step::FailChip& fail, Instant /*now*/) {
   absl::StrAppend(&chip.reason, "; ", fail.why);
   ForgetRecovery(chip);
   unsaved_.chips = true;
-  Tell("chip_failed", fail.chip, ReasonForOperators(chip), /*is_warning=*/true);
+  Tell("chip_failed", fail.chip,
+       absl::StrCat(ReasonForOperators(chip), chip.advice.empty() ? "" : ". ", chip.advice),
+       /*is_warning=*/true);
 }
 
 void NodeState::Do(const step::RecoverChip& recover, Instant /*now*/) {

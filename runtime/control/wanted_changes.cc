@@ -134,7 +134,8 @@ void NodeState::FailTestedChip(ChipIndex chip, std::string reason, Instant now) 
   Do(step::FailChip{chip, "no reset cured it"}, now);
 }
 
-void NodeState::RestoreFailure(ChipIndex chip, std::string reason) {
+void NodeState::RestoreFailure(ChipIndex chip, std::string reason, std::string advice) {
+  chips_[chip].advice = std::move(advice);
   chips_[chip].condition = ChipStatus::Condition::kFailed;
   chips_[chip].reason = std::move(reason);
 }

@@ -92,6 +92,7 @@ std::string FormatModels(const v1::ListModelsResponse& models) {
 std::string FormatHealth(const v1::Health& health) {
   std::string notes;
   for (const v1::ChipHealth& chip : health.chips()) {
+    if (!chip.note().empty()) absl::StrAppend(&notes, chip.id(), ": ", chip.note(), "\n");
     if (chip.action().empty()) continue;
     absl::StrAppend(&notes, chip.id(), ": ", chip.reason(), chip.reason().empty() ? "" : ". ",
                     chip.action(), "\n");
