@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "base/status.h"
 #include "driver_shim/interrupt.h"
+#include "driver_shim/parking.h"
 #include "driver_shim/timeout.h"
 #include "kernels/tensor.h"
 
@@ -312,6 +313,12 @@ absl::StatusOr<berth_chip_health> Driver::QueryHealth(uint32_t chip) {
   auto health = Sized<berth_chip_health>();
   BERTH_RETURN_IF_ERROR(Call(api_.query_health, chip, &health));
   return health;
+}
+
+void Driver::SetIdle(uint32_t chip, bool is_idle) {
+  const auto* extension =
+      static_cast<const ParkingExtension*>(FindExtension(api_, handle_, ParkingExtension::kName));
+  if (extension != nullptr) extension->set_idle(handle_, chip, is_idle);
 }
 
 absl::Status Driver::Reset(uint32_t chip, uint32_t level, std::chrono::milliseconds deadline,

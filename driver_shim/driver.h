@@ -100,6 +100,8 @@ class Driver {
   absl::Status GetCommandTimes(berth_plan* plan, uint32_t part, std::span<uint64_t> nanoseconds);
 
   absl::StatusOr<berth_chip_health> QueryHealth(uint32_t chip);
+  // See parking.h. It does nothing for a driver in this process.
+  void SetIdle(uint32_t chip, bool is_idle);
   // Gives up with kDeadlineExceeded or kCancelled, and leaves the driver's call to go on. Time for
   // which this process was stopped hardly counts (see timeout.h). kResourceExhausted means that
   // the host lacks descriptors, memory or processes, and says nothing about the chip.

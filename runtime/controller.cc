@@ -104,11 +104,19 @@ Controller::Controller(RuntimeOptions options, Fleet fleet, std::optional<StateF
     for (const control::ChipHealth& health : Examine({chip}))
       Change([&](NodeState& node, Servables&, Instant now) { node.ObserveHealth(health, now); });
   };
+  const auto is_idle = [this](ChipIndex chip) {
+    bool result = false;
+    Read([&](const NodeState& node, const Servables&) {
+      const control::ChipStatus& status = node.chips()[chip];
+      result = status.cordon.drained || status.condition == control::ChipStatus::Condition::kFailed;
+    });
+    return result;
+  };
   {
     // Under the lock, since a monitor that calls back must find `monitors_` set.
     const MutexLock lock(mutex_);
     monitors_.emplace(fleet_, options_.health_interval,
-                      HealthMonitors::Listener{on_unwell, [this] { UpdateSilence(); }});
+                      HealthMonitors::Listener{on_unwell, [this] { UpdateSilence(); }, is_idle});
     is_running_ = true;
     Advance(clock_.Now());
   }

@@ -76,6 +76,7 @@ class HealthMonitors::Monitor {
 
   void Look(ChipIndex index) {
     const Chip& chip = fleet_.chip(index);
+    chip.driver->SetIdle(chip.index, listener_.is_idle(index));
     const absl::StatusOr<berth_chip_health> health = chip.driver->QueryHealth(chip.index);
     // Before the look ends, so that a report which waits for it has the chip's new state too.
     if (!health.ok() || health->status != BERTH_OK) listener_.on_unwell(index);

@@ -34,6 +34,7 @@ class HealthMonitors {
   struct Listener {
     std::function<void(ChipIndex)> on_unwell;  // At each look that finds the chip so.
     std::function<void()> on_late_answer;      // A silent driver has answered.
+    std::function<bool(ChipIndex)> is_idle;    // Whether the chip is drained or has failed.
   };
 
   // `fleet` must outlive it.

@@ -58,6 +58,13 @@ enum class Call : uint8_t {
   kPing,  // The worker answers it without calling its driver.
 };
 
+// What a worker is for. Both are empty for the process that lists the devices.
+struct Assignment {
+  std::vector<uint32_t> chips;  // As the proxy numbers them, which all messages do.
+  // Theirs. Empty if the devices have no hardware ids, and then `chips` has all chips.
+  std::vector<berth_device_info> devices;
+};
+
 // Values in sequence. Reading past the end gives empty values, never a crash.
 class Message {
  public:
@@ -122,6 +129,8 @@ class Message {
       return std::tie(x.name, x.commands, x.native_binary, x.regions);
     } else if constexpr (std::is_same_v<Plain, Inventory>) {
       return std::tie(x.info, x.devices, x.chips, x.kernels, x.judges_commands);
+    } else if constexpr (std::is_same_v<Plain, Assignment>) {
+      return std::tie(x.chips, x.devices);
     } else {
       return std::tie(x.program, x.parameters, x.kv, x.kv_page_count, x.workspace, x.input,
                       x.output, x.uploads, x.downloads, x.kv_page_counts);

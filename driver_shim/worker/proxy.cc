@@ -4,12 +4,14 @@
 #include <future>
 #include <numeric>
 #include <optional>
+#include <set>
 
 #include "absl/strings/numbers.h"
 #include "base/status.h"
 #include "driver_shim/interrupt.h"
+#include "driver_shim/parking.h"
 #include "driver_shim/thunk.h"
-#include "driver_shim/worker/process.h"
+#include "driver_shim/worker/supervisor.h"
 #include "kernels/tensor.h"
 
 namespace berth::worker {
@@ -48,30 +50,45 @@ class Proxy {
   absl::Status Open(const berth_open_args& args) {
     std::vector<std::string> words;
     int64_t patience = 0;
+    Process::Settings settings;
     for (const berth_option& option : std::span(args.options, args.option_count)) {
       if (option.key == kProgramOption) {
-        settings_.program = option.value;
+        settings.program = option.value;
       } else if (option.key == kPluginOption) {
-        settings_.plugin = option.value;
+        settings.plugin = option.value;
       } else if (option.key != kPatienceOption || !absl::SimpleAtoi(option.value, &patience)) {
         words.insert(words.end(), {option.key, option.value});
       }
     }
-    settings_.patience = std::chrono::milliseconds(patience);
-    settings_.report = [report = args.on_completion, context = args.context](
-                           const berth_completion& completion) { report(context, &completion); };
-    open_request_ = Message::Of(Call::kOpen, uint32_t{0}, words, args.host_threads);
+    settings.patience = std::chrono::milliseconds(patience);
+    settings.report = [report = args.on_completion, context = args.context](
+                          const berth_completion& completion) { report(context, &completion); };
+    const auto open_request = [&](const Assignment& assignment) {
+      return Message::Of(Call::kOpen, uint32_t{0}, words, args.host_threads, assignment);
+    };
 
-    BERTH_ASSIGN_OR_RETURN(processes_[0], Process::Start(settings_));
-    BERTH_ASSIGN_OR_RETURN(inventory_, OpenIn(*processes_[0]));
+    BERTH_ASSIGN_OR_RETURN(std::shared_ptr<Process> first, Process::Start(settings));
+    BERTH_ASSIGN_OR_RETURN(Message reply, first->Ask(Call::kOpen, open_request({})));
+    inventory_ = reply.Take<Inventory>();
     workers_ = AssignWorkers(inventory_.chips);
     counters_.resize(workers_.size());
-    for (size_t chip = 0; chip < workers_.size(); ++chip) {
+    is_idle_.resize(workers_.size());
+    // It has opened every card, and would keep the others' from being reset.
+    if (HasCards() && std::ranges::any_of(workers_, std::identity())) {
+      first->Ask(Call::kClose, Message::Of(Call::kClose)).IgnoreError();
+      first.reset();
+    }
+    for (uint32_t chip = 0; chip < workers_.size(); ++chip) {
       inventory_.chips[chip].reset_groups[BERTH_RESET_WORKER] =
           static_cast<int32_t>(workers_[chip]);
-      if (processes_.contains(workers_[chip])) continue;
-      BERTH_ASSIGN_OR_RETURN(processes_[workers_[chip]], Process::Start(settings_));
-      BERTH_RETURN_IF_ERROR(OpenIn(*processes_[workers_[chip]]).status());
+      if (workers_[chip] != chip) continue;
+      supervisors_[chip] = std::make_unique<Supervisor>(settings, open_request(AssignmentOf(chip)),
+                                                        std::exchange(first, nullptr));
+    }
+    for (const auto& [worker, supervisor] : supervisors_) {
+      // One bad card must not keep the others from serving. Its health will show it.
+      const absl::Status status = supervisor->Use().status();
+      if (!HasCards()) BERTH_RETURN_IF_ERROR(status);
     }
     return absl::OkStatus();
   }
@@ -80,13 +97,8 @@ class Proxy {
   ~Proxy() {
     remotes_.clear();
     std::vector<std::future<void>> closing;
-    for (auto& [worker, process] : processes_) {
-      if (process == nullptr) continue;
-      closing.push_back(std::async([last = &process] {
-        (*last)->Ask(Call::kClose, Message::Of(Call::kClose)).IgnoreError();
-        last->reset();
-      }));
-    }
+    for (auto& [worker, supervisor] : supervisors_)
+      closing.push_back(std::async([last = &supervisor] { last->reset(); }));
   }
 
   absl::Status GetDriverInfo(berth_driver_info* info) const {
@@ -99,7 +111,7 @@ class Proxy {
     return absl::OkStatus();
   }
   absl::Status GetChipInfo(uint32_t chip, berth_chip_info* info) {
-    BERTH_RETURN_IF_ERROR(ProcessOf(chip).status());
+    BERTH_RETURN_IF_ERROR(SupervisorOf(chip).status());
     CopyOut(inventory_.chips[chip], info);
     return absl::OkStatus();
   }
@@ -108,17 +120,14 @@ class Proxy {
   // A model repeats a few commands at many locations, so each answer is kept.
   absl::Status SupportsCommand(uint32_t chip, const berth_command* sent) {
     Command command = FromAbi(*sent);
-    BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
+    BERTH_RETURN_IF_ERROR(SupervisorOf(chip).status());
     if (!inventory_.judges_commands) return Unimplemented("the plugin has no supports_command()");
     for (berth_operand& operand : command.operands) operand.location = 0;
     const std::string key = Message::Of(chip, command).bytes();
     std::unique_lock lock(mutex_);
     if (const auto known = support_.find(key); known != support_.end()) return known->second;
     lock.unlock();
-    absl::Status answer =
-        process
-            ->Ask(Call::kSupportsCommand, Message::Of(Call::kSupportsCommand, chip, FromAbi(*sent)))
-            .status();
+    absl::Status answer = Ask(Call::kSupportsCommand, chip, FromAbi(*sent)).status();
     if (!answer.ok() && !absl::IsUnimplemented(answer)) return answer;
     lock.lock();
     if (support_.size() >= kMostKeptAnswers) support_.clear();
@@ -143,7 +152,13 @@ class Proxy {
     return Access(Call::kWriteTensor, *to, data, {}, Sized(*rows));
   }
   absl::Status GetMemoryStatistics(uint32_t chip, berth_memory_statistics* statistics) {
-    BERTH_ASSIGN_OR_RETURN(Message reply, Ask(Call::kGetMemoryStatistics, chip));
+    BERTH_ASSIGN_OR_RETURN(Supervisor * supervisor, SupervisorOf(chip));
+    const std::shared_ptr<Process> process = supervisor->Peek().process;
+    Message reply;  // An empty one gives zeros.
+    if (process != nullptr) {
+      BERTH_ASSIGN_OR_RETURN(reply, process->Ask(Call::kGetMemoryStatistics,
+                                                 Message::Of(Call::kGetMemoryStatistics, chip)));
+    }
     CopyOut(reply.Take<berth_memory_statistics>(), statistics);
     return absl::OkStatus();
   }
@@ -238,17 +253,25 @@ class Proxy {
   }
 
   absl::Status QueryHealth(uint32_t chip, berth_chip_health* out) {
-    BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
-    absl::StatusOr<Message> reply =
-        process->Ask(Call::kQueryHealth, Message::Of(Call::kQueryHealth, chip));
+    BERTH_ASSIGN_OR_RETURN(Supervisor * supervisor, SupervisorOf(chip));
+    // A chip that is back in service needs its worker, which watches the card.
+    const absl::Status woken = IsParkable(chip) ? absl::OkStatus() : supervisor->Use().status();
+    const Supervisor::Life life = supervisor->Peek();
+    absl::StatusOr<Message> reply = Message();
+    if (!woken.ok()) reply = woken;
+    if (life.process != nullptr)
+      reply = life.process->Ask(Call::kQueryHealth, Message::Of(Call::kQueryHealth, chip));
     std::unique_lock lock(mutex_);
-    if (process != processes_[workers_[chip]]) {
+    if (supervisor->Peek().number != life.number) {
       lock.unlock();
       return QueryHealth(chip, out);  // That answer was of a worker that has been replaced.
     }
     Counters& counters = counters_[chip];
+    if (counters.life != life.number || life.process == nullptr)
+      counters = {.earlier = counters.Total(), .life = life.number};
     if (reply.ok()) counters.latest = reply->Take<berth_chip_health>();
     berth_chip_health health = counters.Total();
+    health.resets += life.restarts;
     if (!reply.ok()) {
       health.status = BERTH_DEVICE_LOST;
       health.reset_level = BERTH_RESET_WORKER;
@@ -260,22 +283,23 @@ class Proxy {
   }
 
   absl::Status Reset(uint32_t chip, uint32_t level) {
-    BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, ProcessOf(chip));
-    if (level != BERTH_RESET_WORKER) return process->Reset(chip, level);
-    // Until it has exited it may hold the device, so no other is started.
-    BERTH_RETURN_IF_ERROR(process->Stop());
-    return Restart(workers_[chip]);
+    BERTH_ASSIGN_OR_RETURN(Supervisor * supervisor, SupervisorOf(chip));
+    if (level == BERTH_RESET_WORKER) return supervisor->Restart();
+    BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, supervisor->Use());
+    return process->Reset(chip, level);
   }
 
   // See driver_shim/interrupt.h.
   void Interrupt() {
-    const std::lock_guard lock(mutex_);
-    is_interrupted_ = true;
-    for (const auto* processes : {&processes_, &successors_}) {
-      for (const auto& [worker, process] : *processes) {
-        if (process != nullptr) process->Interrupt();
-      }
-    }
+    for (const auto& [worker, supervisor] : supervisors_) supervisor->Interrupt();
+  }
+
+  // See driver_shim/parking.h.
+  void SetIdle(uint32_t chip, bool is_idle) {
+    std::unique_lock lock(mutex_);
+    is_idle_.at(chip) = is_idle;
+    lock.unlock();
+    if (IsParkable(chip)) supervisors_.at(workers_[chip])->ParkIfUnused();
   }
 
   absl::Status Inject(uint32_t chip, const char* kind, uint32_t after_jobs) {
@@ -299,51 +323,45 @@ class Proxy {
 
     berth_chip_health earlier = {};
     berth_chip_health latest = {};
+    uint64_t life = 0;  // That of `latest`.
   };
 
-  absl::StatusOr<Inventory> OpenIn(Process& process) const {
-    absl::StatusOr<Message> reply = process.Ask(Call::kOpen, open_request_);
-    if (reply.ok()) return reply->Take<Inventory>();
-    process.Stop().IgnoreError();  // It has no driver to close.
-    return reply.status();
+  // Whether the devices are hardware, which can be told apart from one process to the next.
+  bool HasCards() const {
+    return std::ranges::none_of(inventory_.devices, [](const berth_device_info& device) {
+      return device.hardware_id[0] == '\0';
+    });
   }
 
-  // Starts a worker in place of one that has exited. A later restart of the same worker ends this
-  // one, which may be stuck in the driver's open().
-  absl::Status Restart(uint32_t worker) {
-    BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Process> process, Process::Start(settings_));
-    // These two are let go after the lock, since that may wait for a process.
-    std::shared_ptr<Process> overtaken;
-    std::shared_ptr<Process> replaced;
-    std::unique_lock lock(mutex_);
-    if (is_interrupted_) return absl::AbortedError("the driver is being closed");
-    overtaken = std::exchange(successors_[worker], process);
-    replaced = processes_[worker];
-    lock.unlock();
-    // An earlier restart may be under way, or have just ended.
-    absl::Status status = replaced->Stop();
-    if (overtaken != nullptr) status.Update(overtaken->Stop());
-    const absl::StatusOr<Inventory> again = status.ok() ? OpenIn(*process) : status;
-    lock.lock();
-    if (successors_[worker] != process) return absl::AbortedError("another reset overtook it");
-    successors_.erase(worker);
-    BERTH_RETURN_IF_ERROR(again.status());
-    if (again->chips.size() != inventory_.chips.size()) {
-      return absl::InternalError("the new worker process sees other chips than the old one");
+  Assignment AssignmentOf(uint32_t worker) const {
+    Assignment assignment;
+    std::set<uint32_t> devices;
+    for (uint32_t chip = 0; chip < workers_.size(); ++chip) {
+      if (HasCards() && workers_[chip] != worker) continue;
+      assignment.chips.push_back(chip);
+      const uint32_t device = inventory_.chips[chip].device;
+      if (HasCards() && devices.insert(device).second)
+        assignment.devices.push_back(inventory_.devices[device]);
     }
-    processes_[worker] = process;
-    for (size_t chip = 0; chip < workers_.size(); ++chip) {
-      if (workers_[chip] != worker) continue;
-      counters_[chip] = {.earlier = counters_[chip].Total()};
-      ++counters_[chip].earlier.resets;
-    }
-    return absl::OkStatus();
+    return assignment;
   }
 
-  absl::StatusOr<std::shared_ptr<Process>> ProcessOf(uint32_t chip) {
-    if (chip >= workers_.size()) return Invalid("there is no chip ", chip);
+  bool IsParkable(uint32_t chip) {
     const std::lock_guard lock(mutex_);
-    return processes_[workers_[chip]];
+    for (size_t other = 0; other < workers_.size(); ++other) {
+      if (workers_[other] == workers_[chip] && !is_idle_[other]) return false;
+    }
+    return HasCards();
+  }
+
+  absl::StatusOr<Supervisor*> SupervisorOf(uint32_t chip) const {
+    if (chip >= workers_.size()) return Invalid("there is no chip ", chip);
+    return supervisors_.at(workers_[chip]).get();
+  }
+
+  absl::StatusOr<std::shared_ptr<Process>> ProcessOf(uint32_t chip) const {
+    BERTH_ASSIGN_OR_RETURN(Supervisor * supervisor, SupervisorOf(chip));
+    return supervisor->Use();
   }
 
   template <typename... Arguments>
@@ -385,16 +403,13 @@ class Proxy {
   }
 
   // These do not change once Open() has returned.
-  Process::Settings settings_;
-  Message open_request_;
   Inventory inventory_;
-  std::vector<uint32_t> workers_;  // By chip.
+  std::vector<uint32_t> workers_;                                // By chip.
+  std::map<uint32_t, std::unique_ptr<Supervisor>> supervisors_;  // By worker.
 
   std::mutex mutex_;
   // The rest is guarded by mutex_, which is never held while a worker is awaited.
-  std::map<uint32_t, std::shared_ptr<Process>> processes_;   // By worker.
-  std::map<uint32_t, std::shared_ptr<Process>> successors_;  // Those that are being opened.
-  bool is_interrupted_ = false;
+  std::vector<bool> is_idle_;  // By chip.
   std::map<const void*, std::unique_ptr<Remote>> remotes_;
   std::vector<Counters> counters_;               // By chip.
   std::map<std::string, absl::Status> support_;  // By chip and command, without its locations.
@@ -417,6 +432,11 @@ berth_status Open(const berth_open_args* args, berth_driver** driver, berth_erro
 const void* GetExtension(berth_driver* driver, const char* name) {
   if (name != nullptr && std::string_view(name) == kOriginalOpsExtension)
     return DriverAs<Proxy>(driver).inventory().judges_commands ? nullptr : kOriginalOpsExtension;
+  static constexpr ParkingExtension kParking = {
+      sizeof(kParking), [](berth_driver* self, uint32_t chip, bool is_idle) {
+        DriverAs<Proxy>(self).SetIdle(chip, is_idle);
+      }};
+  if (name != nullptr && std::string_view(name) == ParkingExtension::kName) return &kParking;
   return AllExtensions<Proxy>(driver, name);
 }
 

@@ -24,6 +24,23 @@ void Unmap(const berth_host_range& range) {
   if (range.descriptor >= 0) close(range.descriptor);
 }
 
+// The driver may have listed only the devices that it was asked for, or all.
+absl::StatusOr<std::map<uint32_t, uint32_t>> FindChips(const Assignment& assignment,
+                                                       const Inventory& inventory) {
+  std::vector<uint32_t> found;
+  for (uint32_t chip = 0; chip < inventory.chips.size(); ++chip) {
+    const std::string id = GetText(inventory.devices[inventory.chips[chip].device].hardware_id);
+    const auto is_its = [&](const berth_device_info& one) { return one.hardware_id == id; };
+    if (assignment.devices.empty() || std::ranges::any_of(assignment.devices, is_its))
+      found.push_back(chip);
+  }
+  if (!assignment.chips.empty() && found.size() != assignment.chips.size())
+    return absl::InternalError("the new worker process sees other chips than the old one");
+  std::map<uint32_t, uint32_t> chips;
+  for (size_t i = 0; i < assignment.chips.size(); ++i) chips[assignment.chips[i]] = found[i];
+  return chips;
+}
+
 class Session {
  public:
   explicit Session(SharedState& shared) : shared_(shared) {}
@@ -62,7 +79,8 @@ class Session {
   Message Answer(Message& request) {
     error_.message[0] = '\0';
     const auto call = request.Take<Call>();
-    const auto chip = request.Take<uint32_t>();
+    auto chip = request.Take<uint32_t>();
+    if (call != Call::kOpen && shared_.own_chips.contains(chip)) chip = shared_.own_chips.at(chip);
     switch (call) {
       case Call::kOpen:
         return Open(request);
@@ -140,15 +158,25 @@ class Session {
     for (size_t i = 0; i + 1 < words.size(); i += 2) {
       options.push_back({words[i].c_str(), words[i + 1].c_str()});
     }
-    const auto args = Sized<berth_open_args>({.options = options.data(),
-                                              .option_count = static_cast<uint32_t>(options.size()),
-                                              .host_threads = request.Take<uint32_t>(),
-                                              .on_completion = Forward,
-                                              .context = &shared_});
+    const auto host_threads = request.Take<uint32_t>();
+    const auto assignment = request.Take<Assignment>();
+    std::vector<const berth_device_info*> devices;
+    for (const berth_device_info& device : assignment.devices) devices.push_back(&device);
+    const auto args =
+        Sized<berth_open_args>({.options = options.data(),
+                                .option_count = static_cast<uint32_t>(options.size()),
+                                .host_threads = host_threads,
+                                .on_completion = Forward,
+                                .context = &shared_,
+                                .wanted_devices = devices.data(),
+                                .wanted_device_count = static_cast<uint32_t>(devices.size())});
     if (const berth_status status = shared_.api->open(&args, &shared_.driver, &error_))
       return Reply(status);
     absl::StatusOr<Inventory> inventory = Inventory::Take(*shared_.api, shared_.driver);
-    return inventory.ok() ? Reply(BERTH_OK, *inventory) : Reply(ToAbi(inventory.status(), &error_));
+    const auto chips = inventory.ok() ? FindChips(assignment, *inventory) : inventory.status();
+    if (!chips.ok()) return Reply(ToAbi(chips.status(), &error_));
+    shared_.own_chips = *chips;
+    return Reply(BERTH_OK, *inventory);
   }
 
   Message Access(Call call, Message& request) {
@@ -224,10 +252,14 @@ class Session {
   static void Forward(void* context, const berth_completion* completion) {
     auto& shared = *static_cast<SharedState*>(context);
     const std::string message = completion->message != nullptr ? completion->message : "";
+    berth_completion translated = CopyIn(*completion);
+    for (const auto& [proxys, own] : shared.own_chips) {
+      if (own == completion->chip) translated.chip = proxys;
+    }
     // The proxy may release the job's objects as soon as it hears of this.
     ++shared.fence;
     const MutexLock lock(shared.completions_mutex);
-    shared.control.Send(Message::Of(CopyIn(*completion), message)).IgnoreError();
+    shared.control.Send(Message::Of(translated, message)).IgnoreError();
     ++shared.completions_sent;
   }
 

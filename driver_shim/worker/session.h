@@ -22,6 +22,7 @@ struct SharedState {
   // Set by the first call, kOpen, which no other overlaps.
   const berth_driver_api* api = nullptr;
   berth_driver* driver = nullptr;
+  std::map<uint32_t, uint32_t> own_chips;  // The driver's number for each of the proxy's.
 
   // Every call counts up as it begins and ends. So a call sees all that was done by those that
   // the proxy had awaited before it, on whichever thread they ran.
