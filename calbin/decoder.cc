@@ -1,6 +1,7 @@
 #include "calbin/decoder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "absl/log/check.h"
@@ -44,12 +45,16 @@ NamedTensor DecoderOutput(const manifest::Decoder& decoder, DecoderShape shape) 
   return {"logits", MakeTensor(BERTH_TYPE_F32, {shape.lanes, decoder.vocabulary_size()})};
 }
 
+std::array<NamedTensor, 2> ChoosingOutputs(DecoderShape shape) {
+  return {{{"choices", MakeTensor(BERTH_TYPE_I32, {shape.lanes})},
+           {"logit_sums", MakeTensor(BERTH_TYPE_F32, {shape.lanes})}}};
+}
+
 absl::StatusOr<DecoderProgram> DecoderProgram::Find(const manifest::Manifest& manifest, int index) {
   const manifest::Program& program = manifest.programs(index);
   const absl::Status mismatch = Invalid("its ports are not those of a decoder");
   const int groups = manifest.decoder().state_groups_size();
-  if (std::cmp_greater(groups, kMaxStateGroups) ||
-      program.inputs_size() != kDecoderInputs + groups || program.outputs_size() != 1)
+  if (std::cmp_greater(groups, kMaxStateGroups) || program.inputs_size() != kDecoderInputs + groups)
     return mismatch;
 
   DecoderProgram result;
@@ -63,12 +68,16 @@ absl::StatusOr<DecoderProgram> DecoderProgram::Find(const manifest::Manifest& ma
     result.input_offsets_[i] = program.inputs(i).offset();
     if (i >= kDecoderInputs) result.table_widths_[i - kDecoderInputs] = RowLength(inputs[i].tensor);
   }
-  if (!Matches(program.outputs(0), DecoderOutput(manifest.decoder(), result.shape_))) {
+  const NamedTensor logits = DecoderOutput(manifest.decoder(), result.shape_);
+  if (result.shape_.tokens == 1 &&
+      std::ranges::equal(program.outputs(), ChoosingOutputs(result.shape_), Matches)) {
+    result.sums_offset_ = program.outputs(1).offset();
+  } else if (program.outputs_size() != 1 || !Matches(program.outputs(0), logits)) {
     return mismatch;
   }
   result.logits_offset_ = program.outputs(0).offset();
   result.pages_per_lane_ = PagesPerLane(manifest.decoder());
-  result.output_width_ = RowLength(FromManifest(program.outputs(0).tensor()));
+  result.output_width_ = RowLength(logits.tensor);
   return result;
 }
 
@@ -106,6 +115,13 @@ void DecoderProgram::WriteInput(std::span<const LaneInput> lanes, MutableBytes i
       std::ranges::copy(lanes[index].tables[group], &table[index * width]);
     }
   }
+}
+
+std::optional<int32_t> DecoderProgram::Choice(Bytes output, size_t lane) const {
+  const int32_t token = ViewAs<int32_t>(output.subspan(logits_offset_))[lane];
+  const bool is_valid = std::isfinite(ViewAs<float>(output.subspan(sums_offset_.value()))[lane]) &&
+                        static_cast<uint32_t>(token) < output_width_;
+  return is_valid ? std::optional(token) : std::nullopt;
 }
 
 std::span<const float> DecoderProgram::Logits(Bytes output, size_t lane, size_t count) const {

@@ -14,12 +14,19 @@
 //   logits      f32[lanes, V]         the output
 //
 // A decoder that embeds text has the output `embedding`, f32[lanes, embedding_width], instead.
+//
+// A decode program may have a copy that keeps its logits on the chip, for jobs whose sequences all
+// take the likeliest token. Its outputs are these:
+//
+//   choices     i32[lanes]            the first token with the highest logit
+//   logit_sums  f32[lanes]            not finite if any logit is not
 
 #ifndef BERTH_CALBIN_DECODER_H_
 #define BERTH_CALBIN_DECODER_H_
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -51,6 +58,10 @@ enum DecoderInput { kTokens, kPositions, kPages, kRowCount, kPicks, kPickCount, 
 // In the order that the program lists them. The state groups' tables follow kDecoderInputs.
 std::vector<NamedTensor> DecoderInputs(const manifest::Decoder& decoder, DecoderShape shape);
 NamedTensor DecoderOutput(const manifest::Decoder& decoder, DecoderShape shape);
+std::array<NamedTensor, 2> ChoosingOutputs(DecoderShape shape);
+
+// The property that has the KV room for a load that names none, in tokens.
+inline constexpr std::string_view kKvTokensProperty = "kv_tokens";
 
 // One sequence's part in a job.
 struct LaneInput {
@@ -74,6 +85,11 @@ class DecoderProgram {
   // Overwrites every input. `lanes` must fit the shape; the rest are masked.
   void WriteInput(std::span<const LaneInput> lanes, MutableBytes input) const;
 
+  // Whether it gives choices, and not logits.
+  bool chooses() const { return sums_offset_.has_value(); }
+  // Nothing if the lane's logits were not finite, or its choice is no token.
+  std::optional<int32_t> Choice(Bytes output, size_t lane) const;
+
   // Those of `count` lanes from `lane` on, one after the other.
   std::span<const float> Logits(Bytes output, size_t lane, size_t count = 1) const;
 
@@ -84,7 +100,8 @@ class DecoderProgram {
   uint32_t output_width_ = 0;
   std::array<uint64_t, kDecoderInputs + kMaxStateGroups> input_offsets_{};
   std::array<uint32_t, kMaxStateGroups> table_widths_{};  // 0 past the last group.
-  uint64_t logits_offset_ = 0;
+  uint64_t logits_offset_ = 0;                            // Or that of the choices.
+  std::optional<uint64_t> sums_offset_;
 };
 
 }  // namespace berth

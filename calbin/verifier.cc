@@ -338,7 +338,7 @@ class Verifier {
       BERTH_ASSIGN_OR_RETURN(const DecoderProgram program,
                              Annotate(DecoderProgram::Find(manifest_, i),
                                       "program " + Quoted(manifest_.programs(i).name())));
-      decodes = decodes || program.shape().tokens == 1;
+      decodes = decodes || (program.shape().tokens == 1 && !program.chooses());
     }
     return decodes ? absl::OkStatus() : Invalid("it has no decode program");
   }

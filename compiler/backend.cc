@@ -10,6 +10,7 @@
 #include "base/utf8.h"
 #include "base/version.h"
 #include "calbin/writer.h"
+#include "compiler/fit.h"
 #include "compiler/parameter_writer.h"
 #include "compiler/passes/passes.h"
 #include "compiler/tensor_golden.h"
@@ -152,6 +153,7 @@ absl::Status WriteCalbin(const ImportedModel& model, const CompileOptions& optio
   for (const auto& [key, value] : model.properties) describe(key, value);
   if (options.target) describe("target", options.target->name);
   if (options.fallback && manifest.chips_size() > 1) describe("fallback", options.fallback->name);
+  if (options.fit_bytes > 0) BERTH_RETURN_IF_ERROR(FinishFitting(options, manifest));
   describe("compiler", kVersion);
   BERTH_RETURN_IF_ERROR(Annotate(writer.Verify(), "the model does not fit the calbin format"));
   return std::move(writer).Commit();

@@ -21,6 +21,7 @@ bool IsOnnx(const std::string& source) {
 
 absl::Status CompileOnnx(const fs::path& source, const CompileOptions& options,
                          const fs::path& output) {
+  if (options.fit_bytes > 0) return Invalid("--fit is for decoders that generate");
   BERTH_ASSIGN_OR_RETURN(ImportedModel model, ImportOnnx(source, options));
   model.task = ImportImageTask(source, options.warn);
   return WriteCalbin(model, options, output);

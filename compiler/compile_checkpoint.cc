@@ -8,6 +8,7 @@
 #include "compiler/backend.h"
 #include "compiler/calbin_cache.h"
 #include "compiler/families/layers.h"
+#include "compiler/fit.h"
 #include "compiler/plan.h"
 #include "compiler/source/safetensors.h"
 #include "compiler/text_import.h"
@@ -108,7 +109,13 @@ absl::Status CompileFrom(ModelSource& source, const CompileOptions& options,
 absl::Status CompileCheckpoint(const std::string& source, const CompileOptions& options,
                                const fs::path& output) {
   BERTH_ASSIGN_OR_RETURN(ModelSource files, OpenSource(source, options));
-  return CompileFrom(files, options, output);
+  if (options.fit_bytes == 0) return CompileFrom(files, options, output);
+  CompileOptions quiet = options;
+  quiet.warn = IgnoreWarning;
+  quiet.dump.clear();
+  BERTH_ASSIGN_OR_RETURN(const manifest::Manifest outline, OutlineCheckpoint(source, quiet));
+  BERTH_ASSIGN_OR_RETURN(const CompileOptions fitted, FitShapes(outline, options));
+  return CompileFrom(files, fitted, output);
 }
 
 absl::StatusOr<manifest::Manifest> OutlineCheckpoint(const std::string& source,

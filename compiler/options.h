@@ -27,6 +27,7 @@ struct DriverTarget {
   std::string name;
   // kUnimplemented, naming the op, if the driver lacks the command. Other errors end the compile.
   std::function<absl::Status(const Command&)> check_support;
+  uint64_t memory_bytes = 0;  // Of its first chip.
 };
 
 // The sizes that a symbolic dimension of an ONNX model may have.
@@ -46,6 +47,9 @@ struct CompileOptions {
   uint32_t context_length = 0;
   // How many sequences each decode program has, or each of an encoder's batches.
   std::vector<uint32_t> batches = {1, 4, 8, 16};
+  uint32_t longest_chunk = 256;  // Of a prompt, in tokens: 256, 512 or 1024.
+  // If not 0, the memory of the target's chip. The two above and the KV room are then sized to it.
+  uint64_t fit_bytes = 0;
   // How many chips the model is split over, and how.
   uint32_t chips = 1;
   std::string parallel = "tensor";

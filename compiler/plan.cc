@@ -17,7 +17,7 @@ namespace berth {
 namespace {
 
 // The largest bounds how long a prompt can keep a chip from other sequences.
-constexpr std::array<uint32_t, 3> kPrefillLengths = {16, 64, 256};
+constexpr std::array<uint32_t, 5> kPrefillLengths = {16, 64, 256, 512, 1024};
 constexpr uint32_t kShortestEncoding = 16;
 // A batch of more rows is no faster for each row, and keeps the chip for longer.
 constexpr uint32_t kMostEncoderRows = 512;
@@ -53,12 +53,13 @@ absl::StatusOr<std::vector<DecoderShape>> ChooseShapes(const Plan& plan,
   for (const uint32_t lanes : plan.model.task == Model::Task::kNextToken ? batches : std::set{1U})
     shapes.push_back({.lanes = lanes});
   for (const uint32_t tokens : kPrefillLengths) {
+    if (tokens > options.longest_chunk) break;
     shapes.push_back({.tokens = tokens});
     if (tokens >= context) return shapes;
   }
   // Each chip takes as many rows as one would alone.
   if (options.parallel == "sequence" && options.chips > 1)
-    shapes.push_back({.tokens = kPrefillLengths.back() * options.chips});
+    shapes.push_back({.tokens = options.longest_chunk * options.chips});
   return shapes;
 }
 

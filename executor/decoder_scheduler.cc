@@ -25,11 +25,12 @@ Phase PhaseOf(const DecoderProgram& program) {
   return program.shape().tokens == 1 ? Phase::kDecode : Phase::kPrefill;
 }
 
-std::vector<DecoderProgram> ProgramsFor(Phase phase, const manifest::Manifest& manifest) {
+std::vector<DecoderProgram> ProgramsFor(Phase phase, const manifest::Manifest& manifest,
+                                        bool chooses = false) {
   std::vector<DecoderProgram> programs;
   for (int i = 0; i < manifest.programs_size(); ++i) {
     const DecoderProgram program = DecoderProgram::Find(manifest, i).value();
-    if (PhaseOf(program) == phase) programs.push_back(program);
+    if (PhaseOf(program) == phase && program.chooses() == chooses) programs.push_back(program);
   }
   std::ranges::sort(programs, {}, Capacity);
   return programs;
@@ -47,6 +48,7 @@ DecoderScheduler::DecoderScheduler(const manifest::Manifest& manifest, uint32_t 
                                    size_t sampling_threads, size_t most_drafts)
     : prefills_(ProgramsFor(Phase::kPrefill, manifest)),
       decodes_(ProgramsFor(Phase::kDecode, manifest)),
+      choosers_(ProgramsFor(Phase::kDecode, manifest, /*chooses=*/true)),
       chunk_(prefills_.empty() ? 0 : Capacity(prefills_.back())),
       most_drafts_(most_drafts),
       kv_(manifest, kv_pages),
@@ -231,6 +233,10 @@ void DecoderScheduler::PlanDecode(Flight& flight, Time now) {
   }
   if (most_drafts_ > 0) AddDrafts(flight);
   flight.program = &Fit(decodes_, flight.lanes.size());
+  const auto chooser = std::ranges::find(choosers_, Capacity(*flight.program), Capacity);
+  const auto needs_logits = [](const Node& member) { return member.mapped()->needs_logits(); };
+  if (chooser != choosers_.end() && std::ranges::none_of(flight.members, needs_logits))
+    flight.program = &*chooser;
   budget_.CountDecode(flight.members.size());
 }
 
@@ -295,8 +301,9 @@ bool DecoderScheduler::IsFinite(size_t slot, Bytes output) const {
 }
 
 bool DecoderScheduler::HasFiniteLogits(const Flight& flight, const Entry& entry, Bytes output) {
-  return flight.lanes[entry.lane].wants_logits &&
-         AllFinite(flight.program->Logits(output, entry.lane));
+  if (!flight.lanes[entry.lane].wants_logits) return false;
+  return flight.program->chooses() ? flight.program->Choice(output, entry.lane).has_value()
+                                   : AllFinite(flight.program->Logits(output, entry.lane));
 }
 
 void DecoderScheduler::Commit(size_t slot, Bytes output, Time now) {
@@ -312,6 +319,12 @@ void DecoderScheduler::Commit(size_t slot, Bytes output, Time now) {
     entry.ticket.ready = now;
     totals_.drafted_tokens += entry.draft.size();
     const bool wants_token = flight.lanes[entry.lane].wants_logits;
+    if (flight.program->chooses()) {
+      Resume(
+          std::move(flight.members[i]),
+          wants_token && entry.DeliverChoice(flight.program->Choice(output, entry.lane).value()));
+      continue;
+    }
     const std::span logits = flight.program->Logits(output, entry.lane, 1 + entry.draft.size());
     if (wants_token && sampling_pool_.size() > 0 && !entry.is_greedy()) {
       sampling_pool_.Start(entry.sampling, entry, logits);

@@ -97,7 +97,8 @@ class DecoderScheduler final : public Scheduler {
   // Each from smallest to largest.
   const std::vector<DecoderProgram> prefills_;
   const std::vector<DecoderProgram> decodes_;
-  const size_t chunk_;  // The tokens of the largest prefill.
+  const std::vector<DecoderProgram> choosers_;  // Copies of some that give tokens, not logits.
+  const size_t chunk_;                          // The tokens of the largest prefill.
   const size_t most_drafts_;
   Sampler sampler_;
   KvAllocator kv_;

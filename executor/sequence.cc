@@ -70,6 +70,10 @@ bool Sequence::is_greedy() const {
           !constraint_ && !work.top_logprobs && !work.scores_prompt);
 }
 
+bool Sequence::needs_logits() const {
+  return !is_greedy() || work.embedding_dimensions > 0 || work.wants_logits || !draft.empty();
+}
+
 std::string Sequence::Spelling(int32_t token) const {
   return work.tokenizer != nullptr ? std::string(work.tokenizer->Spelling(token)) : "";
 }
@@ -112,6 +116,14 @@ bool Sequence::Deliver(std::span<const float> logits, Sampler& sampler) {
   return true;
 }
 
+bool Sequence::DeliverChoice(int32_t token) {
+  ticket.strikes = 0;
+  accepted = 0;
+  if (Send(token, {})) return true;
+  if (drafter) drafter->Learn(work.prompt);
+  return false;
+}
+
 bool Sequence::DeliverOne(std::span<const float> logits, Sampler& sampler) {
   if (const uint32_t dimensions = work.embedding_dimensions; dimensions > 0) {
     HostTensor embedding =
@@ -131,16 +143,20 @@ bool Sequence::DeliverOne(std::span<const float> logits, Sampler& sampler) {
     ticket.answer->Fail(token.status());
     return true;
   }
-  work.prompt.push_back(*token);
-
-  AnswerPart part = {.token = *token,
-                     .reply_format = work.reply_format,
-                     .prompt_scores = std::exchange(prompt_scores_, {}),
-                     .start = std::exchange(start_, std::nullopt)};
+  AnswerPart part;
   if (work.wants_logits) part.logits.assign(logits.begin(), logits.end());
   if (work.top_logprobs) part.score = Score(logits, *token, sampler);
-  const bool is_stop_token = std::ranges::count(work.stop_tokens, *token) > 0;
-  const std::string_view piece = is_stop_token ? std::string_view() : AddToText(*token);
+  return Send(*token, std::move(part));
+}
+
+bool Sequence::Send(int32_t token, AnswerPart part) {
+  work.prompt.push_back(token);
+  part.token = token;
+  part.reply_format = work.reply_format;
+  part.prompt_scores = std::exchange(prompt_scores_, {});
+  part.start = std::exchange(start_, std::nullopt);
+  const bool is_stop_token = std::ranges::count(work.stop_tokens, token) > 0;
+  const std::string_view piece = is_stop_token ? std::string_view() : AddToText(token);
   const bool stops = is_stop_token || (constraint_ && constraint_->is_finished());
   if (--tokens_left > 0 && !stops && !text.stopped()) {
     ticket.answer->Add(std::move(part), piece);

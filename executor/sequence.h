@@ -36,11 +36,14 @@ struct Sequence {
 
   // Whether Deliver() is one pass over the logits, which costs less than handing it to a thread.
   bool is_greedy() const;
+  // False if its next token is simply the likeliest, which DeliverChoice() can then be given.
+  bool needs_logits() const;
 
   // Samples and sends the next token, and one more for each token of `draft` that proves to be
   // the one that was sampled. `logits` has a row for the next token, and one to follow each of the
   // draft's. Returns whether the answer has ended.
   bool Deliver(std::span<const float> logits, Sampler& sampler);
+  bool DeliverChoice(int32_t token);
 
   // If its answer is withheld, goes back to the last token that the reader has been given. It must
   // have no KV.
@@ -62,6 +65,8 @@ struct Sequence {
 
  private:
   bool DeliverOne(std::span<const float> logits, Sampler& sampler);
+  // Adds the token to the sequence and to the answer. Returns whether that has ended.
+  bool Send(int32_t token, AnswerPart part);
   // Puts it where it is once it has given these tokens.
   void Begin(std::span<const int32_t> answered);
   std::vector<int32_t> Answered() const;

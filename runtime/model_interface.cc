@@ -4,10 +4,12 @@
 #include <random>
 #include <ranges>
 
+#include "absl/strings/numbers.h"
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "calbin/conversions.h"
+#include "calbin/decoder.h"
 #include "calbin/ports.h"
 #include "executor/decoder_scheduler.h"
 #include "executor/tensor_ports.h"
@@ -90,6 +92,11 @@ absl::StatusOr<ModelInterface> ModelInterface::Create(std::shared_ptr<const Calb
   ModelInterface model;
   if (calbin->manifest().has_decoder()) {
     const manifest::Decoder& decoder = calbin->manifest().decoder();
+    for (const manifest::Property& property : calbin->manifest().properties()) {
+      if (kv_tokens > 0 || property.key() != kKvTokensProperty) continue;
+      if (!absl::SimpleAtoi(property.value(), &kv_tokens) || kv_tokens > kMaxKvTokens)
+        return Invalid(Quoted(calbin->path().native()), " has a wrong ", kKvTokensProperty);
+    }
     model.kv_pages_ = DivideRoundingUp(kv_tokens > 0 ? kv_tokens : decoder.context_length(),
                                        decoder.page_length());
   }

@@ -24,7 +24,7 @@ class ModelInterface {
  public:
   static constexpr uint32_t kMaxKvTokens = 1U << 24;
 
-  // `kv_tokens` of 0 is one full context.
+  // `kv_tokens` of 0 is what the calbin was fitted with, or else one full context.
   static absl::StatusOr<ModelInterface> Create(std::shared_ptr<const Calbin> calbin,
                                                uint32_t kv_tokens);
 

@@ -68,8 +68,8 @@ void AddCompileFlags(Command command, CompileOptions& options) {
   AddShapeFlags(command, options);
 }
 
-void AddBatchFlag(Command command, CompileOptions& options) {
-  command
+Flag AddBatchFlag(Command command, CompileOptions& options) {
+  return command
       .AddList("--batch", options.batches,
                "The batch sizes of the model's programs (default: 1,4,8,16)")
       .Between(1, kMaxDecodeBatch);

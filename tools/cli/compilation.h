@@ -23,7 +23,7 @@ void AddRevisionFlag(Command command, std::string& revision);
 // --weights, --context, --revision, --shape and --range.
 void AddCompileFlags(Command command, CompileOptions& options);
 // --batch.
-void AddBatchFlag(Command command, CompileOptions& options);
+Flag AddBatchFlag(Command command, CompileOptions& options);
 // --chips and --parallel.
 void AddPartitionFlags(Command command, CompileOptions& options);
 

@@ -32,6 +32,7 @@ struct CompileArguments : CommonArguments {
   CompileOptions compile;
   std::string target;
   std::string fallback;
+  bool fits = false;
 };
 
 struct PackArguments : CommonArguments {
@@ -94,9 +95,10 @@ absl::StatusOr<std::optional<DriverTarget>> OpenTarget(const std::string& spec) 
   BERTH_ASSIGN_OR_RETURN(const std::shared_ptr<Driver> driver, OpenDriver(spec));
   if (driver->inventory().chips.empty())
     return Invalid(Quoted(spec), " has no chip to compile for");
-  return DriverTarget{driver->name(), [driver](const berth::Command& command) {
-                        return driver->CheckSupport(0, command);
-                      }};
+  return DriverTarget{
+      driver->name(),
+      [driver](const berth::Command& command) { return driver->CheckSupport(0, command); },
+      driver->inventory().chips[0].memory_bytes};
 }
 
 absl::Status CompileCommand(const CompileArguments& arguments) {
@@ -106,6 +108,7 @@ absl::Status CompileCommand(const CompileArguments& arguments) {
   options.report = [](std::string_view line) { std::cerr << absl::StrCat("berth: ", line, "\n"); };
   BERTH_ASSIGN_OR_RETURN(options.target, OpenTarget(arguments.target));
   BERTH_ASSIGN_OR_RETURN(options.fallback, OpenTarget(arguments.fallback));
+  if (arguments.fits) options.fit_bytes = options.target.value().memory_bytes;
   BERTH_RETURN_IF_ERROR(Compile(arguments.source, options, arguments.output));
   BERTH_ASSIGN_OR_RETURN(const auto calbin, Calbin::Open(arguments.output));
   return ReportFile(arguments.json, *calbin, "is written");
@@ -117,19 +120,26 @@ void AddCompile(Commands& commands) {
   command.Add("SOURCE", arguments.source, kSourceHelp).Required();
   command.Add("-o,--output", arguments.output, "The calbin to write").Label("FILE").Required();
   AddCompileFlags(command, arguments.compile);
-  AddBatchFlag(command, arguments.compile);
+  const Flag batch = AddBatchFlag(command, arguments.compile);
   AddPartitionFlags(command, arguments.compile);
-  command.AddSwitch("--assist", arguments.compile.assist,
-                    "Add programs that share long prompts with a second chip");
+  const Flag assist = command.AddSwitch("--assist", arguments.compile.assist,
+                                        "Add programs that share long prompts with a second chip");
   const Flag target = command
                           .Add("--target", arguments.target,
                                "A driver: the ops that it lacks are replaced with simpler ones")
                           .Label("SPEC");
+  const Flag fallback = command
+                            .Add("--fallback", arguments.fallback,
+                                 "A second driver, for the ops that the target still lacks")
+                            .Label("SPEC")
+                            .Needs(target);
   command
-      .Add("--fallback", arguments.fallback,
-           "A second driver, for the ops that the target still lacks")
-      .Label("SPEC")
-      .Needs(target);
+      .AddSwitch("--fit", arguments.fits,
+                 "Size batches, prompt chunks and the KV cache to fill the target's chip")
+      .Needs(target)
+      .Excludes(batch)
+      .Excludes(assist)
+      .Excludes(fallback);
   command.Add("--dump", arguments.compile.dump, "Write each program's graph here, after each pass")
       .Label("DIR");
 }
