@@ -52,7 +52,12 @@ environment_programs(
         "vulkan/*.h",
     ],
     headers = "include",
-    programs = ["glslc"],
+    programs = [
+        "glslc",
+        "spirv-as",
+        "spirv-dis",
+        "spirv-opt",
+    ],
     spec = "//tools:environments/shaders.yml",
 )
 
@@ -64,7 +69,10 @@ environment_programs(
         "nvml.h",
     ],
     headers = "targets/x86_64-linux/include",
-    programs = ["nvcc"],
+    programs = [
+        "cuobjdump",
+        "nvcc",
+    ],
     spec = "//tools:environments/cuda.yml",
 )
 

@@ -235,7 +235,7 @@ bool HasIndependentRows(uint32_t op) {
 }
 
 OpCase RowsCase(uint32_t op, uint32_t type) {
-  const Letters letters = {{'r', kManyRows}, {'n', 45}, {'k', 100}, {'d', 80}, {'l', 1},
+  const Letters letters = {{'r', kManyRows}, {'n', 45}, {'k', 300}, {'d', 80}, {'l', 1},
                            {'t', kManyRows}, {'g', 2},  {'m', 3},   {'s', 64}, {'p', 2},
                            {'c', 3},         {'e', 4},  {'w', 3}};
   OpCase op_case = CaseOf(op, type, letters, /*seed=*/op);

@@ -34,7 +34,8 @@ namespace berth::cuda {
   X(EventRecord, 2000) X(EventQuery, 2000) \
   X(LaunchKernel, 4000) X(GraphInstantiateWithFlags, 11040) \
   X(GraphDestroy, 10000) X(GraphExecDestroy, 10000) \
-  X(GraphLaunch, 10000)
+  X(GraphLaunch, 10000) X(MemcpyDtoDAsync, 3020) \
+  X(DeviceCanAccessPeer, 4000) X(CtxEnablePeerAccess, 4000)
 // clang-format on
 
 // The driver API, which is found at run time, and its calls without their "cu".

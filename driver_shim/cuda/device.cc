@@ -28,6 +28,9 @@ struct Context {
     if (copy.from->mapped != nullptr)
       return BERTH_CUDA(api, MemcpyHtoDAsync, copy.to->address + copy.to_offset,
                         copy.from->mapped + copy.from_offset, copy.size, stream);
+    if (copy.to->mapped == nullptr)
+      return BERTH_CUDA(api, MemcpyDtoDAsync, copy.to->address + copy.to_offset,
+                        copy.from->address + copy.from_offset, copy.size, stream);
     return BERTH_CUDA(api, MemcpyDtoHAsync, copy.to->mapped + copy.to_offset,
                       copy.from->address + copy.from_offset, copy.size, stream);
   }
@@ -196,6 +199,17 @@ class Device final : public gpu::Device {
     BERTH_RETURN_IF_ERROR(context_.Enter());
     BERTH_RETURN_IF_ERROR(context_.Enqueue(copy, context_.errands));
     return BERTH_CUDA(api_, StreamSynchronize, context_.errands);
+  }
+
+  absl::Status Reach(const gpu::Adapter& peer) override {
+    BERTH_RETURN_IF_ERROR(context_.Enter());
+    const CUdevice other = static_cast<const Card&>(peer).handle;
+    CUcontext context = nullptr;
+    BERTH_RETURN_IF_ERROR(BERTH_CUDA(api_, DevicePrimaryCtxRetain, &context, other));
+    const CUresult result = api_.CtxEnablePeerAccess(context, 0);
+    api_.DevicePrimaryCtxRelease(other);
+    if (result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) return absl::OkStatus();
+    return api_.Check(result, "cuCtxEnablePeerAccess");
   }
 
   absl::StatusOr<std::unique_ptr<gpu::Recording>> Record(const gpu::Work& work) override {

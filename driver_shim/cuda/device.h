@@ -6,6 +6,11 @@
 
 namespace berth::cuda {
 
+// An adapter of this driver, as its peers see it.
+struct Card : gpu::Adapter {
+  CUdevice handle = 0;
+};
+
 // `api` must outlive it.
 absl::StatusOr<std::unique_ptr<gpu::Device>> OpenDevice(const Api& api, CUdevice handle);
 

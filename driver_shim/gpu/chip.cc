@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "driver_shim/gpu/binding.h"
 #include "kernels/gpu/layout.h"
+#include "kernels/tensor.h"
 
 namespace berth::gpu {
 namespace {
@@ -24,6 +25,9 @@ absl::Status Chip::Usable() {
   const auto open = [&]() -> absl::Status {
     BERTH_ASSIGN_OR_RETURN(device_, adapter_->Open());
     BERTH_ASSIGN_OR_RETURN(counter_, device_->AllocateOnHost(kAlignment));
+    if (!kernels_ && adapter_->fast_kernels == Adapter::FastKernels::kNative) {
+      BERTH_ASSIGN_OR_RETURN(kernels_, ProvenKernels::Check(*device_, adapter_->tuning));
+    }
     if (device_->is_unified()) return absl::OkStatus();
     BERTH_ASSIGN_OR_RETURN(staging_, device_->AllocateOnHost(kStagingBytes));
     return absl::OkStatus();
@@ -38,21 +42,13 @@ void Chip::Close() {
   stray_.reset();
   for (const auto& [key, object] : objects_) object->recording.reset();
   for (const auto& [key, object] : objects_) {
-    object->buffer.reset();
+    object->DropBuffers();
     object->is_stale = true;
   }
   staging_.reset();
   counter_.reset();
   device_.reset();
   dispatched_ = last_count_ = 0;
-}
-
-template <typename T>
-T* Chip::Keep(std::unique_ptr<T> object) {
-  T* pointer = object.get();
-  pointer->chip = this;
-  objects_[pointer] = std::move(object);
-  return pointer;
 }
 
 void Chip::Release(const Object* object) {
@@ -102,6 +98,22 @@ absl::Status Chip::Write(const berth_span& to, uint64_t offset, Bytes bytes) {
   BERTH_RETURN_IF_ERROR(Usable());
   BERTH_RETURN_IF_ERROR(CheckSpan(to, this, offset + bytes.size()));
   return Upload(to.memory->buffer.get(), to.offset + offset, bytes);
+}
+
+absl::Status Chip::WriteRows(const berth_span& to, const berth_tensor& tensor, uint64_t first_row,
+                             Bytes rows) {
+  const RowRange range = RangeOfRows(tensor, first_row, rows.size() / RowBytes(tensor));
+  std::vector<std::byte> packed(range.size);
+  if (range.earlier_bytes > 0) {
+    // A span starts at a multiple of the alignment.
+    const uint64_t lead = range.offset % kAlignment;
+    std::vector<std::byte> earlier(lead + range.earlier_bytes);
+    BERTH_RETURN_IF_ERROR(
+        Read({to.memory, to.offset + range.offset - lead, earlier.size()}, earlier.data()));
+    std::ranges::copy(std::span(earlier).subspan(lead), packed.begin());
+  }
+  PackRows(tensor, first_row, rows, packed);
+  return Write(to, range.offset, packed);
 }
 
 absl::Status Chip::Upload(const Buffer* buffer, uint64_t offset, Bytes bytes) {
@@ -156,39 +168,18 @@ absl::StatusOr<berth_program*> Chip::LoadProgram(ProgramImage image) {
   return Keep(std::move(program));
 }
 
-absl::StatusOr<berth_plan*> Chip::CreatePlan(const PlanPart& part) {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return resets_waiting_ == 0; });
+absl::StatusOr<double> Chip::TimeCopy(uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
   BERTH_RETURN_IF_ERROR(Usable());
-  auto plan = std::make_unique<berth_plan>();
-  plan->chip = this;
-  BERTH_ASSIGN_OR_RETURN(Work work, Bind(part, adapter_->tuning, *plan));
-  {
-    // Jobs and health queries go on meanwhile. A reset waits, so the device and the work stay
-    // valid.
-    Device& device = *device_;
-    ++compiles_;
-    lock.unlock();
-    const absl::Status compiled = device.Compile(work);
-    lock.lock();
-    --compiles_;
-    changed_.notify_all();
-    BERTH_RETURN_IF_ERROR(Noted(compiled));
+  BERTH_ASSIGN_OR_RETURN(const auto from, device_->Allocate(bytes));
+  BERTH_ASSIGN_OR_RETURN(const auto to, device_->Allocate(bytes));
+  auto best = std::chrono::duration<double>::max();
+  for (int round = 0; round < 10; ++round) {
+    const Clock::time_point start = Clock::now();
+    BERTH_RETURN_IF_ERROR(Noted(device_->CopyNow({from.get(), 0, to.get(), 0, bytes})));
+    best = std::min<decltype(best)>(best, Clock::now() - start);
   }
-  BERTH_RETURN_IF_ERROR(Usable());
-  if (const std::vector<TableRow> tables = JoinTables(work.dispatches); !tables.empty()) {
-    const Bytes bytes = std::as_bytes(std::span(tables));
-    auto buffer = device_->Allocate(RoundUp(bytes.size(), kAlignment));
-    BERTH_RETURN_IF_ERROR(Noted(buffer.status()));
-    plan->buffer = *std::move(buffer);
-    BERTH_RETURN_IF_ERROR(Upload(plan->buffer.get(), 0, bytes));
-    PointToTables(plan->buffer->address, work.dispatches);
-  }
-  CountOnDevice(counter_->address, work.dispatches);
-  auto recording = device_->Record(work);
-  BERTH_RETURN_IF_ERROR(Noted(recording.status()));
-  plan->recording = *std::move(recording);
-  return Keep(std::move(plan));
+  return 2 * static_cast<double>(bytes) / best.count();
 }
 
 }  // namespace berth::gpu

@@ -51,6 +51,8 @@ class Recording {
   virtual absl::StatusOr<bool> Await(std::chrono::milliseconds patience) = 0;
 };
 
+class Adapter;
+
 class Device {
  public:
   virtual ~Device() = default;
@@ -61,6 +63,10 @@ class Device {
   // Whether what Allocate() gives is mapped.
   virtual bool is_unified() const = 0;
   virtual absl::Status CopyNow(const Copy& copy) = 0;
+  // Lets kernels use the memory of a GPU of the same link group, until either is closed.
+  virtual absl::Status Reach(const Adapter& /*peer*/) {
+    return absl::UnimplementedError("this GPU has no links");
+  }
 
   // Makes the work's kernels ready, if Open() has not. That may take seconds.
   virtual absl::Status Compile(const Work& /*work*/) { return absl::OkStatus(); }
@@ -75,7 +81,8 @@ class Adapter {
 
   // At most one is open at a time.
   virtual absl::StatusOr<std::unique_ptr<Device>> Open() = 0;
-  // Fills in the sensors. An error is a fault that no job has met.
+  // Fills in the sensors, the advice and the note. An error is a fault that no job has met. One
+  // call may overlap those of any other kind.
   virtual absl::Status Examine(berth_chip_health& /*health*/) { return absl::OkStatus(); }
   // Whether a loss is past what this process can mend.
   virtual bool needs_new_process() const { return false; }
@@ -84,6 +91,12 @@ class Adapter {
   uint64_t memory_bytes = 0;
   uint64_t max_allocation_bytes = 0;
   Tuning tuning;
+  int32_t link_group = BERTH_NO_GROUP;
+  // Whether it can run the kernels whose names start with "Fast", and whether they gain anything.
+  enum class FastKernels { kAbsent, kEmulated, kNative } fast_kernels = FastKernels::kAbsent;
+  // The system resets a GPU whose submission takes too long: amdgpu after 2 s. So a plan is cut at
+  // this many operations, which the slowest GPUs do in under half a second.
+  double most_submission_operations = 200e9;
 };
 
 using Adapters = std::vector<std::unique_ptr<Adapter>>;

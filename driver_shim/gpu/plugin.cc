@@ -2,11 +2,13 @@
 
 #include "driver_shim/gpu/plugin.h"
 
+#include "absl/strings/numbers.h"
 #include "base/arithmetic.h"
 #include "base/byte_size.h"
 #include "base/version.h"
 #include "driver_shim/gpu/binding.h"
 #include "driver_shim/gpu/chip.h"
+#include "driver_shim/gpu/copy_rate.h"
 #include "driver_shim/thunk.h"
 #include "kernels/gpu/layout.h"
 #include "kernels/tensor.h"
@@ -21,6 +23,12 @@ class Plugin {
     Settings settings(args);
     BERTH_ASSIGN_OR_RETURN(const uint64_t most,
                            Annotate(ParseBytes(settings.Text("memory", "0")), "memory"));
+    enum : size_t { kAuto, kFast, kPortable };
+    const size_t kernels = settings.Choice("kernels", {"auto", "fast", "portable"});
+    const std::string submission = settings.Text("submission_gflop", "");
+    double gflop = 0;
+    if (!submission.empty() && !(absl::SimpleAtod(submission, &gflop) && gflop > 0))
+      return Invalid("submission_gflop must be a number above 0");
     BERTH_ASSIGN_OR_RETURN(Adapters adapters, kBackend.find(settings));
     std::ranges::stable_sort(adapters, {}, [](const auto& adapter) {
       return GetText(adapter->info.bus_address) + GetText(adapter->info.hardware_id);
@@ -30,6 +38,11 @@ class Plugin {
       call(context, &completion);
     };
     for (std::unique_ptr<Adapter>& adapter : adapters) {
+      using enum Adapter::FastKernels;
+      if (kernels == kFast && adapter->fast_kernels == kAbsent)
+        return Invalid("kernels=fast: ", GetText(adapter->info.model), " has no fast kernels");
+      if (kernels != kAuto) adapter->fast_kernels = kernels == kFast ? kNative : kAbsent;
+      if (gflop > 0) adapter->most_submission_operations = gflop * 1e9;
       if (most > 0) adapter->memory_bytes = std::min(adapter->memory_bytes, most);
       adapter->memory_bytes -= adapter->memory_bytes % kAlignment;
       adapter->max_allocation_bytes -= adapter->max_allocation_bytes % kAlignment;
@@ -40,7 +53,7 @@ class Plugin {
 
   absl::Status GetDriverInfo(berth_driver_info* info) const {
     const auto count = static_cast<uint32_t>(chips_.size());
-    berth_driver_info result = {.device_count = count, .chip_count = count};
+    berth_driver_info result = {.device_count = count, .chip_count = count, .deterministic = 1};
     SetText(result.name, kBackend.name);
     SetText(result.version, kVersion);
     CopyOut(result, info);
@@ -60,7 +73,7 @@ class Plugin {
              .max_jobs_in_flight = 2,
              .memory_bytes = chip->adapter().memory_bytes,
              .alignment = kAlignment,
-             .link_group = BERTH_NO_GROUP,
+             .link_group = chip->adapter().link_group,
              .reset_groups = {own, BERTH_NO_GROUP, own, BERTH_NO_GROUP},
              .max_allocation_bytes = chip->adapter().max_allocation_bytes},
             info);
@@ -96,12 +109,9 @@ class Plugin {
                            gpu::MeasureTensor(BERTH_SPACE_PARAMETER, rows->tensor));
     if (size > to->size || !FitsWithin(rows->first_row, rows->row_count, RowCount(rows->tensor)))
       return Invalid("the rows of ", Describe(rows->tensor), " do not fit their span");
-    std::vector<std::byte> packed;
-    const uint64_t offset = PackRows(
-        rows->tensor, rows->first_row,
-        {static_cast<const std::byte*>(rows->data), rows->row_count * RowBytes(rows->tensor)},
-        packed);
-    return chip->Write(*to, offset, packed);
+    return chip->WriteRows(
+        *to, rows->tensor, rows->first_row,
+        {static_cast<const std::byte*>(rows->data), rows->row_count * RowBytes(rows->tensor)});
   }
 
   absl::Status GetMemoryStatistics(uint32_t index, berth_memory_statistics* statistics) const {
@@ -142,15 +152,16 @@ class Plugin {
   }
 
   absl::Status CreatePlan(const berth_plan_desc* desc, berth_plan** plan) const {
-    if (desc->part_count != 1) return Invalid("GPUs are not linked, so a plan has one part");
-    BERTH_ASSIGN_OR_RETURN(Chip * chip, OwnerOf(desc->parts[0]->program));
-    BERTH_ASSIGN_OR_RETURN(*plan, chip->CreatePlan(PlanPart::From(*desc->parts[0])));
+    std::vector<PlanPart> parts;
+    for (const berth_plan_part* part : std::span(desc->parts, desc->part_count))
+      parts.push_back(PlanPart::From(*part));
+    BERTH_ASSIGN_OR_RETURN(*plan, Chip::CreatePlan(parts));
     return absl::OkStatus();
   }
 
   absl::Status Submit(const berth_job* job) const {
-    BERTH_ASSIGN_OR_RETURN(Chip * chip, OwnerOf(job->plan));
-    return chip->Submit(job->id, *job->plan);
+    BERTH_RETURN_IF_ERROR(OwnerOf(job->plan).status());
+    return Chip::Submit(job->id, *job->plan);
   }
 
   absl::Status QueryHealth(uint32_t index, berth_chip_health* health) const {
@@ -173,6 +184,20 @@ class Plugin {
                    /*lacks=*/{kCorruptOnce, kSlowCompletion, kLateCompletion, kDuplicateCompletion,
                               kResetFailure, kSilentCorruption, kResetHang, kSlowLoad}));
     return chip->Inject(fault, after_jobs);
+  }
+
+  absl::Status MeasureCopy(uint32_t index, uint64_t bytes, double* rate) const {
+    BERTH_ASSIGN_OR_RETURN(Chip * chip, Find(index));
+    const Adapter& adapter = chip->adapter();
+    bytes = std::min(bytes, adapter.memory_bytes / 4);
+    if (adapter.max_allocation_bytes > 0) bytes = std::min(bytes, adapter.max_allocation_bytes);
+    BERTH_ASSIGN_OR_RETURN(*rate, chip->TimeCopy(RoundUp(bytes, kAlignment)));
+    return absl::OkStatus();
+  }
+
+  bool Supports(uint32_t index, uint32_t op, uint32_t type) const {
+    return index < chips_.size() && HasKernel(op, chips_[index]->adapter().tuning) &&
+           !HasQuantizedKv(op, type) && std::ranges::count(KernelTypesOf(op), type) > 0;
   }
 
  private:
@@ -206,11 +231,10 @@ berth_status Open(const berth_open_args* args, berth_driver** driver, berth_erro
   });
 }
 
-int Supports(berth_driver* /*driver*/, uint32_t /*chip*/, uint32_t op, uint32_t type) {
-  return HasKernel(op) && !HasQuantizedKv(op, type) &&
-                 std::ranges::count(KernelTypesOf(op), type) > 0
-             ? 1
-             : 0;
+const void* GetExtension(berth_driver* driver, const char* name) {
+  static constexpr CopyRateExtension kCopyRate = {sizeof(kCopyRate), kThunk<&Plugin::MeasureCopy>};
+  if (name != nullptr && std::string_view(name) == CopyRateExtension::kName) return &kCopyRate;
+  return FaultsExtension<&Plugin::Inject>(driver, name);
 }
 
 }  // namespace
@@ -224,7 +248,10 @@ const berth_driver_api* PluginApi() {
       .get_driver_info = kThunk<&Plugin::GetDriverInfo>,
       .get_device_info = kThunk<&Plugin::GetDeviceInfo>,
       .get_chip_info = kThunk<&Plugin::GetChipInfo>,
-      .supports = Supports,
+      .supports =
+          [](berth_driver* driver, uint32_t chip, uint32_t op, uint32_t type) {
+            return DriverAs<Plugin>(driver).Supports(chip, op, type) ? 1 : 0;
+          },
       .allocate = kThunk<&Plugin::Allocate>,
       .free = Release<berth_memory>,
       .write = kThunk<&Plugin::Write>,
@@ -238,11 +265,14 @@ const berth_driver_api* PluginApi() {
       .load_program = kThunk<&Plugin::LoadProgram>,
       .unload_program = Release<berth_program>,
       .create_plan = kThunk<&Plugin::CreatePlan>,
-      .destroy_plan = Release<berth_plan>,
+      .destroy_plan =
+          [](berth_driver*, berth_plan* plan) {
+            if (plan != nullptr) Chip::DestroyPlan(*plan);
+          },
       .submit = kThunk<&Plugin::Submit>,
       .query_health = kThunk<&Plugin::QueryHealth>,
       .reset = kThunk<&Plugin::Reset>,
-      .get_extension = FaultsExtension<&Plugin::Inject>,
+      .get_extension = GetExtension,
       .supports_command = kThunk<&Plugin::SupportsCommand>,
   };
   return &kApi;

@@ -17,6 +17,9 @@ namespace berth::gpu {
 Settings::Settings(const berth_open_args& args) {
   for (const berth_option& option : std::span(args.options, args.option_count))
     left_[option.key] = option.value;
+  if (!BERTH_HAS_MEMBER(berth_open_args, &args, wanted_device_count)) return;
+  for (const berth_device_info* device : std::span(args.wanted_devices, args.wanted_device_count))
+    wanted_devices_.push_back(CopyIn(*device));
 }
 
 std::string Settings::Text(const std::string& key, const std::string& fallback) {

@@ -23,12 +23,16 @@ class Settings {
   size_t Choice(const std::string& key, const std::vector<std::string>& choices);
   bool Flag(const std::string& key) { return Choice(key, {"false", "true"}) == 1; }
 
+  // See berth_open_args::wanted_devices.
+  const std::vector<berth_device_info>& wanted_devices() const { return wanted_devices_; }
+
   // A wrong value, or a key that nobody has asked for.
   absl::Status Check() const;
 
  private:
   std::map<std::string, std::string> left_;
   std::vector<std::string> known_;
+  std::vector<berth_device_info> wanted_devices_;
   absl::Status status_;
 };
 

@@ -43,7 +43,8 @@ class Adapter final : public gpu::Adapter {
 
     hardware_.is_lavapipe = later.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
     const bool is_discrete = basics.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
-    hardware_.is_mapped = transfers == kAuto ? !is_discrete : transfers == kMapped;
+    hardware_.is_mapped =
+        transfers == kAuto ? !is_discrete && HasCachedMemory() : transfers == kMapped;
     SetText(info.model,
             absl::StrCat(basics.deviceName, hardware_.is_mapped ? ", mapped" : ", staged"));
     SetText(info.firmware_version, absl::StrCat(later.driverName, " ", later.driverInfo));
@@ -53,15 +54,66 @@ class Adapter final : public gpu::Adapter {
                                          bus.pciDevice, bus.pciFunction),
                          info);
     // The rest is for the driver, the display and, unless it is discrete, the host.
-    memory_bytes = LargestHeap() / 8 * (is_discrete ? 7 : 4);
+    memory_bytes = OfferedBytes(/*eighths=*/is_discrete ? 7 : 4);
     max_allocation_bytes = more.maxMemoryAllocationSize;
     tuning = {more.subgroupSize, is_software ? 16U : 512U};
     // Lavapipe silently ends a thread's loops once they have gone round 65,535 times.
     if (hardware_.is_lavapipe) tuning.iteration_limit = 65000;
+    SurveyIntegerDots();
+    SurveySubgroups(more.subgroupSize);
     return "";
   }
 
  private:
+  // Fills in what an extension adds to the device's features and properties, if it is there.
+  bool Ask(const char* extension, void* features, void* properties) const {
+    if (!HasExtension(extension)) return false;
+    VkPhysicalDeviceFeatures2 all_features = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
+                                              features};
+    vk_.GetPhysicalDeviceFeatures2(hardware_.handle, &all_features);
+    VkPhysicalDeviceProperties2 all = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, properties};
+    vk_.GetPhysicalDeviceProperties2(hardware_.handle, &all);
+    return true;
+  }
+
+  void SurveyIntegerDots() {
+    VkPhysicalDeviceShaderIntegerDotProductFeatures features = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES};
+    VkPhysicalDeviceShaderIntegerDotProductProperties properties = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
+    if (!Ask(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME, &features, &properties) ||
+        features.shaderIntegerDotProduct == VK_FALSE)
+      return;
+    hardware_.has_integer_dots = true;
+    fast_kernels = properties.integerDotProduct4x8BitPackedSignedAccelerated == VK_TRUE
+                       ? FastKernels::kNative
+                       : FastKernels::kEmulated;
+  }
+
+  void SurveySubgroups(uint32_t usual_size) {
+    VkPhysicalDeviceSubgroupSizeControlFeatures features = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES};
+    VkPhysicalDeviceSubgroupSizeControlProperties properties = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
+    if (Ask(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, &features, &properties) &&
+        (features.subgroupSizeControl & features.computeFullSubgroups) != 0 &&
+        (properties.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
+        usual_size * properties.maxComputeWorkgroupSubgroups >= gpu::kThreads)
+      hardware_.pinned_subgroup_size = usual_size;
+  }
+
+  // On AMD's integrated GPUs, the device's memory is write-combined, and so very slow to read.
+  bool HasCachedMemory() const {
+    constexpr VkMemoryPropertyFlags kWanted = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT |
+                                              VK_MEMORY_PROPERTY_HOST_COHERENT_BIT |
+                                              VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+    VkPhysicalDeviceMemoryProperties memory;
+    vk_.GetPhysicalDeviceMemoryProperties(hardware_.handle, &memory);
+    return std::ranges::any_of(
+        std::span(memory.memoryTypes, memory.memoryTypeCount),
+        [](const VkMemoryType& type) { return (type.propertyFlags & kWanted) == kWanted; });
+  }
+
   bool HasFeatures() const {
     VkPhysicalDeviceVulkan12Features later = {
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
@@ -96,13 +148,20 @@ class Adapter final : public gpu::Adapter {
     return found;
   }
 
-  uint64_t LargestHeap() const {
-    VkPhysicalDeviceMemoryProperties memory;
-    vk_.GetPhysicalDeviceMemoryProperties(hardware_.handle, &memory);
+  // That many eighths of the largest heap, or of what other programs have left of it.
+  uint64_t OfferedBytes(uint64_t eighths) const {
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
+    const bool has_budget = HasExtension(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
+    VkPhysicalDeviceMemoryProperties2 all = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,
+                                             has_budget ? &budget : nullptr};
+    vk_.GetPhysicalDeviceMemoryProperties2(hardware_.handle, &all);
     uint64_t largest = 0;
-    for (const VkMemoryHeap& heap : std::span(memory.memoryHeaps, memory.memoryHeapCount)) {
-      if ((heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0)
-        largest = std::max(largest, heap.size);
+    for (uint32_t i = 0; i < all.memoryProperties.memoryHeapCount; ++i) {
+      const VkMemoryHeap& heap = all.memoryProperties.memoryHeaps[i];
+      if ((heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) == 0) continue;
+      const uint64_t free = has_budget ? budget.heapBudget[i] : heap.size;
+      largest = std::max(largest, std::min(heap.size / 8 * eighths, free / 8 * 7));
     }
     return largest;
   }
@@ -110,6 +169,14 @@ class Adapter final : public gpu::Adapter {
   Hardware hardware_;
   const Instance& vk_;
 };
+
+// A card with two drivers installed is listed by both, and they need not agree on its UUID.
+bool AreOneCard(const berth_device_info& a, const berth_device_info& b) {
+  const auto is_shared = [](std::string_view own, std::string_view other) {
+    return !own.empty() && own == other;
+  };
+  return is_shared(a.hardware_id, b.hardware_id) || is_shared(a.bus_address, b.bus_address);
+}
 
 absl::StatusOr<gpu::Adapters> Find(gpu::Settings& settings) {
   const bool allows_software = settings.Flag("software");
@@ -128,10 +195,11 @@ absl::StatusOr<gpu::Adapters> Find(gpu::Settings& settings) {
   for (VkPhysicalDevice handle : std::span(handles).first(count)) {
     auto adapter = std::make_unique<Adapter>(Hardware{instance, handle});
     const std::string refusal = adapter->Survey(allows_software, transfers);
-    if (refusal.empty()) {
-      adapters.push_back(std::move(adapter));
-    } else {
+    const auto is_same = [&](const auto& other) { return AreOneCard(adapter->info, other->info); };
+    if (!refusal.empty()) {
       absl::StrAppend(&refusals, ". ", GetText(adapter->info.model), " ", refusal);
+    } else if (std::ranges::none_of(adapters, is_same)) {
+      adapters.push_back(std::move(adapter));
     }
   }
   if (adapters.empty()) return absl::UnavailableError("Vulkan has no GPU to use" + refusals);

@@ -163,16 +163,34 @@ class Device final : public gpu::Device {
                                            hardware_.queue_family,
                                            1,
                                            &priority};
+    std::vector<const char*> extensions;
+    void* chain = nullptr;
+    const auto enable = [&](const char* extension, auto& features) {
+      extensions.push_back(extension);
+      features.pNext = std::exchange(chain, &features);
+    };
+    VkPhysicalDeviceShaderIntegerDotProductFeatures dots = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES, nullptr, VK_TRUE};
+    if (hardware_.has_integer_dots) enable(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME, dots);
+    VkPhysicalDeviceSubgroupSizeControlFeatures sizes = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES, nullptr, VK_TRUE,
+        VK_TRUE};
+    if (hardware_.pinned_subgroup_size > 0)
+      enable(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, sizes);
     const VkPhysicalDeviceVulkan12Features later = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
+        .pNext = chain,
         .timelineSemaphore = VK_TRUE,
         .bufferDeviceAddress = VK_TRUE};
     const VkPhysicalDeviceFeatures features = {.shaderInt64 = VK_TRUE};
-    const VkDeviceCreateInfo wanted = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                                       .pNext = &later,
-                                       .queueCreateInfoCount = 1,
-                                       .pQueueCreateInfos = &queue,
-                                       .pEnabledFeatures = &features};
+    const VkDeviceCreateInfo wanted = {
+        .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+        .pNext = &later,
+        .queueCreateInfoCount = 1,
+        .pQueueCreateInfos = &queue,
+        .enabledExtensionCount = static_cast<uint32_t>(extensions.size()),
+        .ppEnabledExtensionNames = extensions.data(),
+        .pEnabledFeatures = &features};
     BERTH_RETURN_IF_ERROR(Check(
         vk_.CreateDevice(hardware_.handle, &wanted, nullptr, &context_.device), "vkCreateDevice"));
     vk_.GetDeviceQueue(context_.device, hardware_.queue_family, 0, &context_.queue);

@@ -12,6 +12,8 @@ struct Hardware {
   uint32_t queue_family;
   bool is_mapped;  // Else it is reached through staging buffers.
   bool is_lavapipe;
+  bool has_integer_dots;
+  uint32_t pinned_subgroup_size;  // 0 if the device cannot be told.
 };
 
 absl::StatusOr<std::unique_ptr<gpu::Device>> OpenDevice(const Hardware& hardware);

@@ -27,7 +27,7 @@ namespace berth::vulkan {
   X(GetBufferDeviceAddress) X(GetBufferMemoryRequirements) X(GetDeviceQueue) \
   X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties) \
   X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceQueueFamilyProperties) X(GetPipelineCacheData) \
-  X(MapMemory) X(QueueSubmit) X(WaitSemaphores)
+  X(GetPhysicalDeviceMemoryProperties2) X(MapMemory) X(QueueSubmit) X(WaitSemaphores)
 // clang-format on
 
 // The loader, which is found at run time, and its calls without their "vk".

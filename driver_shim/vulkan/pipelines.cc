@@ -61,9 +61,15 @@ absl::Status Pipelines::CompileEntry(size_t entry) {
   const std::array<VkSpecializationMapEntry, 3> places = {{{0, 0, 4}, {1, 4, 4}, {2, 8, 4}}};
   const VkSpecializationInfo constants = {places.size(), places.data(), sizeof(values),
                                           values.data()};
+  // Else a compiler may choose a size for each kernel, and sums would differ between them.
+  const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size = {
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr,
+      hardware_.pinned_subgroup_size};
+  const bool is_pinned = hardware_.pinned_subgroup_size > 0;
   const VkComputePipelineCreateInfo info = {
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-      .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, nullptr, 0,
+      .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, is_pinned ? &size : nullptr,
+                is_pinned ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0U,
                 VK_SHADER_STAGE_COMPUTE_BIT, module, "main", &constants},
       .layout = layout_};
   const VkResult result = vk_.CreateComputePipelines(device_, cache_, 1, &info, nullptr, &pipeline);

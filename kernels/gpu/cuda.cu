@@ -1,7 +1,12 @@
 // All kernels for CUDA, each under the name KERNEL_TYPE.
 
 #include <cuda_fp16.h>
-#include <mma.h>
+
+#include <string_view>
+
+#ifdef __CUDACC__
+#include "kernels/gpu/cuda_instructions.cuh"
+#endif
 
 using uint = unsigned int;
 using Address = unsigned long long;
@@ -27,12 +32,14 @@ using Quad = Four<float>;
 using Words = Four<uint>;
 
 FUNCTION Quad MakeQuad(float a, float b, float c, float d) { return {{a, b, c, d}}; }
+FUNCTION Words MakeWords(uint a, uint b, uint c, uint d) { return {{a, b, c, d}}; }
 FUNCTION Quad Splat(float x) { return {{x, x, x, x}}; }
 FUNCTION Quad operator+(Quad a, Quad b) {
   return {{a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]}};
 }
 FUNCTION Quad operator*(Quad a, float b) { return {{a[0] * b, a[1] * b, a[2] * b, a[3] * b}}; }
-FUNCTION float Dot(Quad a, Quad b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]; }
+FUNCTION float Fma(float a, float b, float c) { return fmaf(a, b, c); }
+FUNCTION float Round(float x) { return rintf(x); }
 FUNCTION uint Min(uint a, uint b) { return a < b ? a : b; }
 FUNCTION uint Max(uint a, uint b) { return a > b ? a : b; }
 FUNCTION float Min(float a, float b) { return fminf(a, b); }
@@ -45,14 +52,6 @@ FUNCTION float Sqrt(float x) { return sqrtf(x); }
 FUNCTION float FloatOfBits(uint bits) { return __uint_as_float(bits); }
 FUNCTION uint BitsOfFloat(float x) { return __float_as_uint(x); }
 
-// A byte below the bits of 2^23 is that much more. Converting an integer is far slower.
-FUNCTION Quad ByteValues(uint word) {
-  Quad values;
-  UNROLL for (uint i = 0; i < 4; ++i) values[i] =
-      FloatOfBits(__byte_perm(word, 0x4B000000, 0x7440 + i)) - 8388608.0f;
-  return values;
-}
-
 FUNCTION float FromHalf(uint bits) {
   return __half2float(__ushort_as_half(static_cast<unsigned short>(bits)));
 }
@@ -64,28 +63,31 @@ FUNCTION uint PackHalves(float first, float second) {
                                                         << 16;
 }
 
-// The assumption gives global loads, and not generic ones.
-template <typename T>
-FUNCTION T& InMemory(Address at) {
-  T* pointer = reinterpret_cast<T*>(at);
-  __builtin_assume(__isGlobal(pointer));
-  return *pointer;
+template <int kWords>
+FUNCTION Words Load(Address at) {
+  Words words = {};
+  LoadGlobal<kWords>(at, words.at);
+  return words;
 }
-FUNCTION uint LoadWord(Address at) { return InMemory<uint>(at); }
-FUNCTION Words LoadTwoWords(Address at) {
-  const uint2 words = InMemory<uint2>(at);
-  return {{words.x, words.y, 0, 0}};
+FUNCTION uint LoadWord(Address at) { return Load<1>(at)[0]; }
+FUNCTION Words LoadTwoWords(Address at) { return Load<2>(at); }
+FUNCTION Words LoadWords(Address at) { return Load<4>(at); }
+FUNCTION float LoadFloat(Address at) { return FloatOfBits(LoadWord(at)); }
+FUNCTION Quad LoadQuad(Address at) {
+  const Words bits = LoadWords(at);
+  return {{FloatOfBits(bits[0]), FloatOfBits(bits[1]), FloatOfBits(bits[2]), FloatOfBits(bits[3])}};
 }
-FUNCTION Words LoadWords(Address at) { return InMemory<Words>(at); }
-FUNCTION float LoadFloat(Address at) { return InMemory<float>(at); }
-FUNCTION Quad LoadQuad(Address at) { return InMemory<Quad>(at); }
-FUNCTION void StoreWord(Address at, uint value) { InMemory<uint>(at) = value; }
-FUNCTION void StoreFloat(Address at, float value) { InMemory<float>(at) = value; }
-FUNCTION void StoreQuad(Address at, Quad value) { InMemory<Quad>(at) = value; }
+FUNCTION void StoreWord(Address at, uint value) { StoreGlobal<1>(at, &value); }
+FUNCTION void StoreWords(Address at, Words value) { StoreGlobal<4>(at, value.at); }
+FUNCTION void StoreFloat(Address at, float value) { StoreWord(at, BitsOfFloat(value)); }
+FUNCTION void StoreQuad(Address at, Quad value) {
+  StoreWords(at, {{BitsOfFloat(value[0]), BitsOfFloat(value[1]), BitsOfFloat(value[2]),
+                   BitsOfFloat(value[3])}});
+}
 
 #define GROUP blockIdx.x
 #define THREAD threadIdx.x
-#define LANES 32u
+#define LANES kWarpLanes
 #define LANE (THREAD % LANES)
 #define SUBGROUP (THREAD / LANES)
 #define SUBGROUPS (kThreads / LANES)
@@ -104,57 +106,25 @@ FUNCTION Quad ReduceOverWarp(Quad value) {
 FUNCTION Quad SubgroupSum(Quad value) { return ReduceOverWarp<false>(value); }
 FUNCTION Quad SubgroupMax(Quad value) { return ReduceOverWarp<true>(value); }
 
-#if __CUDA_ARCH__ >= 800
-#define HAS_MATRIX_UNIT
-namespace wmma = nvcuda::wmma;
+#define HAS_FAST_KERNELS
+FUNCTION int FastDot(uint a, uint b, int sum) { return __dp4a(int(a), int(b), sum); }
 
-// A tile on the tensor cores, 16 rows of weights for each warp. TF32 has the range of f32, which
-// some models' activations need.
-class MatrixSums {
- public:
-  FUNCTION MatrixSums() { UNROLL for (auto& sums : sums_) wmma::fill_fragment(sums, 0.0f); }
-
-  FUNCTION void Add(const Quad* tile, uint warp) {
-    constexpr uint kPitch = 4 * kTilePitch;
-    const float* floats = reinterpret_cast<const float*>(tile);
-    UNROLL for (uint first = 0; first < 32; first += 8) {
-      wmma::fragment<wmma::matrix_b, 16, 16, 8, wmma::precision::tf32, wmma::col_major> weights;
-      Load(weights, floats + 16 * warp * kPitch + first, kPitch);
-      UNROLL for (uint i = 0; i < 2; ++i) {
-        wmma::fragment<wmma::matrix_a, 16, 16, 8, wmma::precision::tf32, wmma::row_major> inputs;
-        Load(inputs, floats + (2 * kTileRows + 16 * i) * kPitch + first, kPitch);
-        wmma::mma_sync(sums_[i], inputs, weights, sums_[i]);
-      }
-    }
-  }
-
-  // Gives each thread the sums that it would have had without them.
-  FUNCTION void Collect(Quad* tile, uint warp, uint row, uint column, Quad (&sums)[4]) {
-    constexpr uint kPitch = 2 * kTileRows + 4;
-    float* floats = reinterpret_cast<float*>(tile);
-    Barrier();
-    UNROLL for (uint i = 0; i < 2; ++i) wmma::store_matrix_sync(
-        floats + 16 * i * kPitch + 16 * warp, sums_[i], kPitch, wmma::mem_row_major);
-    Barrier();
-    UNROLL for (uint i = 0; i < 16; ++i) sums[i / 4][i % 4] =
-        floats[(row + i / 4) * kPitch + column + i % 4 * 16];
-  }
-
- private:
-  template <typename Fragment>
-  static FUNCTION void Load(Fragment& fragment, const float* from, uint pitch) {
-    wmma::load_matrix_sync(fragment, from, pitch);
-    UNROLL for (int i = 0; i < fragment.num_elements; ++i) fragment.x[i] =
-        wmma::__float_to_tf32(fragment.x[i]);
-  }
-
-  wmma::fragment<wmma::accumulator, 16, 16, 8, float> sums_[2];
-};
+#ifdef HAS_TENSOR_CORES
+FUNCTION Words MultiplyOnTensorCore(Words weights, Words inputs) {
+  Words sums;
+  MultiplyBytes16x8x32(weights.at, inputs.at, sums.at);
+  return sums;
+}
 #endif
+
+#define HAS_LINKS
+FUNCTION void Pause() { __nanosleep(100); }
+FUNCTION Address Cycles() { return clock64(); }
 
 #define ADDRESS(i) arguments.addresses[i]
 #define NUMBER(i) arguments.numbers[i]
 #define SHARED shared_quads
+#define SHARED_WORDS reinterpret_cast<Words*>(shared_quads)
 
 template <uint kType>
 struct Kernels {
@@ -164,11 +134,13 @@ struct Kernels {
 #include "kernels/gpu/source/kernels.inc"
 };
 
-#define ENTRY(kernel, type, quads)                                   \
-  extern "C" __global__ void __launch_bounds__(kThreads, 4)          \
-      kernel##_##type(const __grid_constant__ Arguments arguments) { \
-    alignas(32) __shared__ Quad shared_quads[quads];                 \
-    Kernels<type> kernels = {arguments, shared_quads};               \
-    if (kernels.Begin()) kernels.kernel();                           \
+// A multiprocessor has room for so many groups at least, which limits their registers.
+#define ENTRY(kernel, type, quads)                                                                \
+  constexpr int kernel##_##type##_groups = std::string_view(#kernel).starts_with("Tile") ? 2 : 4; \
+  extern "C" __global__ void __launch_bounds__(kThreads, kernel##_##type##_groups)                \
+      kernel##_##type(const __grid_constant__ Arguments arguments) {                              \
+    alignas(32) __shared__ Quad shared_quads[quads];                                              \
+    Kernels<type> kernels = {arguments, shared_quads};                                            \
+    if (kernels.Begin()) kernels.kernel();                                                        \
   }
 #include "kernels/gpu/source/entries.inc"

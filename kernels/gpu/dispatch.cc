@@ -31,6 +31,8 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {BERTH_OP_GATED_MATMUL, EncodeMatmul},
     {BERTH_OP_STORE_KV, EncodeStoreKv},
     {BERTH_OP_PAGED_ATTENTION, EncodeAttention},
+    {BERTH_OP_ALL_REDUCE_NORM, EncodeAllReduceNorm},
+    {BERTH_OP_ALL_TO_ALL, EncodeAllToAll},
     {BERTH_OP_ATTENTION, EncodeAttention},
     {BERTH_OP_POOL, EncodePool},
     {BERTH_OP_CONCAT, EncodeConcat},
@@ -65,10 +67,9 @@ absl::Status EncodeWithinLimits(Encoder& encoder) {
   const Command& command = encoder.command;
   const berth_op_signature& op = *berth_find_op(command.op);
   const auto* kernel = std::ranges::find(kKernels, command.op, &Kernel::op);
-  if (kernel == kKernels.end()) {
-    return Unimplemented(op.collective ? "a GPU has no links, and so no op " : "a GPU has no op ",
-                         op.name);
-  }
+  if (kernel == kKernels.end()) return Unimplemented("a GPU has no op ", op.name);
+  if (!HasKernel(command.op, encoder.tuning))
+    return Unimplemented("this GPU has no links, and so no op ", op.name);
   if (HasQuantizedKv(command.op, KernelType(command)))
     return Unimplemented("a GPU has no 8-bit KV cache. Compile without --kv q8.");
   for (size_t i = 0; i < command.operands.size(); ++i) {
@@ -113,13 +114,19 @@ uint32_t Encoder::PageCount(size_t operand) const {
 void Encoder::Add(std::string_view kernel, uint32_t type, uint32_t groups, uint64_t iterations) {
   numbers[kGroups] = groups;
   most_iterations = std::max(most_iterations, iterations);
-  const auto* entry = std::ranges::find_if(
-      kEntries, [&](const Entry& one) { return one.kernel == kernel && one.type == type; });
   dispatches.push_back(
-      {static_cast<size_t>(entry - kEntries.begin()), {addresses, numbers}, table});
+      {FindEntry(kernel, type), {addresses, numbers}, table, std::exchange(operations, 0)});
 }
 
-bool HasKernel(uint32_t op) { return std::ranges::count(kKernels, op, &Kernel::op) > 0; }
+bool HasKernel(uint32_t op, const Tuning& tuning) {
+  return std::ranges::count(kKernels, op, &Kernel::op) > 0 &&
+         (tuning.has_links || !berth_find_op(op)->collective);
+}
+
+size_t FindEntry(std::string_view kernel, uint32_t type) {
+  const auto is_it = [&](const Entry& one) { return one.kernel == kernel && one.type == type; };
+  return std::ranges::find_if(kEntries, is_it) - kEntries.begin();
+}
 
 absl::StatusOr<uint64_t> MeasureScratch(const Command& command, const Tuning& tuning) {
   const auto anywhere = [](const berth_operand&) { return uint64_t{1}; };
@@ -152,7 +159,8 @@ void PointToTables(uint64_t address, std::span<Dispatch> dispatches) {
 }
 
 void CountOnDevice(uint64_t counter, std::span<Dispatch> dispatches) {
-  constexpr std::array<std::string_view, 3> kLongKernels = {"Tile", "BatchMatmul", "Convolution"};
+  constexpr std::array<std::string_view, 4> kLongKernels = {"Tile", "FastTile", "BatchMatmul",
+                                                            "Convolution"};
   uint32_t uncounted = 0;
   for (Dispatch& dispatch : dispatches) {
     ++uncounted;

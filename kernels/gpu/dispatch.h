@@ -27,6 +27,9 @@ struct Dispatch {
   Arguments arguments;
   // Numbers for which the arguments have no room. See JoinTables().
   std::vector<TableRow> table;
+  double operations = 0;  // A bound on its multiplies and adds, for those that have many.
+  // Of a collective: the size of the operand that each peer reads, which is address 1.
+  uint64_t shared_bytes = 0;
 };
 
 // What suits a device.
@@ -35,6 +38,7 @@ struct Tuning {
   uint32_t busy_groups = 512;  // How many workgroups it takes to fill the device.
   // A general op that would loop more often in one thread is refused.
   uint64_t iteration_limit = UINT64_MAX;
+  bool has_links = false;  // Without them, collectives are refused.
 };
 
 struct Bindings {
@@ -43,8 +47,11 @@ struct Bindings {
   PageCounts kv_page_counts;
 };
 
-// Whether the table of kernels has the op.
-bool HasKernel(uint32_t op);
+// Whether the table of kernels has the op, for such a device.
+bool HasKernel(uint32_t op, const Tuning& tuning);
+
+// The index in kEntries, or their number if there is none such.
+size_t FindEntry(std::string_view kernel, uint32_t type);
 
 // These two need a command that passes CheckCommand(), but for its locations. They give
 // kUnimplemented, with the reason, if there is no kernel for it or it is beyond a kernel's limits.

@@ -32,6 +32,7 @@ struct Encoder {
   decltype(Arguments::addresses) addresses{};
   decltype(Arguments::numbers) numbers{};
   std::vector<TableRow> table;
+  double operations = 0;  // For the next dispatch alone.
 
   std::vector<Dispatch> dispatches;
   uint64_t scratch_bytes = 0;
@@ -42,8 +43,14 @@ struct Encoder {
 using Encode = absl::Status(Encoder&);
 
 // fused_ops.cc
-Encode EncodeEmbed, EncodeGather, EncodeNorm, EncodeMatmul, EncodeStoreKv, EncodeAttention,
-    EncodePool, EncodeConcat, EncodeRoute, EncodeMix, EncodeRotateHeads, EncodeSinkhorn;
+Encode EncodeEmbed, EncodeGather, EncodeNorm, EncodeStoreKv, EncodeAttention, EncodePool,
+    EncodeConcat, EncodeRoute, EncodeMix, EncodeRotateHeads, EncodeSinkhorn;
+
+// matmul.cc
+Encode EncodeMatmul;
+
+// collectives.cc
+Encode EncodeAllReduceNorm, EncodeAllToAll;
 
 // state_ops.cc
 Encode EncodeStoreEntries, EncodeLatentAttention, EncodeSelectEntries, EncodeCausalConvolution,

@@ -1,7 +1,6 @@
 // The dispatches of the ops that transformers are made of.
 
 #include <algorithm>
-#include <utility>
 
 #include "base/status.h"
 #include "kernels/gpu/encoder.h"
@@ -10,9 +9,8 @@
 namespace berth::gpu {
 namespace {
 
-// Beyond this, a tile reads the weights less often than a matvec for each row.
-constexpr uint32_t kMostMatvecRows = 4;
-constexpr uint32_t kMostSplits = 32;
+// Of a decode step's attention, if several workgroups share a row's chunks.
+constexpr uint64_t kMostChunkBytes = uint64_t{64} << 20;
 
 // A workgroup for each row, or for each stretch of one.
 absl::Status AddOnRows(Encoder& op, std::string_view kernel, uint32_t depth, bool has_stretches) {
@@ -36,22 +34,6 @@ absl::Status BindHeads(Encoder& op) {
   op.numbers[kKeyHeads] = op.result().dimensions[1];
   op.numbers[kMembers] = op.result().dimensions[2];
   return absl::OkStatus();
-}
-
-void BindExperts(Encoder& op) {
-  const Command& command = op.command;
-  const bool is_gated = command.op == BERTH_OP_EXPERT_GATED_MATMUL;
-  op.addresses[kWeights] = op.Address(BERTH_EXPERT_WEIGHT);
-  op.addresses[kBias] = op.addresses[kUpBiasOrResidual] = 0;
-  op.addresses[kUpWeights] = is_gated ? op.Address(BERTH_EXPERT_GATED_UP) : 0;
-  op.addresses[kChoices] = op.Address(BERTH_EXPERT_CHOICES);
-  op.addresses[kSlots] = op.Address(BERTH_EXPERT_SLOTS);
-  op.numbers[kChoiceCount] = command.dimension(BERTH_EXPERT_CHOICES, 1);
-  op.numbers[kSlotCount] = command.dimension(BERTH_EXPERT_WEIGHT, 0);
-  op.numbers[kExpertCount] = command.has(BERTH_EXPERT_SLOTS)
-                                 ? command.dimension(BERTH_EXPERT_SLOTS, 0)
-                                 : op.numbers[kSlotCount];
-  if (is_gated) op.numbers[kChoicesPerInput] = op.numbers[kChoiceCount];
 }
 
 }  // namespace
@@ -83,7 +65,10 @@ absl::Status EncodeRoute(Encoder& op) {
 
 absl::Status EncodeNorm(Encoder& op) {
   op.numbers[kSecondAttribute] = op.command.op == BERTH_OP_LAYER_NORM ? 1 : 0;
-  return AddOnRows(op, "Norm", 0, false);
+  op.numbers[kParts] = std::clamp(op.tuning.busy_groups / 4 / op.numbers[kRows], 1U,
+                                  Whole(op.numbers[kWidth], 4 * kThreads));
+  op.Add("Norm", kF32, op.numbers[kRows] * op.numbers[kParts]);
+  return absl::OkStatus();
 }
 
 absl::Status EncodeRotateHeads(Encoder& op) {
@@ -112,57 +97,34 @@ absl::Status EncodeStoreKv(Encoder& op) {
 absl::Status EncodeAttention(Encoder& op) {
   BERTH_RETURN_IF_ERROR(BindHeads(op));
   const bool is_paged = op.command.op == BERTH_OP_PAGED_ATTENTION;
-  const uint32_t tiles = op.command.dimension(2, 0) * op.numbers[kKeyHeads] *
-                         Whole(op.numbers[kLaneRows] * op.numbers[kMembers], 4);
+  const uint32_t width = op.numbers[kWidth];
+  const bool is_decode = is_paged && op.numbers[kLaneRows] == 1;
+  const uint32_t queries = op.numbers[kLaneRows] * op.numbers[kMembers];
+  const bool is_tiled = !is_decode && queries > 4 && width <= kMostHeadWidth / 2;
+  const uint32_t tiles =
+      op.command.dimension(2, 0) * op.numbers[kKeyHeads] * Whole(queries, is_tiled ? 8 : 4);
   const auto window =
-      static_cast<uint64_t>(is_paged ? op.command.attributes[BERTH_WINDOW_LENGTH] : 0);
-  uint64_t positions = uint64_t{op.numbers[kLanePages]} * op.numbers[kPageLength];
-  if (window > 0) positions = std::min(positions, window);
-  const uint32_t splits =
-      std::clamp<uint64_t>(std::min<uint64_t>(op.tuning.busy_groups / tiles, positions / kThreads),
-                           1, is_paged ? kMostSplits : 1);
+      static_cast<uint32_t>(is_paged ? op.command.attributes[BERTH_WINDOW_LENGTH] : 0);
+  const uint32_t positions =
+      std::min<uint64_t>(uint64_t{op.numbers[kLanePages]} * op.numbers[kPageLength], INT32_MAX);
+  const uint64_t room = MostChunks(std::min<uint32_t>(window, INT32_MAX), positions);
+  const uint64_t chunks = std::min<uint64_t>(room, MostChunks(0, positions));
+  const uint64_t chunk_bytes = RowCount(op.result()) * room * (width + 2) * sizeof(float);
+  const uint32_t splits = is_decode && chunk_bytes <= kMostChunkBytes
+                              ? std::clamp<uint64_t>(2 * op.tuning.busy_groups / tiles, 1, chunks)
+                              : 1;
   op.numbers[kSplits] = splits;
   op.addresses[kWindow] = window;
   op.addresses[BERTH_PAGED_OUT] = op.Address(ResultIndex(op.command.op));
   op.addresses[kScratch] = op.bindings.scratch;
-  op.Add("Attention", is_paged ? KernelType(op.command) : kUnpaged, tiles * splits);
+  op.operations = 4.0 * kThreads * static_cast<double>(chunks * ElementCount(op.result()));
+  const uint64_t rounds_in_a_chunk =
+      width / 4 + 4 * kThreads / op.tuning.subgroup_size + 8 * kThreads / width + 16;
+  op.Add(is_tiled ? "TiledAttention" : "Attention", is_paged ? KernelType(op.command) : kUnpaged,
+         tiles * splits, chunks / splits * rounds_in_a_chunk);
   if (splits == 1) return absl::OkStatus();
-  op.scratch_bytes = RowCount(op.result()) * splits * (op.numbers[kWidth] + 2) * sizeof(float);
-  op.Add("JoinSplits", kF32, RowCount(op.result()));
-  return absl::OkStatus();
-}
-
-absl::Status EncodeMatmul(Encoder& op) {
-  static_assert(kUpWeights == BERTH_GATED_UP && kUpBiasOrResidual == BERTH_GATED_UP_BIAS);
-  const Command& command = op.command;
-  const bool has_experts = IsExpertOp(command.op);
-  // Experts are tiled once a few rows can be expected for each.
-  const bool is_tiled = op.numbers[kRows] > (has_experts ? 4 : 1) * kMostMatvecRows;
-  op.numbers[kDepth] = RowLength(command.tensor(kInput));
-  op.numbers[kChoiceCount] = op.numbers[kChoicesPerInput] = 1;
-  if (has_experts) BindExperts(op);
-  if (command.op == BERTH_OP_GROUPED_MATMUL) {
-    op.addresses[kBias] = 0;
-    op.numbers[kChoiceCount] = op.numbers[kSlotCount] = command.dimension(BERTH_GROUPED_WEIGHT, 0);
-  }
-  if (command.op == BERTH_OP_MATMUL)
-    op.addresses[kUpBiasOrResidual] = std::exchange(op.addresses[kUpWeights], 0);
-  uint32_t parts = Whole(op.numbers[kRows], kTileRows);
-  if (op.numbers[kSlotCount] > 0 && is_tiled) {
-    parts = op.numbers[kSlotCount] + 1;
-    op.scratch_bytes = parts * (RowCount(op.result()) + 1) * sizeof(uint32_t);
-    op.addresses[kResult] = op.bindings.scratch;
-    op.Add("SortByExpert", kF32, parts);
-    op.addresses[kScratch] = op.bindings.scratch;
-  }
-  op.addresses[kResult] = op.Address(ResultIndex(command.op));
-  const uint32_t columns = op.addresses[kUpWeights] != 0 ? 2 : 4;
-  if (is_tiled) {
-    op.Add("Tile", KernelType(command), parts * Whole(op.numbers[kWidth], 16 * columns));
-  } else {
-    op.Add("Matvec", KernelType(command),
-           RowCount(op.result()) * Whole(op.numbers[kWidth], op.numbers[kTasks] * columns));
-  }
+  op.scratch_bytes = chunk_bytes;
+  op.Add("JoinChunks", kF32, RowCount(op.result()));
   return absl::OkStatus();
 }
 

@@ -106,6 +106,7 @@ void AddProduct(Encoder& op, const Product& product) {
   op.numbers[kLength] = product.depth;
   op.numbers[kWidth] = product.columns;
   op.numbers[kFirstAttribute] = product.is_transposed ? 1 : 0;
+  op.operations = 2.0 * product.batches * product.rows * product.depth * product.columns;
   op.Add("BatchMatmul", kF32,
          product.batches * Whole(product.rows, kTileRows) * Whole(product.columns, 2 * kTileRows),
          6 * uint64_t{Whole(product.depth, 32)});
@@ -214,6 +215,7 @@ absl::Status EncodeConvolution(Encoder& op) {
   const uint32_t elements = ElementCount(op.result());
   const uint32_t groups = op.numbers[kChannelGroups];
   const uint32_t columns = op.numbers[kWidth] / groups;
+  op.operations = 2.0 * elements * depth;
   if (columns < kFewestTiledColumns && depth <= kMostNarrowDepth) {
     op.Add("NarrowConvolution", kF32, Whole(elements, kThreads), depth);
   } else {

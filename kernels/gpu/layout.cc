@@ -13,24 +13,25 @@ namespace {
 
 constexpr uint32_t kEachByte = 0x01010101;
 
+// Whether it is in panels. Others are stored as they come.
 bool IsPacked(const berth_tensor& tensor) {
-  return (tensor.rank == 2 || tensor.rank == 3) && FindElementType(tensor.type)->holds_weights;
+  // A convolution's weights may be bytes.
+  return (tensor.rank == 2 && tensor.type == BERTH_TYPE_I8) ||
+         ((tensor.rank == 2 || tensor.rank == 3) && FindElementType(tensor.type)->holds_weights);
 }
 
 uint64_t PitchOf(const berth_tensor& tensor) {
-  // A convolution's weights come in units of 16 too.
-  if (tensor.rank == 2 && tensor.type == BERTH_TYPE_I8)
-    return RoundUp(RowBytes(tensor), uint64_t{16});
-  return IsPacked(tensor) ? PackedRowBytes(tensor.type, Blocks(tensor.type, RowLength(tensor)))
-                          : RowBytes(tensor);
+  return PackedRowBytes(tensor.type, Blocks(tensor.type, RowLength(tensor)));
 }
 
-// Each matrix starts at a multiple of the alignment.
-uint64_t OffsetOf(const berth_tensor& tensor, uint64_t row) {
-  if (tensor.rank != 3 || !IsPacked(tensor)) return row * PitchOf(tensor);
-  const uint64_t height = tensor.dimensions[1];
-  return row / height * RoundUp(height * PitchOf(tensor), kAlignment) +
-         row % height * PitchOf(tensor);
+uint64_t HeightOf(const berth_tensor& tensor) { return tensor.dimensions[tensor.rank - 2]; }
+
+// Each matrix has whole panels, and starts at a multiple of the alignment.
+uint64_t PanelOffset(const berth_tensor& tensor, uint64_t row) {
+  const uint64_t height = HeightOf(tensor);
+  const uint64_t matrix =
+      RoundUp(RoundUp(height, uint64_t{kPanelRows}) * PitchOf(tensor), kAlignment);
+  return row / height * matrix + row % height / kPanelRows * kPanelRows * PitchOf(tensor);
 }
 
 void PackBlock(uint32_t type, const Levels& levels, uint32_t blocks, uint32_t block,
@@ -39,6 +40,7 @@ void PackBlock(uint32_t type, const Levels& levels, uint32_t blocks, uint32_t bl
   const uint32_t bits = HighBits(type);
   std::array<uint32_t, 64> quads;
   std::memcpy(quads.data(), levels.levels.data(), 16 * units);
+  for (uint32_t& quad : std::span(quads).first(4 * units)) quad ^= LevelOffset(type) * kEachByte;
   std::array<uint32_t, 32> low;
   std::array<uint32_t, 16> high{};
   for (uint32_t i = 0; i < 2 * units && type != kQ8; ++i) {
@@ -60,7 +62,7 @@ void PackBlock(uint32_t type, const Levels& levels, uint32_t blocks, uint32_t bl
 }  // namespace
 
 uint64_t PackedBytes(const berth_tensor& parameter) {
-  return OffsetOf(parameter, RowCount(parameter));
+  return IsPacked(parameter) ? PanelOffset(parameter, RowCount(parameter)) : TensorBytes(parameter);
 }
 
 uint64_t KvPageBytes(const berth_tensor& page) { return 2 * StatePageBytes(page); }
@@ -69,27 +71,35 @@ uint64_t StatePageBytes(const berth_tensor& page) {
   return RowCount(page) * Whole(RowLength(page), 4) * KvQuadBytes(page.type);
 }
 
-uint64_t PackRows(const berth_tensor& parameter, uint64_t first_row, Bytes rows,
-                  std::vector<std::byte>& packed) {
+RowRange RangeOfRows(const berth_tensor& parameter, uint64_t first_row, uint64_t row_count) {
+  if (!IsPacked(parameter) || row_count == 0)
+    return {IsPacked(parameter) ? 0 : first_row * RowBytes(parameter),
+            row_count * RowBytes(parameter), 0};
+  const uint64_t panel_bytes = kPanelRows * PitchOf(parameter);
+  const uint64_t start = PanelOffset(parameter, first_row);
+  return {start, PanelOffset(parameter, first_row + row_count - 1) + panel_bytes - start,
+          first_row % HeightOf(parameter) % kPanelRows > 0 ? panel_bytes : 0};
+}
+
+void PackRows(const berth_tensor& parameter, uint64_t first_row, Bytes rows, MutableBytes packed) {
+  if (!IsPacked(parameter)) return (void)std::ranges::copy(rows, packed.begin());
   const size_t row_bytes = RowBytes(parameter);
-  const uint64_t end_row = first_row + rows.size() / row_bytes;
-  const uint64_t start = OffsetOf(parameter, first_row);
-  packed.assign(OffsetOf(parameter, end_row) - start, std::byte{0});
   const uint32_t type = parameter.type;
   const uint32_t blocks = Blocks(type, RowLength(parameter));
-  for (uint64_t row = first_row; row < end_row; ++row, rows = rows.subspan(row_bytes)) {
-    std::byte* to = &packed[OffsetOf(parameter, row) - start];
-    if (!IsPacked(parameter) || !IsQuantized(type)) {
-      std::ranges::copy(rows.first(row_bytes), to);
-      continue;
-    }
-    for (uint32_t block = 0; block < blocks; ++block) {
+  const uint64_t start = PanelOffset(parameter, first_row);
+  std::vector<std::byte> planes(PitchOf(parameter));
+  for (uint64_t row = first_row; !rows.empty(); ++row, rows = rows.subspan(row_bytes)) {
+    if (!IsQuantized(type)) std::ranges::copy(rows.first(row_bytes), planes.begin());
+    for (uint32_t block = 0; IsQuantized(type) && block < blocks; ++block) {
       Levels levels;
       levels.Read(type, &rows[row_bytes / blocks * block]);
-      PackBlock(type, levels, blocks, block, to);
+      PackBlock(type, levels, blocks, block, planes.data());
     }
+    std::byte* to =
+        &packed[PanelOffset(parameter, row) - start + row % HeightOf(parameter) % kPanelRows * 16];
+    for (size_t at = 0; at < planes.size(); at += 16)
+      std::memcpy(to + at * kPanelRows, &planes[at], 16);
   }
-  return start;
 }
 
 }  // namespace berth::gpu

@@ -18,9 +18,17 @@ uint64_t KvPageBytes(const berth_tensor& page);
 // Of BERTH_SPACE_STATE.
 uint64_t StatePageBytes(const berth_tensor& page);
 
-// Fills `packed` with what some stored rows become, and returns where in the parameter that goes.
-uint64_t PackRows(const berth_tensor& parameter, uint64_t first_row, Bytes rows,
-                  std::vector<std::byte>& packed);
+// Where some stored rows of a parameter go. Rows share their bytes' range with the others of their
+// panel, so the first `earlier_bytes` of it also hold rows that have been written before.
+struct RowRange {
+  uint64_t offset;
+  uint64_t size;
+  uint64_t earlier_bytes;
+};
+RowRange RangeOfRows(const berth_tensor& parameter, uint64_t first_row, uint64_t row_count);
+
+// `packed` is the rows' range. It leaves the bytes of other rows as they are.
+void PackRows(const berth_tensor& parameter, uint64_t first_row, Bytes rows, MutableBytes packed);
 
 }  // namespace berth::gpu
 

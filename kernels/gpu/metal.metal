@@ -3,6 +3,9 @@
 #include <metal_stdlib>
 using namespace metal;
 
+#pragma METAL fp contract(off)
+
+#define ONLY_PORTABLE_KERNELS
 #define CONSTANT(name, value) constant constexpr uint name = value;
 #include "kernels/gpu/source/constants.inc"
 
@@ -26,12 +29,15 @@ inline Words LoadWords(Address at) { return *reinterpret_cast<device Words*>(at)
 inline float LoadFloat(Address at) { return *reinterpret_cast<device float*>(at); }
 inline Quad LoadQuad(Address at) { return *reinterpret_cast<device Quad*>(at); }
 inline void StoreWord(Address at, uint value) { *reinterpret_cast<device uint*>(at) = value; }
+inline void StoreWords(Address at, Words value) { *reinterpret_cast<device Words*>(at) = value; }
 inline void StoreFloat(Address at, float value) { *reinterpret_cast<device float*>(at) = value; }
 inline void StoreQuad(Address at, Quad value) { *reinterpret_cast<device Quad*>(at) = value; }
 
 #define MakeQuad float4
 #define Splat float4
-#define Dot dot
+#define MakeWords uint4
+#define Fma fma
+#define Round rint
 #define Min min
 #define Max max
 #define Exp precise::exp
@@ -41,7 +47,6 @@ inline void StoreQuad(Address at, Quad value) { *reinterpret_cast<device Quad*>(
 #define SubgroupSum simd_sum
 #define SubgroupMax simd_max
 inline void Barrier() { threadgroup_barrier(mem_flags::mem_threadgroup); }
-inline Quad ByteValues(uint word) { return Quad(as_type<uchar4>(word)); }
 inline Quad Halves(uint first, uint second) { return Quad(as_type<half4>(uint2(first, second))); }
 inline uint PackHalves(float first, float second) {
   return as_type<uint>(half2(half(first), half(second)));
@@ -50,6 +55,7 @@ inline uint PackHalves(float first, float second) {
 #define ADDRESS(i) arguments->addresses[i]
 #define NUMBER(i) arguments->numbers[i]
 #define SHARED shared_quads
+#define SHARED_WORDS ((threadgroup Words*)shared_quads)
 #define GROUP own_group
 #define THREAD own_thread
 #define SUBGROUP own_subgroup

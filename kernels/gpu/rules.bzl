@@ -17,9 +17,9 @@ def spirv_modules(name, src, hdrs, kernels):
             name = "%s_%s" % (name, kernel),
             srcs = [src] + hdrs,
             outs = [kernel + ".spv"],
-            cmd = "$(location @shaders//:glslc) --target-env=vulkan1.2 -O -Werror -I. " +
-                  "-DKERNEL=%s $(location %s) -o $@" % (kernel, src),
-            tools = ["@shaders//:glslc"],
+            cmd = "$(location compile_shader.sh) $$(dirname $(location @shaders//:glslc)) " +
+                  "$(location %s) %s $@" % (src, kernel),
+            tools = ["compile_shader.sh", "@shaders//:glslc", "@shaders//:programs"],
         )
     return [kernel + ".spv" for kernel in kernels]
 
@@ -31,16 +31,19 @@ def cuda_binary(name, src, hdrs, out, architectures):
       src: the .cu file.
       hdrs: what it includes.
       out: the fat binary.
-      architectures: those that get machine code. The last also gets PTX.
+      architectures: those that get machine code. Later cards get PTX.
     """
-    targets = ["-gencode=arch=compute_%d,code=sm_%d" % (each, each) for each in architectures]
-    targets.append("-gencode=arch=compute_{0},code=compute_{0}".format(architectures[-1]))
+
+    # The source differs only in having tensor cores from 8.0 on, so it is translated twice.
+    targets = ["-gencode=arch=compute_%d,code=sm_%d" % (min(each, 80), each) for each in architectures]
+    targets.append("-gencode=arch=compute_80,code=compute_80")
     native.genrule(
         name = name,
         srcs = [src] + hdrs,
         outs = [out],
         cmd = " ".join([
             "$(location @cuda//:nvcc) -ccbin $(location @toolchain//:x86_64-conda-linux-gnu-g++) -std=c++20 -I. --fatbin",
+            "--fmad=false",  # So that all kernels round alike.
             "--diag-suppress 128",  # Code that is not reached with some types.
             "--Werror all-warnings -Xptxas --warn-on-spills,--warn-on-local-memory-usage",
             "$(location %s) -o $@" % src,

@@ -59,6 +59,8 @@ absl::Status EncodeLatentAttention(Encoder& op) {
   const uint64_t turn = op.numbers[kDepth] / 4 +
                         (kThreads + 1) * Whole(op.numbers[kWidth], 4 * kThreads) +
                         op.numbers[kTasks];
+  op.operations = 4.0 * op.numbers[kDepth] *
+                  static_cast<double>(RowCount(op.result()) * LatentEntries::Most(command));
   op.Add("LatentAttention", KernelType(command), RowCount(op.result()),
          (LatentEntries::Most(command) / kThreads + 1) * turn);
   return absl::OkStatus();
@@ -69,6 +71,8 @@ absl::Status EncodeSelectEntries(Encoder& op) {
   const uint64_t entries = uint64_t{op.table[0][0]} * op.table[0][1];
   op.scratch_bytes = op.numbers[kRows] * entries * sizeof(uint32_t);
   op.addresses[kScratch] = op.bindings.scratch;
+  op.operations =
+      2.0 * static_cast<double>(ElementCount(op.command.tensor(BERTH_STATE_X)) * entries);
   op.Add("SelectEntries", KernelType(op.command), op.numbers[kRows],
          (entries / kThreads + 1) *
              (uint64_t{op.numbers[kHeadCount]} * (op.numbers[kDepth] / 4 + 2) + 35));

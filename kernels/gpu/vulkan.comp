@@ -6,6 +6,9 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_GOOGLE_include_directive : require
 #extension GL_KHR_shader_subgroup_arithmetic : require
+#ifdef HAS_FAST_KERNELS
+#extension GL_EXT_integer_dot_product : require
+#endif
 
 #define CONSTANT(name, value) const uint name = value;
 #include "kernels/gpu/source/constants.inc"
@@ -39,7 +42,9 @@ arguments;
 #define LANES (kThreads / gl_NumSubgroups)
 
 shared Quad shared_quads[kSharedQuads];
+shared Words shared_words[kSharedQuads];
 #define SHARED shared_quads
+#define SHARED_WORDS shared_words
 #define Barrier barrier
 #define SubgroupSum subgroupAdd
 #define SubgroupMax subgroupMax
@@ -61,19 +66,22 @@ Words LoadWords(Address at) { return WordsAt(Masked(at)).value; }
 float LoadFloat(Address at) { return FloatAt(Masked(at)).value; }
 Quad LoadQuad(Address at) { return QuadAt(Masked(at)).value; }
 void StoreWord(Address at, uint value) { WordAt(at).value = value; }
+void StoreWords(Address at, Words value) { WordsAt(at).value = value; }
 void StoreFloat(Address at, float value) { FloatAt(at).value = value; }
 void StoreQuad(Address at, Quad value) { QuadAt(at).value = value; }
 
 #define MakeQuad vec4
 #define Splat vec4
-#define Dot dot
+#define MakeWords uvec4
+#define Fma fma
+#define Round roundEven
 #define Min min
 #define Max max
 #define Exp exp
 #define Sqrt sqrt
 #define FloatOfBits uintBitsToFloat
 #define BitsOfFloat floatBitsToUint
-Quad ByteValues(uint word) { return Quad(ivec4(Words(word) >> Words(0u, 8u, 16u, 24u) & 255u)); }
+#define FastDot(a, b, sum) (dotPacked4x8EXT(int(a), int(b)) + (sum))
 Quad Halves(uint first, uint second) { return Quad(unpackHalf2x16(first), unpackHalf2x16(second)); }
 uint PackHalves(float first, float second) { return packHalf2x16(vec2(first, second)); }
 

@@ -12,22 +12,22 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <thread>
 #include <vector>
 
-#include "tests/doubles/controls.h"
+#include "tests/doubles/cards.h"
 #include "tests/doubles/kernels.h"
 #include "tests/doubles/workgroup.h"
 
 namespace berth::doubles::cuda {
 
-inline constexpr int kGpus = 2;
-inline constexpr uint64_t kGpuBytes = uint64_t{512} << 20;
-
 struct Context {
+  int card = 0;
   int retains = 0;
   Memory memory;  // On the device, and pinned.
   uint64_t used_bytes = 0;
+  std::set<const Context*> peers;  // Those whose memory its kernels reach.
 };
 
 struct Object {
@@ -43,6 +43,7 @@ struct Block : Object {
 
 struct Module : Object {};
 
+// One that gives CUDA_ERROR_NOT_READY is called again later.
 using Step = std::function<CUresult()>;
 
 // Steps run only when the host waits for them, or for something that was made to wait for them. So
@@ -88,7 +89,8 @@ struct State {
   std::mutex mutex;
   bool is_initialized = false;
   CUresult sticky = CUDA_SUCCESS;
-  std::array<Context, kGpus> contexts;
+  std::vector<int> visible;                  // The card of each of CUDA's devices.
+  std::array<Context, kMostCards> contexts;  // By device.
   std::map<const void*, std::unique_ptr<Object>> objects;
 };
 

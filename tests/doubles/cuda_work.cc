@@ -30,7 +30,7 @@ void RequireNoCapture() {
 CUresult Allocate(void** address, size_t size, bool is_pinned) {
   RequireNoCapture();
   if (size == 0) Refuse(CUDA_ERROR_INVALID_VALUE, "an allocation is empty");
-  if (!is_pinned && size > kGpuBytes - current->used_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!is_pinned && size > kCardBytes - current->used_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
   auto block = std::make_unique<Block>();
   if (posix_memalign(&block->bytes, 256, size) != 0) return CUDA_ERROR_OUT_OF_MEMORY;
   *address = std::memset(block->bytes, 0xFF, size);
@@ -67,10 +67,11 @@ void Enqueue(CUstream handle, Step step) {
 }
 
 // The memory must be there now, and still when the copy runs.
-void EnqueueCopy(void* to, const void* from, size_t size, bool is_upload, CUstream stream) {
+void EnqueueCopy(void* to, bool is_to_host, const void* from, bool is_from_host, size_t size,
+                 CUstream stream) {
   const auto check = [=] {
-    RequireMemory(to, size, !is_upload);
-    RequireMemory(from, size, is_upload);
+    RequireMemory(to, size, is_to_host);
+    RequireMemory(from, size, is_from_host);
   };
   check();
   Enqueue(stream, [=] {
@@ -83,10 +84,11 @@ void EnqueueCopy(void* to, const void* from, size_t size, bool is_upload, CUstre
 CUresult Reach(const Mark& mark) {
   while (state.sticky == CUDA_SUCCESS && mark.queue != nullptr &&
          mark.queue->finished < mark.count) {
-    const Step step = std::move(mark.queue->steps.front());
+    const CUresult result = mark.queue->steps.front()();
+    if (result == CUDA_ERROR_NOT_READY) return result;
     mark.queue->steps.pop_front();
     ++mark.queue->finished;
-    state.sticky = step();
+    state.sticky = result;
   }
   return state.sticky;
 }
@@ -99,10 +101,15 @@ CUresult LaunchKernel(CUfunction function, unsigned groups, unsigned threads, CU
   std::array<uint64_t, kArgumentBytes / 8> arguments{};
   std::memcpy(arguments.data(), parameters[0], kArgumentBytes);
   if (!Find<Stream>(stream).capture) Record("loose_launches");
-  Enqueue(stream, [=] {
-    const Fault fault = Launch(groups, threads, current->memory, [&] {
-      reinterpret_cast<Kernel>(function)(arguments.data(), nullptr);
-    });
+  Enqueue(stream, [=, launch = std::shared_ptr<Launch>()]() mutable {
+    if (launch == nullptr) {
+      launch = std::make_shared<Launch>(
+          groups, threads, [=] { reinterpret_cast<Kernel>(function)(arguments.data(), nullptr); });
+    }
+    std::vector<const Memory*> memories = {&current->memory};
+    for (const Context* peer : current->peers) memories.push_back(&peer->memory);
+    const Fault fault = launch->Run(memories);
+    if (fault == Fault::kPaused) return CUDA_ERROR_NOT_READY;
     if (fault == Fault::kNone) return CUDA_SUCCESS;
     if (fault == Fault::kIllegalAddress) return CUDA_ERROR_ILLEGAL_ADDRESS;
     return fault == Fault::kMisaligned ? CUDA_ERROR_MISALIGNED_ADDRESS
@@ -157,11 +164,23 @@ std::vector<Call> MemoryCalls() {
            }),
       CALL(MemcpyHtoDAsync, 3020,
            [](CUdeviceptr to, const void* from, size_t size, CUstream stream) {
-             EnqueueCopy(Pointer(to), from, size, true, stream);
+             EnqueueCopy(Pointer(to), false, from, true, size, stream);
            }),
       CALL(MemcpyDtoHAsync, 3020,
            [](void* to, CUdeviceptr from, size_t size, CUstream stream) {
-             EnqueueCopy(to, Pointer(from), size, false, stream);
+             EnqueueCopy(to, true, Pointer(from), false, size, stream);
+           }),
+      CALL(MemcpyDtoDAsync, 3020,
+           [](CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+             EnqueueCopy(Pointer(to), false, Pointer(from), false, size, stream);
+           }),
+      CALL(CtxEnablePeerAccess, 4000,
+           [](CUcontext handle, unsigned) {
+             const auto* peer = reinterpret_cast<const Context*>(handle);
+             if (peer->retains == 0 || !AreLinked(current->card, peer->card))
+               Refuse(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "the context is no peer");
+             return current->peers.insert(peer).second ? CUDA_SUCCESS
+                                                       : CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
            }),
   };
 }
@@ -188,6 +207,7 @@ std::vector<Call> StreamCalls() {
       CALL(EventQuery, 2000,
            [](CUevent handle) {
              auto& event = Find<Event>(handle);
+             if (IsOffBus(current->card)) return state.sticky = CUDA_ERROR_UNKNOWN;
              return event.mark.queue == nullptr || std::exchange(event.was_queried, true)
                         ? Reach(event.mark)
                         : CUDA_ERROR_NOT_READY;

@@ -39,7 +39,6 @@ struct alignas(sizeof(T) * size) Vector {
 using float4 = Vector<float, 4>;
 using uint4 = Vector<uint, 4>;
 using uint2 = Vector<uint, 2>;
-using uchar4 = Vector<unsigned char, 4>;
 using half4 = Vector<half, 4>;
 using half2 = Vector<half, 2>;
 
@@ -59,9 +58,8 @@ inline float4 operator+(float4 a, float4 b) {
   return {a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]};
 }
 inline float4 operator*(float4 a, float b) { return {a[0] * b, a[1] * b, a[2] * b, a[3] * b}; }
-inline float dot(float4 a, float4 b) {
-  return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3];
-}
+inline float fma(float a, float b, float c) { return berth::doubles::MultiplyAdd(a, b, c); }
+inline float rint(float x) { return std::rint(x); }
 
 namespace precise {
 inline float exp(float x) { return std::exp(x); }
@@ -70,8 +68,10 @@ inline float sqrt(float x) { return std::sqrt(x); }
 
 template <typename Join>
 float4 Reduce(float4 own, float4 result, Join join) {
-  for (const auto& lane : berth::doubles::Exchange({own[0], own[1], own[2], own[3]}))
-    result = join(result, float4(lane[0], lane[1], lane[2], lane[3]));
+  const auto bits = as_type<uint4>(own);
+  const auto& lanes = berth::doubles::Exchange({bits[0], bits[1], bits[2], bits[3]});
+  for (const auto& lane : std::span(lanes).first(berth::doubles::Lanes()))
+    result = join(result, as_type<float4>(uint4(lane[0], lane[1], lane[2], lane[3])));
   return result;
 }
 

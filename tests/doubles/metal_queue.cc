@@ -22,6 +22,7 @@ using objc::Word;
 
 constexpr Word kCompleted = 4;
 constexpr Word kFailed = 5;
+constexpr Word kTimeout = 2;
 constexpr Word kPageFault = 3;
 constexpr Word kMostSharedBytes = 32768;
 
@@ -52,6 +53,7 @@ struct CommandBuffer : objc::Object {
   std::vector<Word> handler;
   bool is_encoding = false;
   bool is_committed = false;
+  bool is_overdue = false;  // It has more workgroups than the control file "longest_submission".
   Word status = 0;
 };
 
@@ -106,9 +108,9 @@ bool Run(const Dispatch& dispatch, const Memory& memory) {
   alignas(16) std::array<float, kMostSharedBytes / 4 + 4> shared{};
   const size_t length = dispatch.shared_bytes / 4;
   std::fill_n(shared.begin(), length, std::numeric_limits<float>::quiet_NaN());
-  return Launch(dispatch.groups, dispatch.threads, memory,
-                [&] { dispatch.kernel(dispatch.arguments.data(), shared.data()); }) ==
-             Fault::kNone &&
+  Launch launch(dispatch.groups, dispatch.threads,
+                [&] { dispatch.kernel(dispatch.arguments.data(), shared.data()); });
+  return launch.Run(std::array{&memory}) == Fault::kNone &&
          std::all_of(shared.begin() + length, shared.end(), [](float value) { return value == 0; });
 }
 
@@ -157,7 +159,12 @@ class Queue : public objc::Object {
           memory[reinterpret_cast<Word>(kept.emplace_back(buffer->bytes).get())] = buffer->size;
       }
       lock.unlock();
+      Word groups = 0;
+      for (const Dispatch& dispatch : commands.stages | std::views::join) groups += dispatch.groups;
+      commands.is_overdue =
+          std::cmp_greater(groups, Peek("longest_submission").value_or(INT32_MAX));
       const bool is_well =
+          !commands.is_overdue &&
           std::ranges::all_of(commands.stages, [&](const std::vector<Dispatch>& stage) {
             return std::all_of(stage.rbegin(), stage.rend(),
                                [&](const Dispatch& dispatch) { return Run(dispatch, memory); });
@@ -201,9 +208,11 @@ CommandBuffer::CommandBuffer(Queue& queue) {
   On("error", [this](const Message&) -> Word {
     if (status != kFailed) return 0;
     auto* error = new Object;
-    error->On("code", [](const Message&) { return kPageFault; });
+    error->On("code", [code = is_overdue ? kTimeout : kPageFault](const Message&) { return code; });
     error->On("localizedDescription",
-              [](const Message&) { return (new objc::String("GPU page fault"))->Autorelease(); });
+              [text = is_overdue ? "GPU timeout" : "GPU page fault"](const Message&) {
+                return (new objc::String(text))->Autorelease();
+              });
     return error->Autorelease();
   });
 }

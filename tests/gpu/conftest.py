@@ -28,7 +28,9 @@ def specs(controls, monkeypatch, capfd):
     yield {
         "vulkan": vulkan,
         "vulkan staged": vulkan + ",transfers=staged",
+        "vulkan fast": vulkan + ",kernels=fast",
         "cuda": f"cuda:library={cuda},nvml_library={cuda}",
+        "cuda linked": f"cuda:library={cuda},nvml_library={cuda},links=true",
         "metal": f"metal:library={DOUBLES}/libmetal_double.so",
     }
     violations = controls / "violations"

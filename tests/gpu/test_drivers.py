@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from tests.checkpoints import VOCABULARY, reference_logits, worst_error, write_model
+from tests.gpu.support import APIS, PROMPT, REQUEST, conformance, count, serve
 from tests.harness import (
     SMOLLM,
-    Server,
     berth,
     compiled,
     eventually,
@@ -19,38 +19,15 @@ from tests.harness import (
     run_with_logits,
 )
 
-APIS = ["vulkan", "cuda", "metal"]
-PROMPT = random.Random(1).choices(range(VOCABULARY), k=20)
-REQUEST = ("--tokens", ids(PROMPT), "--max-tokens", 12)
-
-
-def count(file):
-    return len(file.read_text().splitlines()) if file.exists() else 0
-
-
-def serve(*specs, tiny):
-    drivers = [f"--driver={spec}" for spec in specs]
-    return Server(*drivers, "--model-root", tiny.parent, "--allow-faults", "--probe-interval", 0)
-
-
-def kinds(server):
-    return [event["kind"] for event in server("events")["events"]]
-
-
-def conformance(spec, *options):
-    result = invoke("conformance", "--driver", spec, "--json", *options)
-    report = json.loads(result.stdout)
-    assert not [case for case in report["cases"] if case["outcome"] == "FAILED"]
-    assert "Vulkan validation" not in result.stderr
-    return report
-
 
 @pytest.mark.parametrize("name", APIS)
 def test_the_driver_conforms(name, specs):
     report = conformance(specs[name])
     assert report["profiles"] == ["core", "ops"] and report["recovery"] == "proven"
     lacking = {case["name"] for case in report["cases"] if case["refused_commands"]}
-    assert all(re.search("all_reduce_norm|all_to_all", case) for case in lacking), lacking
+    collectives = "all_reduce_norm|all_to_all"
+    with_8_bit_kv = "(store_kv|paged_attention|Job|Sinks|Masked)_q8|Stays_paged_attention|RowsAlone"
+    assert all(re.search(f"{collectives}|{with_8_bit_kv}", case) for case in lacking), lacking
 
 
 def test_vulkan_conforms_with_staged_transfers(specs):
@@ -160,20 +137,6 @@ def test_a_model_serves_while_its_gpu_compiles_anothers_kernels(specs, controls,
         assert loading.returncode == 0
 
 
-def test_nvml_gives_the_sensors_and_tells_a_bad_gpu_from_a_bad_program(specs, controls, tiny):
-    with serve(specs["cuda"], tiny=tiny) as server:
-        first, second = server("health")["chips"]
-        assert (first["temperature_celsius"], first["corrected_memory_errors"]) == (41, 3)
-        assert (second["id"], second["temperature_celsius"]) == ("cuda1-0", 0)
-        (controls / "xid").write_text("13")
-        eventually(lambda: not (controls / "xid").exists())
-        assert server("health")["chips"][0]["state"] == "HEALTHY"
-        (controls / "xid").write_text("48")
-        eventually(lambda: "chip_recovered" in kinds(server))
-        quarantines = [e for e in server("events")["events"] if e["kind"] == "chip_quarantined"]
-        assert quarantines[0]["message"] == "the GPU reported Xid 48"
-
-
 def test_a_tensor_may_exceed_the_largest_storage_buffer(specs, tmp_path):
     sizes = {"vocab_size": 640_000, "num_hidden_layers": 1, "tie_word_embeddings": True}
     source = write_model(tmp_path / "source", "llama", **sizes)
@@ -229,7 +192,40 @@ def test_the_hardware_check_needs_nothing_but_its_bundle(specs, tmp_path):
         "HOME": str(tmp_path),
         "XDG_CACHE_HOME": str(tmp_path),
     }
-    arguments = ["--small", "--filter", "abi.*", specs["vulkan"]]
-    result = subprocess.run([script, *arguments], env=env, capture_output=True, text=True)
+    arguments = ["--small", "--filter", "abi.*:Ops.matmul_q8", specs["vulkan"]]
+    result = subprocess.run(
+        [script, *arguments], env=env, cwd=tmp_path, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "llvmpipe" in result.stdout and "% of its limit" in result.stdout
+    report = (tmp_path / "berth-report.txt").read_text()
+    assert report == result.stdout and "llvmpipe" in report
+    assert len(re.findall(r"^-- \w+: passed", report, re.MULTILINE)) == 6
+    assert report.count("% of the copy rate") == 6
+
+
+@pytest.mark.parametrize("name", ["vulkan", "metal"])
+def test_a_plan_is_cut_into_submissions_that_no_watchdog_ends(name, specs, controls, tiny):
+    expected = berth("run", tiny, *REQUEST)["tokens"]
+    (controls / "longest_submission").write_text("500")
+    cause = {"vulkan": "VK_ERROR_DEVICE_LOST", "metal": "GPU timeout"}[name]
+    with serve(specs[name], tiny=tiny, options=("--reset-budget", 1)) as server:
+        server.start("load", "model", tiny).wait()
+        server.start("generate", "model", *REQUEST, "--timeout", 1).wait()
+        assert any(cause in event["message"] for event in server("events")["events"])
+    cut = specs[name] + ",submission_gflop=0.0001"
+    assert berth("run", tiny, *REQUEST, "--driver", cut)["tokens"] == expected
+
+
+def test_vulkan_adapts_to_what_the_system_says_of_the_card(specs, controls, tiny):
+    def devices():
+        with serve(specs["vulkan"], tiny=tiny) as server:
+            return server("devices")["devices"]
+
+    assert devices()[0]["model"].endswith("mapped")
+    (controls / "write_combined").write_text("1")
+    (controls / "free_mib").write_text("256")
+    (device,) = devices()
+    assert device["model"].endswith("staged")
+    assert device["chips"][0]["memory_bytes"] == 224 << 20
+    (controls / "two_drivers").write_text("1")
+    assert len(devices()) == 1

@@ -1,4 +1,4 @@
-// batch_matmul, and both products of dense_attention, in the tiles of tile.inc.
+// batch_matmul, and both products of dense_attention, in the tiles of float_tile.inc.
 //
 // A batch is a lane and a head. The table has a row for each of a, b and the result: its strides by
 // lane, by head and by row, and an offset. The first attribute says whether b is transposed. If it

@@ -38,8 +38,8 @@ FUNCTION Address QuadOfEntry(Address entry, uint quad) {
 FUNCTION float DotWithEntry(Address query, Address entry) {
   float sum = 0.0f;
   for (uint quad = 0u; quad < Whole(NUMBER(kDepth), 4u); ++quad)
-    sum +=
-        Dot(LoadQuadOf(query, 4u * quad, NUMBER(kDepth)), LoadFromPage(QuadOfEntry(entry, quad)));
+    sum = AddDot(sum, LoadQuadOf(query, 4u * quad, NUMBER(kDepth)),
+                 LoadFromPage(QuadOfEntry(entry, quad)));
   return sum;
 }
 
@@ -83,7 +83,7 @@ FUNCTION void AddEntries(Address to, uint count, float fading) {
     for (uint other = 0u; other < count; ++other) {
       Quad weighed = SHARED[kThreads + other];
       if (Has(EntryOf(weighed)))
-        sums = sums + LoadFromPage(QuadOfEntry(EntryOf(weighed), quad)) * weighed[3];
+        sums = AddScaled(sums, LoadFromPage(QuadOfEntry(EntryOf(weighed), quad)), weighed[3]);
     }
     UNROLL for (uint i = 0u; i < 4u; ++i) {
       if (4u * quad + i < NUMBER(kWidth)) StoreFloat(At(to, 4u * quad + i), sums[i]);

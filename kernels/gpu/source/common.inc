@@ -36,11 +36,39 @@ FUNCTION float Pick(Quad quad, uint i) {
   return i == 0u ? quad[0] : i == 1u ? quad[1] : i == 2u ? quad[2] : quad[3];
 }
 
-FUNCTION uint LiveRows() {
-  if (!Has(ADDRESS(kRowCount))) return NUMBER(kRows);
-  uint count = LoadWord(ADDRESS(kRowCount));
+// One product after another, so that every kernel that uses it rounds alike.
+FUNCTION float AddDot(float sum, Quad a, Quad b) {
+  UNROLL for (uint i = 0u; i < 4u; ++i) sum = Fma(a[i], b[i], sum);
+  return sum;
+}
+
+FUNCTION Quad AddScaled(Quad sums, Quad a, float b) {
+  UNROLL for (uint i = 0u; i < 4u; ++i) sums[i] = Fma(a[i], b, sums[i]);
+  return sums;
+}
+
+FUNCTION Quad QuadOfBits(Words bits) {
+  return MakeQuad(FloatOfBits(bits[0]), FloatOfBits(bits[1]), FloatOfBits(bits[2]),
+                  FloatOfBits(bits[3]));
+}
+
+FUNCTION Words BitsOfQuad(Quad quad) {
+  return MakeWords(BitsOfFloat(quad[0]), BitsOfFloat(quad[1]), BitsOfFloat(quad[2]),
+                   BitsOfFloat(quad[3]));
+}
+
+FUNCTION uint RowsCountedAt(Address row_count) {
+  if (!Has(row_count)) return NUMBER(kRows);
+  uint count = LoadWord(row_count);
   return count >= 0x80000000u ? 0u : Min(count, NUMBER(kRows));
 }
+
+FUNCTION uint LiveRows() { return RowsCountedAt(ADDRESS(kRowCount)); }
+
+// A workgroup's subgroups take its kTasks tasks in turn. Vulkan promises that a subgroup works as
+// one only where the whole workgroup does, so a subgroup without a task goes through the motions.
+FUNCTION uint TaskTurns() { return Whole(NUMBER(kTasks), SUBGROUPS); }
+FUNCTION uint OwnTask(uint turn) { return turn * SUBGROUPS + SUBGROUP; }
 
 FUNCTION float RealAttribute() { return FloatOfBits(NUMBER(kFirstAttribute)); }
 

@@ -42,6 +42,8 @@ CONSTANT(kUpBiasOrResidual, 5u)
 CONSTANT(kResult, 6u)
 CONSTANT(kChoices, 7u)
 CONSTANT(kSlots, 8u)
+// A collective has a table, so its row count is here.
+CONSTANT(kCollectiveRowCount, 7u)
 
 // A kernel's numbers. All have these.
 CONSTANT(kGroups, 0u)
@@ -57,6 +59,8 @@ CONSTANT(kExpertCount, 8u)
 CONSTANT(kSlotCount, 9u)
 CONSTANT(kChoicesPerInput, 10u)
 CONSTANT(kTasks, 11u)  // In a workgroup, each for a subgroup.
+// How many workgroups share the depth of a tile, or the row of a norm.
+CONSTANT(kParts, 11u)
 // Attention. Its numbers are all taken, so the window is passed as an address.
 CONSTANT(kSinks, 6u)
 CONSTANT(kWindow, 7u)
@@ -101,6 +105,20 @@ CONSTANT(kStretch, 2048u)
 CONSTANT(kTileRows, 32u)
 CONSTANT(kTilePitch, 9u)        // In quads. An odd one keeps rows in different banks.
 CONSTANT(kMostHeadWidth, 512u)  // A quad for each thread. Latent attention has no limit.
+
+// The rows of weights that lie side by side in memory.
+CONSTANT(kPanelRows, 8u)
+CONSTANT(kMatvecRows, 4u)  // Of activations, in one workgroup.
+CONSTANT(kQuantizedBlockBytes, 48u)
+
+// What linked chips meet through. collectives.inc has the protocol.
+CONSTANT(kMostLinkedChips, 8u)
+CONSTANT(kLinkGroups, 64u)  // So few that all are on the device at once.
+CONSTANT(kFirstFlag, 64u)   // In words. Before it is the number that the job's meetings count from.
+// The words that the host shares with a plan.
+CONSTANT(kFirstMeeting, 0u)
+CONSTANT(kAbort, 1u)
+CONSTANT(kGaveUp, 2u)
 
 CONSTANT(kNoExpert, 0xFFFFFFFFu)
 CONSTANT(kAbsent, 0xFFFFFFFEu)

@@ -75,7 +75,7 @@ FUNCTION uint LoadWidened(uint type, Address x, uint index) {
     uint high = LoadWord(At(x, 2u * index + 1u));
     return high + (low >> 31) == 0u ? low : 0x7FFFFFFFu + (high >> 31);
   }
-  uint level = LoadByte(x, index);
+  uint level = LoadWord(At(x, index / 4u)) >> (index % 4u * 8u) & 255u;
   return type == kU8 ? level : type == kI8 ? (level ^ 128u) - 128u : Min(level, 1u);
 }
 

@@ -40,8 +40,9 @@ FUNCTION void CausalConvolution() {
   }
 }
 
-// Takes a column of a head's matrix, which a slot holds in one piece, through one row. For a whole
-// subgroup at once.
+// Takes a column of a head's matrix, which a slot holds in one piece, through one row. For the
+// whole workgroup at once, each subgroup with a column of its own. One with no `elements` stores
+// nothing.
 FUNCTION float AdvanceColumn(Address elements, uint row, uint head, uint column, bool is_first) {
   uint depth = NUMBER(kDepth);
   uint heads = NUMBER(kHeadCount);
@@ -64,7 +65,7 @@ FUNCTION float AdvanceColumn(Address elements, uint row, uint head, uint column,
   float change = (value - sums[0] * decay * key_scale) * key_scale *
                  LoadFloat(At(ADDRESS(6), row * heads + head));
   float sum = 0.0f;
-  for (uint i = LANE; i < depth; i += LANES) {
+  for (uint i = LANE; Has(elements) && i < depth; i += LANES) {
     float element = decay * LoadOr(earlier, i, 0.0f) + LoadFloat(At(key, i)) * change;
     StoreFloat(At(elements, i), element);
     sum += LoadFloat(At(query, i)) * element;
@@ -79,17 +80,20 @@ FUNCTION void DeltaRule() {
   uint lane = GROUP / Whole(columns, NUMBER(kTasks));
   uint first = GROUP % Whole(columns, NUMBER(kTasks)) * NUMBER(kTasks);
   Address state = SlotAt(lane, 1u);
-  for (uint column = first + SUBGROUP; column < Min(first + NUMBER(kTasks), columns);
-       column += SUBGROUPS) {
-    CarryOver(lane, column * depth + LANE, Whole(depth - Min(LANE, depth), LANES), LANES);
+  for (uint turn = 0u; turn < TaskTurns(); ++turn) {
+    bool exists = first + OwnTask(turn) < Min(first + NUMBER(kTasks), columns);
+    uint column = exists ? first + OwnTask(turn) : first;
+    Address elements = exists ? RowAt(state, column, depth) : Address(0u);
+    if (exists)
+      CarryOver(lane, column * depth + LANE, Whole(depth - Min(LANE, depth), LANES), LANES);
     for (uint row = lane * NUMBER(kLaneRows); row < (lane + 1u) * NUMBER(kLaneRows); ++row) {
       uint tokens = Has(state) ? TokensOf(row) : 0u;
       float result = 0.0f;
       if (tokens > 0u) {
-        result = AdvanceColumn(RowAt(state, column, depth), row, column / NUMBER(kWidth),
-                               column % NUMBER(kWidth), tokens == 1u);
+        result = AdvanceColumn(elements, row, column / NUMBER(kWidth), column % NUMBER(kWidth),
+                               tokens == 1u);
       }
-      if (LANE == 0u) StoreFloat(At(RowAt(ADDRESS(7), row, columns), column), result);
+      if (exists && LANE == 0u) StoreFloat(At(RowAt(ADDRESS(7), row, columns), column), result);
     }
   }
 }

@@ -19,13 +19,11 @@ FUNCTION void Embed() {
   uint type = NUMBER(kFirstAttribute);
   uint id = Has(ADDRESS(1)) ? LoadWord(At(ADDRESS(1), OwnRow())) : OwnRow() % NUMBER(kDepth);
   bool exists = id < NUMBER(kDepth);
-  uint blocks = Blocks(type, width);
   Unit unit =
-      LoadUnit(type, ADDRESS(2) + Address(exists ? id : 0u) * Address(PackedRowBytes(type, blocks)),
-               blocks, first / 16u);
+      DecodeUnit(type, WeightRow(type, ADDRESS(2), width, exists ? id : 0u), width, first / 16u);
   UNROLL for (uint i = 0u; i < 16u; ++i) {
     if (first + i >= width) break;
-    float value = exists ? unit.levels[i / 4u][i % 4u] * unit.scale + unit.minimum : 0.0f;
+    float value = exists ? unit.values[i / 4u][i % 4u] : 0.0f;
     StoreFloat(At(OwnRowOf(ADDRESS(4), width), first + i),
                value + LoadOr(OwnRowOf(ADDRESS(3), width), first + i, 0.0f));
   }
@@ -69,27 +67,41 @@ FUNCTION void Mix() {
   }
 }
 
-// The second attribute says whether it takes away the mean.
-FUNCTION void Norm() {
-  if (GROUP >= LiveRows()) return;
+// The mean of a row's distances from `centre`, or of their squares. For the whole workgroup at
+// once.
+FUNCTION float MeanOverRow(Address x, float centre, bool squares) {
   uint width = NUMBER(kWidth);
-  Address x = RowAt(ADDRESS(1), GROUP, width);
+  float sum = 0.0f;
+  for (uint first = 4u * THREAD; first < width; first += 16u * kThreads) {
+    Quad quads[4];
+    UNROLL for (uint i = 0u; i < 4u; ++i) quads[i] =
+        LoadQuadOf(x, first + 4u * kThreads * i, width);
+    UNROLL for (uint i = 0u; i < 16u; ++i) {
+      bool exists = first + i / 4u * 4u * kThreads + i % 4u < width;
+      float distance_from = exists ? quads[i / 4u][i % 4u] - centre : 0.0f;
+      sum = Fma(distance_from, squares ? distance_from : 1.0f, sum);
+    }
+  }
+  return GroupSum(Splat(sum))[0] / float(width);
+}
+
+// Operands 2 and 3 are the weight and the bias, and the second attribute says whether it takes away
+// the mean. It reads the whole row, and writes one of its `parts`.
+FUNCTION void Normalize(Address x, Address to, uint part, uint parts) {
   float mean = 0.0f;
-  if (NUMBER(kSecondAttribute) != 0u) {
-    for (uint i = THREAD; i < width; i += kThreads) mean += LoadFloat(At(x, i));
-    mean = GroupSum(Splat(mean))[0] / float(width);
+  if (NUMBER(kSecondAttribute) != 0u) mean = MeanOverRow(x, 0.0f, false);
+  float factor = NormFactor(MeanOverRow(x, mean, true), RealAttribute());
+  for (uint i = part * kThreads + THREAD; i < NUMBER(kWidth); i += parts * kThreads) {
+    StoreFloat(At(to, i), (LoadFloat(At(x, i)) - mean) * factor * LoadFloat(At(ADDRESS(2), i)) +
+                              LoadOr(ADDRESS(3), i, 0.0f));
   }
-  float squares = 0.0f;
-  for (uint i = THREAD; i < width; i += kThreads) {
-    float centred = LoadFloat(At(x, i)) - mean;
-    squares += centred * centred;
-  }
-  float factor = NormFactor(GroupSum(Splat(squares))[0] / float(width), RealAttribute());
-  for (uint i = THREAD; i < width; i += kThreads) {
-    StoreFloat(At(RowAt(ADDRESS(4), GROUP, width), i),
-               (LoadFloat(At(x, i)) - mean) * factor * LoadFloat(At(ADDRESS(2), i)) +
-                   LoadOr(ADDRESS(3), i, 0.0f));
-  }
+}
+
+FUNCTION void Norm() {
+  uint row = GROUP / NUMBER(kParts);
+  if (row >= LiveRows()) return;
+  Normalize(RowAt(ADDRESS(1), row, NUMBER(kWidth)), RowAt(ADDRESS(4), row, NUMBER(kWidth)),
+            GROUP % NUMBER(kParts), NUMBER(kParts));
 }
 
 FUNCTION void Pool() {
@@ -118,9 +130,9 @@ FUNCTION void Pool() {
     StoreFloat(At(to, i), LoadFloat(At(to, i)) / size);
 }
 
-// The first subgroup does it all, with no barrier. Lane 0 alone stores a finite row.
+// Every subgroup does it all, with no barrier. Thread 0 alone stores a finite row.
 FUNCTION void Route() {
-  if (GROUP >= LiveRows() || SUBGROUP > 0u) return;
+  if (GROUP >= LiveRows()) return;
   uint experts = NUMBER(kDepth);
   uint count = NUMBER(kWidth);
   Address scores = RowAt(ADDRESS(1), GROUP, experts);
@@ -129,7 +141,7 @@ FUNCTION void Route() {
   for (uint i = LANE; i < experts; i += LANES)
     flaws += IsFinite(LoadFloat(At(scores, i))) ? 0.0f : 1.0f;
   if (SubgroupSum(Splat(flaws))[0] > 0.0f) {
-    for (uint j = LANE; j < count; j += LANES) {
+    for (uint j = THREAD; j < count; j += kThreads) {
       StoreFloat(At(RowAt(ADDRESS(2), GROUP, count), j), -1.0f);
       StoreFloat(At(gates, j), NotANumber());
     }
@@ -154,17 +166,18 @@ FUNCTION void Route() {
     if (j == 0u) highest = last_score;
     float gate = last < experts ? Exp(last_score - highest) : 0.0f;
     total += gate;
-    if (LANE > 0u) continue;
-    StoreFloat(At(RowAt(ADDRESS(2), GROUP, count), j),
-               last < experts ? float(last) - float(NUMBER(kSecondAttribute)) : -1.0f);
-    StoreFloat(At(gates, j), gate);
+    if (THREAD == 0u) {
+      StoreFloat(At(RowAt(ADDRESS(2), GROUP, count), j),
+                 last < experts ? float(last) - float(NUMBER(kSecondAttribute)) : -1.0f);
+      StoreFloat(At(gates, j), gate);
+    }
   }
   if (NUMBER(kFirstAttribute) == 0u) {
     total = 0.0f;
     for (uint i = LANE; i < experts; i += LANES) total += Exp(LoadFloat(At(scores, i)) - highest);
     total = SubgroupSum(Splat(total))[0];
   }
-  for (uint j = 0u; j < count && LANE == 0u; ++j)
+  for (uint j = 0u; j < count && THREAD == 0u; ++j)
     StoreFloat(At(gates, j), LoadFloat(At(gates, j)) / total);
 }
 

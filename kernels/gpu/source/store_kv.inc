@@ -19,7 +19,7 @@ FUNCTION uint PageOf(uint lane, uint index) {
   return LoadWord(At(RowAt(ADDRESS(3), lane, NUMBER(kLanePages)), index));
 }
 
-// How many of the lane's first pages exist. For a whole subgroup at once.
+// How many of the lane's first pages exist. For the whole workgroup at once.
 FUNCTION uint ExistingPages(uint lane) {
   uint count = NUMBER(kLanePages);
   for (uint i = LANE; i < count; i += LANES) {
@@ -35,13 +35,13 @@ FUNCTION uint LengthOf(uint row, uint existing_pages) {
                                                                                    : 0u;
 }
 
-// For a whole subgroup at once. It is 1 without a norm.
+// For the whole workgroup at once, each subgroup with a head of its own. It is 1 without a norm.
 FUNCTION float HeadNormFactor(Address head, Address norm) {
-  if (!Has(norm)) return 1.0f;
   float squares = 0.0f;
-  for (uint i = LANE; i < NUMBER(kWidth); i += LANES)
+  for (uint i = LANE; Has(norm) && i < NUMBER(kWidth); i += LANES)
     squares += LoadFloat(At(head, i)) * LoadFloat(At(head, i));
-  return NormFactor(SubgroupSum(Splat(squares))[0] / float(NUMBER(kWidth)), RealAttribute());
+  float variance = SubgroupSum(Splat(squares))[0] / float(NUMBER(kWidth));
+  return Has(norm) ? NormFactor(variance, RealAttribute()) : 1.0f;
 }
 
 FUNCTION float Normed(Address head, Address norm, float factor, uint i) {
@@ -83,16 +83,16 @@ FUNCTION void StoreInPage(Address to, Quad quad) {
   StoreWord(At(to, 1u), PackHalves(quad[2], quad[3]));
 }
 
-FUNCTION void StoreHead(uint row, uint head, uint position) {
+FUNCTION void StoreHead(uint row, uint head, uint position, bool exists) {
   uint width = NUMBER(kWidth);
   uint queries = NUMBER(kKeyHeads) * NUMBER(kMembers);
   bool is_value = head >= queries + NUMBER(kKeyHeads);
   Address x =
       RowAt(RowAt(ADDRESS(1), row, (queries + 2u * NUMBER(kKeyHeads)) * width), head, width);
-  Address norm = is_value ? Address(0u) : head < queries ? ADDRESS(5) : ADDRESS(6);
+  Address norm = is_value || !exists ? Address(0u) : head < queries ? ADDRESS(5) : ADDRESS(6);
   Address rotation = is_value || !Has(ADDRESS(7)) ? Address(0u) : RowAt(ADDRESS(7), row, width);
   float factor = HeadNormFactor(x, norm);
-  for (uint quad = LANE; quad < Whole(width, 4u); quad += LANES) {
+  for (uint quad = LANE; exists && quad < Whole(width, 4u); quad += LANES) {
     Quad result = Rotated(x, norm, factor, rotation, quad);
     if (head < queries) {
       Address to = RowAt(RowAt(ADDRESS(8), row, queries * width), head, width);
@@ -116,8 +116,8 @@ FUNCTION void StoreKv() {
   uint length = LengthOf(row, ExistingPages(row / NUMBER(kLaneRows)));
   uint first = GROUP % parts * NUMBER(kTasks);
   uint end = length == 0u ? 0u : Min(first + NUMBER(kTasks), heads);
-  for (uint head = first + SUBGROUP; head < end; head += SUBGROUPS)
-    StoreHead(row, head, length - 1u);
+  for (uint turn = 0u; turn < TaskTurns(); ++turn)
+    StoreHead(row, first + OwnTask(turn), length - 1u, first + OwnTask(turn) < end);
 }
 
 // rotate_heads, with a subgroup for each head.
@@ -126,11 +126,12 @@ FUNCTION void RotateHeads() {
   uint pairs = NUMBER(kRotated) / 2u;
   uint first = GROUP * NUMBER(kTasks);
   uint end = Min(first + NUMBER(kTasks), LiveRows() * NUMBER(kHeadCount));
-  for (uint head = first + SUBGROUP; head < end; head += SUBGROUPS) {
+  for (uint turn = 0u; turn < TaskTurns(); ++turn) {
+    uint head = first + OwnTask(turn);
     Address x = RowAt(ADDRESS(1), head, width);
     Address rotation = RowAt(ADDRESS(3), head / NUMBER(kHeadCount), 2u * pairs);
-    float factor = HeadNormFactor(x, ADDRESS(2));
-    for (uint i = LANE; i < width; i += LANES) {
+    float factor = HeadNormFactor(x, head < end ? ADDRESS(2) : Address(0u));
+    for (uint i = LANE; head < end && i < width; i += LANES) {
       float result = Normed(x, ADDRESS(2), factor, i);
       uint within = i - NUMBER(kFirstRotated);
       if (within < 2u * pairs) {

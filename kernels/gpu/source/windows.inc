@@ -78,10 +78,8 @@ FUNCTION void WindowPool() {
   StoreFloat(At(ADDRESS(2), OwnElement()), averages ? result / float(Max(count, 1u)) : result);
 }
 
-// Rows of weights are padded to units of 16.
 FUNCTION Address FilterOf(uint type, uint column) {
-  uint unit_words = type == kI8 ? 4u : UnitBytes(type) / 4u;
-  return RowAt(ADDRESS(2), column, Whole(NUMBER(kLength), 16u) * unit_words);
+  return WeightRow(type, ADDRESS(2), NUMBER(kLength), column);
 }
 
 // What an i8 weight is multiplied by. `grid` has the step and the zero point.
@@ -120,11 +118,11 @@ FUNCTION void NarrowConvolution() {
   for (uint k = 0u; k < NUMBER(kLength); ++k) {
     float x = LoadOr(TapAt(window, k / channels), k % channels, 0.0f);
     if (type == kI8) {
-      sum += LevelOf(x, grid) * (float(LoadByte(weights, k) ^ 128u) - 128.0f);
+      sum += LevelOf(x, grid) * float(SignedByte(LoadFromRow(weights, k), 0u));
     } else if (type == kBF16) {
-      sum += x * FloatOfBits(LoadWord(At(weights, k / 2u)) >> (k % 2u * 16u) << 16);
+      sum += x * FloatOfBits(LoadFromRow(weights, 2u * k) << 16);
     } else {
-      sum += x * LoadFloat(At(weights, k));
+      sum += x * LoadFloat(InRow(weights, 4u * k));
     }
   }
   FinishPixel(pixel, column, sum, grid);
@@ -148,16 +146,9 @@ FUNCTION Quad WindowQuad(Window window, uint first) {
 
 FUNCTION void FillWindowTile(Window window, Address weights, Quad grid, uint first) {
   uint index = Min(first / 16u + THREAD % 2u, Whole(NUMBER(kLength), 16u) - 1u);
-  Unit unit;
-  if (kType == kI8) {
-    Words words = LoadWords(At(weights, 4u * index));
-    UNROLL for (uint i = 0u; i < 4u; ++i) unit.levels[i] =
-        ByteValues(words[i] ^ 0x80808080u) + Splat(-128.0f);
-  } else {
-    unit = LoadUnit(kType, weights, 0u, index);
-  }
+  Unit unit = LoadUnit(kType, weights, index);
   UNROLL for (uint i = 0u; i < 4u; ++i) SHARED[ColumnQuad(THREAD / 2u, THREAD % 2u * 4u + i)] =
-      unit.levels[i];
+      unit.values[i];
   for (uint quad = THREAD % 4u; quad < 8u; quad += 4u) {
     Quad values = WindowQuad(window, first + 4u * quad);
     if (kType == kI8) {
@@ -167,7 +158,8 @@ FUNCTION void FillWindowTile(Window window, Address weights, Quad grid, uint fir
   }
 }
 
-// A matmul in the tiles of tile.inc, whose rows are windows that are gathered as they are needed.
+// A matmul in the tiles of float_tile.inc, whose rows are windows that are gathered as they are
+// needed.
 FUNCTION void Convolution() {
   uint row_tiles = Whole(NUMBER(kCount), kTileRows);
   uint column_tiles = Whole(GroupColumns(), 2u * kTileRows);
