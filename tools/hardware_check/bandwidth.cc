@@ -1,69 +1,41 @@
-// berth-bandwidth SPEC SIZE: prints the bytes that a driver's first chip reads and writes in a
-// second, when it copies SIZE of its own memory. Its status is 3 if the driver is unavailable.
+// berth-bandwidth SPEC SIZE: prints the bytes that a GPU driver's first chip reads and writes in a
+// second, when its API copies SIZE of its memory. Its status is 3 if the driver is unavailable.
 
-#include <algorithm>
-#include <chrono>
-#include <future>
 #include <iostream>
 
+#include "absl/cleanup/cleanup.h"
 #include "base/byte_size.h"
 #include "base/status.h"
-#include "driver_shim/open_driver.h"
-#include "kernels/tensor.h"
+#include "driver_shim/abi.h"
+#include "driver_shim/gpu/copy_rate.h"
+#include "driver_shim/plugin.h"
 
 namespace berth {
 namespace {
 
-constexpr uint32_t kRowLength = 8192;
-constexpr int kCopiesInAJob = 4;
-constexpr int kJobs = 5;
-
-struct Ending final : CompletionListener {
-  void OnCompletion(Completion completion) override { status.set_value(completion.status); }
-  std::promise<absl::Status> status;
-};
-
-// Joins two halves of the workspace's first half into its second.
-ProgramImage Copies(uint32_t rows) {
-  const berth_tensor half = MakeTensor(BERTH_TYPE_F32, {rows, kRowLength});
-  const auto at = [&](uint64_t quarter, const berth_tensor& tensor) {
-    return berth_operand{
-        .space = BERTH_SPACE_WORKSPACE, .location = quarter * TensorBytes(half), .tensor = tensor};
-  };
-  const Command copy = {
-      BERTH_OP_CONCAT,
-      {{}, at(0, half), at(1, half), at(2, MakeTensor(BERTH_TYPE_F32, {rows, 2 * kRowLength}))}};
-  return {.name = "copies",
-          .commands = std::vector(kCopiesInAJob, copy),
-          .regions = {.workspace = 4 * TensorBytes(half)}};
-}
-
-absl::StatusOr<double> Measure(std::string_view spec, std::string_view size) {
-  BERTH_ASSIGN_OR_RETURN(uint64_t bytes, ParseBytes(size));
-  BERTH_ASSIGN_OR_RETURN(const auto driver, OpenDriver(spec));
-  const berth_chip_info& chip = driver->inventory().chips.at(0);
-  bytes = std::min(bytes, chip.memory_bytes / 2);
-  if (chip.max_allocation_bytes > 0) bytes = std::min(bytes, chip.max_allocation_bytes / 2);
-  const ProgramImage image = Copies(std::max<uint64_t>(bytes / (16 * kRowLength), 1));
-  BERTH_ASSIGN_OR_RETURN(const berth_program_size needed, driver->MeasureProgram(0, image));
-  BERTH_ASSIGN_OR_RETURN(const auto memory, driver->Allocate(0, needed.workspace_bytes));
-  BERTH_ASSIGN_OR_RETURN(const auto program, driver->LoadProgram(0, image));
-  const PlanPart part = {.program = program.get(),
-                         .workspace = {memory.get(), 0, needed.workspace_bytes}};
-  BERTH_ASSIGN_OR_RETURN(const auto plan, driver->CreatePlan({&part, 1}));
-
-  auto best = std::chrono::duration<double>::max();
-  for (int job = 0; job < kJobs; ++job) {
-    Ending ending;
-    std::future<absl::Status> ended = ending.status.get_future();
-    const auto start = std::chrono::steady_clock::now();
-    BERTH_RETURN_IF_ERROR(driver->Submit(plan.get(), ending));
-    const absl::Status status = ended.get();
-    best = std::min<decltype(best)>(best, std::chrono::steady_clock::now() - start);
-    driver->Forget(ending);
-    BERTH_RETURN_IF_ERROR(status);
-  }
-  return static_cast<double>(kCopiesInAJob * image.regions.workspace) / best.count();
+absl::StatusOr<double> Measure(std::string_view text, std::string_view size) {
+  BERTH_ASSIGN_OR_RETURN(const uint64_t bytes, ParseBytes(size));
+  BERTH_ASSIGN_OR_RETURN(const DriverSpec spec, DriverSpec::Parse(text));
+  BERTH_ASSIGN_OR_RETURN(const std::filesystem::path plugin, FindPlugin(spec));
+  BERTH_ASSIGN_OR_RETURN(const berth_driver_api* api, LoadPlugin(plugin));
+  std::vector<berth_option> options;
+  for (const auto& [key, value] : spec.options) options.push_back({key.c_str(), value.c_str()});
+  const auto args =
+      Sized<berth_open_args>({.options = options.data(),
+                              .option_count = static_cast<uint32_t>(options.size()),
+                              .on_completion = [](void*, const berth_completion*) {}});
+  berth_error error = {};
+  berth_driver* driver = nullptr;
+  if (const berth_status status = api->open(&args, &driver, &error))
+    return FromAbi(status, GetText(error.message));
+  const absl::Cleanup close = [&] { api->close(driver); };
+  const auto* extension = static_cast<const gpu::CopyRateExtension*>(
+      FindExtension(*api, driver, gpu::CopyRateExtension::kName));
+  if (extension == nullptr) return Invalid("it is not one of Berth's GPU drivers");
+  double rate = 0;
+  if (const berth_status status = extension->measure(driver, 0, bytes, &rate, &error))
+    return absl::InternalError(FromAbi(status, GetText(error.message)).message());
+  return rate;
 }
 
 }  // namespace
