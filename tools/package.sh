@@ -24,7 +24,8 @@ digest() { sha256sum <"$1" | cut -d' ' -f1; }
 tarball=berth-$version-linux-x86_64.tar.gz
 archive -C "$root/opt" --transform "s/^berth/berth-$version/" berth | gzip -n >"$work/$tarball"
 
-# The image has no distribution: only the C library that Berth was linked against, and authorities.
+# The image has no distribution: only the C library that Berth was linked against, authorities and
+# the Vulkan loader.
 mkdir -p "$root"/{lib64,etc/ssl/certs,tmp}
 chmod 1777 "$root/tmp"
 for name in ld-linux-x86-64.so.2 lib{c,m}.so.6 lib{dl,resolv,nss_dns,nss_files}.so.2 libpthread.so.0 librt.so.1; do
@@ -32,6 +33,10 @@ for name in ld-linux-x86-64.so.2 lib{c,m}.so.6 lib{dl,resolv,nss_dns,nss_files}.
 done
 command -p install -m 644 "$toolchain/ssl/cacert.pem" "$root/etc/ssl/certs/ca-certificates.crt"
 echo "hosts: files dns" >"$root/etc/nsswitch.conf"
+command -p install -m 755 "$(cat ../shaders/prefix)/lib/libvulkan.so.1" "$root/lib64"
+# NVIDIA's container toolkit adds the libraries that it mounts to this cache, but only if there is one.
+: >"$root/etc/ld.so.conf"
+"$toolchain/x86_64-conda-linux-gnu/sysroot/sbin/ldconfig" -X -r "$root"
 
 layout=$work/layout
 mkdir -p "$layout/blobs/sha256"

@@ -6,5 +6,5 @@ nodeSelector: {nvidia.com/gpu.present: "true"}
 env:
   NVIDIA_VISIBLE_DEVICES: all
   NVIDIA_DRIVER_CAPABILITIES: compute,utility
-  # The image has no ldconfig to find the libraries that the toolkit mounts.
+  # For a toolkit that does not add the libraries that it mounts to the image's ld.so.cache.
   LD_LIBRARY_PATH: /usr/lib64:/usr/lib/x86_64-linux-gnu
