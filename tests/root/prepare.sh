@@ -11,7 +11,8 @@ lack() {
     echo "root"
   elif ! unshare --net --mount --pid --fork true 2>/dev/null; then
     echo "the right to make namespaces"
-  elif ! type "$containerd/containerd" runc ip /usr/lib/cni/ptp &>/dev/null || [[ ! -d $debian ]]; then
+  elif ! type "$containerd/containerd" runc ip /usr/lib/cni/ptp &>/dev/null ||
+    [[ ! -d $debian || ! -f /usr/share/vulkan/icd.d/radeon_icd.x86_64.json ]]; then
     echo "the packages that tests/root/prepare.sh installs"
   fi
 }
@@ -39,7 +40,7 @@ elif [[ $lacking == "the packages"* ]]; then
   export DEBIAN_FRONTEND=noninteractive
   apt-get update -qq
   apt-get install -y -qq --no-install-recommends \
-    runc containernetworking-plugins iproute2 debootstrap debian-archive-keyring >/dev/null
+    runc containernetworking-plugins iproute2 debootstrap debian-archive-keyring mesa-vulkan-drivers >/dev/null
   [[ -x $containerd/containerd ]] || unpack_containerd
   if [[ ! -d $debian ]]; then
     rm -rf "$debian.part"
