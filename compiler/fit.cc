@@ -1,6 +1,7 @@
 #include "compiler/fit.h"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 
 #include "base/arithmetic.h"
@@ -15,7 +16,7 @@
 namespace berth {
 namespace {
 
-// The rest is for what a driver's layouts and scratch add.
+// The rest is for a driver's scratch and alignment.
 constexpr double kUsableShare = 0.9;
 constexpr uint32_t kMostKvTokens = 1U << 24;
 // A batch is worth having if that many sequences of this length fit.
@@ -23,18 +24,45 @@ constexpr uint32_t kUsualLength = 2048;
 // With fewer, downloading the logits takes less time than the chip's search through them.
 constexpr uint32_t kFewestChoosingLanes = 4;
 
+// What one of the model's chips holds, in the driver's layouts.
+struct Sizes {
+  uint64_t fixed = 0;
+  std::vector<uint64_t> pages;  // One of each KV id.
+};
+
+absl::StatusOr<Sizes> Measure(const manifest::Chip& chip, const DriverTarget& target) {
+  Sizes sizes = {chip.reservations().workspace_bytes() + 2 * chip.reservations().io_slot_bytes()};
+  for (const manifest::Parameter& parameter : chip.parameters()) {
+    BERTH_ASSIGN_OR_RETURN(const uint64_t bytes,
+                           target.measure(BERTH_SPACE_PARAMETER, FromManifest(parameter.tensor())));
+    sizes.fixed += bytes;
+  }
+  for (int id = 0; id < chip.kv_size(); ++id) {
+    const berth_operand page = KvOperand(chip, id);
+    BERTH_ASSIGN_OR_RETURN(sizes.pages.emplace_back(), target.measure(page.space, page.tensor));
+  }
+  return sizes;
+}
+
 // The KV room that the chips have left, up to that many full contexts.
-absl::StatusOr<uint32_t> KvTokens(const manifest::Manifest& manifest, uint64_t chip_bytes,
+absl::StatusOr<uint32_t> KvTokens(const manifest::Manifest& manifest, const CompileOptions& options,
                                   uint32_t contexts) {
   const manifest::Decoder& decoder = manifest.decoder();
   const uint32_t least = DivideRoundingUp(decoder.context_length(), decoder.page_length());
+  std::vector<Sizes> chips;
+  for (const manifest::Chip& chip : manifest.chips()) {
+    BERTH_ASSIGN_OR_RETURN(chips.emplace_back(), Measure(chip, options.target.value()));
+  }
   const auto bytes = [&](uint32_t pages) {
     uint64_t most = 0;
-    for (const manifest::Chip& chip : manifest.chips())
-      most = std::max(most, ReservedBytes(manifest, chip, pages + kGoldenPages));
+    for (int i = 0; const Sizes& chip : chips) {
+      const std::vector counts = PagesById(manifest, manifest.chips(i++), pages + kGoldenPages);
+      most = std::max(
+          most, std::inner_product(counts.begin(), counts.end(), chip.pages.begin(), chip.fixed));
+    }
     return most;
   };
-  const auto room = static_cast<uint64_t>(kUsableShare * static_cast<double>(chip_bytes));
+  const auto room = static_cast<uint64_t>(kUsableShare * static_cast<double>(options.fit_bytes));
   if (bytes(least) > room) {
     return Invalid("--fit: the model needs ", FormatBytes(bytes(least)),
                    " with one full context, and the chip has ", FormatBytes(room),
@@ -99,8 +127,7 @@ absl::StatusOr<CompileOptions> FitShapes(const manifest::Manifest& outline,
                                          CompileOptions options) {
   if (!outline.has_decoder() || outline.decoder().embedding_width() > 0)
     return Invalid("--fit is for decoders that generate");
-  BERTH_ASSIGN_OR_RETURN(const uint32_t tokens,
-                         KvTokens(outline, options.fit_bytes, kMaxDecodeBatch));
+  BERTH_ASSIGN_OR_RETURN(const uint32_t tokens, KvTokens(outline, options, kMaxDecodeBatch));
   const uint32_t sequences = tokens / std::min(kUsualLength, outline.decoder().context_length());
   // A chip's memory is the best sign of its speed that every driver gives.
   const uint32_t size = options.fit_bytes >= 36 * kGiB ? 4 : options.fit_bytes >= 14 * kGiB ? 2 : 1;
@@ -124,7 +151,7 @@ absl::Status FinishFitting(const CompileOptions& options, manifest::Manifest& ma
     *chip.mutable_reservations() =
         ComputeReservations(manifest, chip, chip.reservations().workspace_bytes());
   BERTH_ASSIGN_OR_RETURN(const uint32_t tokens,
-                         KvTokens(manifest, options.fit_bytes, options.batches.back()));
+                         KvTokens(manifest, options, options.batches.back()));
   manifest::Property& property = *manifest.add_properties();
   property.set_key(kKvTokensProperty);
   property.set_value(absl::StrCat(tokens));

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "compiler/source/progress.h"
 #include "kernels/command.h"
 
@@ -27,7 +28,9 @@ struct DriverTarget {
   std::string name;
   // kUnimplemented, naming the op, if the driver lacks the command. Other errors end the compile.
   std::function<absl::Status(const Command&)> check_support;
-  uint64_t memory_bytes = 0;  // Of its first chip.
+  // For --fit: its first chip's memory, and what measure_tensor() says there.
+  uint64_t memory_bytes = 0;
+  std::function<absl::StatusOr<uint64_t>(uint32_t space, const berth_tensor&)> measure;
 };
 
 // The sizes that a symbolic dimension of an ONNX model may have.

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.checkpoints import VOCABULARY, write_model
-from tests.gpu.support import APIS, REQUEST, chips, conformance, serve
+from tests.gpu.support import APIS, chips, conformance, serve
 from tests.harness import berth, compiled, ids, run_with_logits
 
 # Each is a driver, and its subgroup size.
@@ -97,11 +97,12 @@ def test_a_wrong_fast_kernel_is_caught_at_open(bug, kernel, specs, controls, qua
 
 def test_a_fitted_model_chooses_the_same_tokens_on_the_device(specs, source, quantized):
     fitted = compiled(source, source.parent, "--weights", "q4", "--target", specs["cuda"], "--fit")
-    expected = berth("run", quantized, *REQUEST, "--driver", specs["cuda"])["tokens"]
+    request = ("--tokens", "5,6,7", "--max-tokens", 100, "--ignore-eos")
+    expected = berth("run", quantized, *request, "--driver", specs["cuda"])["tokens"]
     with serve(specs["cuda"], tiny=fitted) as server:
         server("load", "model", fitted, "--chips", "cuda0-0")
         server("fault", "cuda0-0", "corrupt-output", "--after-jobs", 9)
-        clients = [server.start("generate", "model", *REQUEST, "--json") for _ in range(4)]
+        clients = [server.start("generate", "model", *request, "--json") for _ in range(4)]
         assert [json.loads(one.communicate()[0])["tokens"] for one in clients] == [expected] * 4
         (model,) = server("models")["models"]
     assert any(one["jobs"] for one in model["programs"] if one["name"].endswith("_greedy"))

@@ -98,7 +98,10 @@ absl::StatusOr<std::optional<DriverTarget>> OpenTarget(const std::string& spec) 
   return DriverTarget{
       driver->name(),
       [driver](const berth::Command& command) { return driver->CheckSupport(0, command); },
-      driver->inventory().chips[0].memory_bytes};
+      driver->inventory().chips[0].memory_bytes,
+      [driver](uint32_t space, const berth_tensor& tensor) {
+        return driver->MeasureTensor(0, space, tensor);
+      }};
 }
 
 absl::Status CompileCommand(const CompileArguments& arguments) {
