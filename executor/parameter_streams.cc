@@ -15,8 +15,9 @@
 namespace berth {
 namespace {
 
-// Small enough to stay in a core's cache from the read to the driver's copy.
-constexpr uint64_t kPieceBytes = 256 * kKiB;
+// Small enough to stay in a core's cache from the read to the driver's copy, and large enough that
+// a worker's round trips cost little.
+constexpr uint64_t kPieceBytes = kMiB;
 constexpr uint64_t kBytesForAThread = 16 * kMiB;
 constexpr int kMostThreads = 8;
 

@@ -9,7 +9,7 @@ namespace berth::worker {
 namespace {
 
 // A load's pieces are about this size, so that most buffers never grow.
-constexpr uint64_t kLeastBufferBytes = uint64_t{256} << 10;
+constexpr uint64_t kLeastBufferBytes = uint64_t{1} << 20;
 // Each costs a thread in the worker. Further calls wait for one of these.
 constexpr size_t kMostConnections = 256;
 
