@@ -17,6 +17,8 @@ from tests.harness import (
 )
 
 LAYERS = 4
+# A probe uses the helper too, and would meet a fault that is meant for a chunk.
+FAULTS = ("--allow-faults", "--probe-interval", 0)
 
 
 def request(seed):
@@ -45,7 +47,7 @@ def paced(profile):
 
 @pytest.fixture
 def server(calbin, paced):
-    options = ("--allow-faults", "--watchdog", 0.5, "--reset-budget", 100)
+    options = (*FAULTS, "--watchdog", 0.5, "--reset-budget", 100)
     with Server("--driver", paced, "--model-root", calbin.parent, *options) as running:
         running("load", "model", calbin, "--assist", "sim0-1")
         yield running
@@ -98,7 +100,7 @@ def test_a_failed_chunk_of_a_recurrent_model_starts_again_from_its_checkpoint(pa
     sizes = {"intermediate_size": 900, "max_position_embeddings": 600, "deviation": 0.05}
     source = write_model(tmp_path / "source", "qwen3_5_text", **sizes)
     calbin = compiled(source, tmp_path, "--weights", "f32", "--assist")
-    with Server("--driver", paced, "--model-root", tmp_path, "--allow-faults") as server:
+    with Server("--driver", paced, "--model-root", tmp_path, *FAULTS) as server:
         server("load", "model", calbin, "--assist", "sim0-1")
         # Each of a prompt's two chunks gives the helper four segments.
         for failed, segment in enumerate((1, 4, 7), start=1):
