@@ -24,7 +24,7 @@ def test_a_larger_chip_gets_larger_batches_and_chunks_and_more_kv_room(tmp_path)
             found.append((len(names), model["kv_tokens"]))
             server("unload", "model")
             assert server("load", "other", model["path"], "--kv-tokens", 128)["kv_tokens"] == 128
-    assert {"decode_64", "decode_64_greedy", "prefill_1024"} <= names
+    assert {"decode_b64", "decode_b64_greedy", "prefill_1024"} <= names
     assert found[0][0] < found[1][0] < found[2][0]
     assert 4096 < found[0][1] < found[1][1] == 16 * 4096 and found[2][1] == 64 * 4096
     small = ("--target", "sim:memory=1MiB", "--fit")
