@@ -83,8 +83,7 @@ Mapping::~Mapping() {
 }
 
 void Mapping::Discard() {
-  // NOLINTNEXTLINE(cert-err33-c, bugprone-unused-return-value): a failure leaves the pages as they
-  // are.
+  // NOLINTNEXTLINE(bugprone-unused-return-value): a failure leaves the pages as they are.
   (void)mmap(bytes_.data(), bytes_.size(), PROT_READ | PROT_WRITE, kInPlace | MAP_ANONYMOUS, -1, 0);
 }
 
