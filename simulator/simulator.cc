@@ -149,6 +149,8 @@ absl::Status Simulator::Write(const berth_span* to, const void* data) {
 absl::Status Simulator::Read(const berth_span* from, void* data) {
   BERTH_ASSIGN_OR_RETURN(const MutableBytes bytes, Access(*from));
   StickBit(*from);
+  if (from->memory == nullptr) return absl::OkStatus();
+  const std::shared_lock lock(memory_[from->memory->origin.chip].contents);
   std::ranges::copy(bytes, static_cast<std::byte*>(data));
   return absl::OkStatus();
 }
@@ -167,7 +169,10 @@ absl::Status Simulator::PaceWrite(const berth_span& to, uint64_t bytes,
   if (to.memory == nullptr) return absl::OkStatus();
   const Origin origin = to.memory->origin;
   const Engine::Clock::time_point end = engine_.BookWrite(origin.chip, bytes);
-  write();
+  {
+    const std::shared_lock lock(memory_[origin.chip].contents);
+    write();
+  }
   StickBit(to);
   // A reset may have come meanwhile.
   BERTH_RETURN_IF_ERROR(engine_.Check(origin));
@@ -283,7 +288,7 @@ absl::Status Simulator::Reset(uint32_t chip, uint32_t level) {
   BERTH_RETURN_IF_ERROR(engine_.Reset(chip, reach, level));
   if (level < BERTH_RESET_CONFIGURATION) return absl::OkStatus();
   for (const uint32_t reached : reach) {
-    const std::lock_guard lock(memory_[reached].mutex);
+    const std::scoped_lock lock(memory_[reached].mutex, memory_[reached].contents);
     for (const auto& [key, memory] : memory_[reached].allocations) {
       if (!engine_.Check(memory->origin).ok()) memory->mapping.Discard();
     }

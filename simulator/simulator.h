@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -64,6 +65,8 @@ class Simulator {
     uint64_t UsedBytes() const;  // Needs the mutex.
 
     std::mutex mutex;
+    // Shared by reads and writes, so that a reset does not discard pages under one.
+    std::shared_mutex contents;
     std::map<const berth_memory*, std::unique_ptr<berth_memory>> allocations;  // Guarded by it.
   };
 
