@@ -1,6 +1,7 @@
 """A helper device. The chips are paced, so that their speed does not depend on the host's."""
 
 import random
+import time
 
 import pytest
 
@@ -50,7 +51,22 @@ def server(calbin, paced):
     options = (*FAULTS, "--watchdog", 0.5, "--reset-budget", 100)
     with Server("--driver", paced, "--model-root", calbin.parent, *options) as running:
         running("load", "model", calbin, "--assist", "sim0-1")
+        await_idle_helper(running)
         yield running
+
+
+def await_idle_helper(server):
+    """A helper may still be on trial after a load, and that would meet a chunk's fault."""
+
+    def jobs():
+        return [(one["jobs_completed"], one["jobs_in_flight"]) for one in server("health")["chips"]]
+
+    def is_idle():
+        before = jobs()
+        time.sleep(0.2)
+        return jobs() == before and not any(running for _, running in before)
+
+    eventually(is_idle)
 
 
 def model(server):
@@ -105,6 +121,7 @@ def test_a_failed_chunk_of_a_recurrent_model_starts_again_from_its_checkpoint(pa
         # Each of a prompt's two chunks gives the helper four segments.
         for failed, segment in enumerate((1, 4, 7), start=1):
             eventually(lambda: model(server)["assist"]["percent"] > 0)
+            await_idle_helper(server)
             prompt = random.Random(segment).choices(range(VOCABULARY), k=515)
             asked = ("--tokens", ids(prompt), "--max-tokens", 30, "--temperature=1", "--seed=1")
             server("fault", "sim0-1", "ccu-exception", "--after-jobs", segment)
