@@ -54,13 +54,14 @@ def _clang_tidy(target, context):
             arguments = [
                             context.file._program.path,
                             "--quiet",
+                            "--load=" + context.file._plugin.path,
                             "--config-file=" + context.file._config.path,
                             source.path,
                             "--",
                         ] + _compiler_flags(source, compilation, context.bin_dir.path) +
                         _precompiled_header_flags(source, context.var),
             inputs = depset(
-                [source, context.file._config, context.file._program],
+                [source, context.file._config, context.file._plugin, context.file._program],
                 transitive = [compilation.headers],
             ),
             outputs = [stamp],
@@ -74,6 +75,7 @@ clang_tidy = aspect(
     implementation = _clang_tidy,
     attrs = {
         "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
+        "_plugin": attr.label(default = "//tools/lint:own_code_only.so", allow_single_file = True),
         "_program": attr.label(default = "@lint//:clang-tidy", allow_single_file = True),
     },
 )
