@@ -91,6 +91,7 @@ class NodeAgent final : public Agent {
                    .subject = std::string(kDriverName),
                    .message = "kubelet knows of the DRA plugin"});
     kubelet_is_new_ = true;
+    is_registered_ = true;
   }
 
   // It never waits for a claim, so that a slow unload does not delay the news of a dead chip.
@@ -101,6 +102,8 @@ class NodeAgent final : public Agent {
     Clock::time_point next_check;
     Clock::duration interval = kShortestCheckInterval;
     do {
+      // Kubelet fails a pod whose plugin it does not know, and tries again only after a minute.
+      if (!is_registered_) continue;
       const nlohmann::json devices = SliceDevices(runtime_.Devices(), withholding.Decide(runtime_));
       if (kubelet_is_new_.exchange(false) || devices != tried) {
         interval = kShortestCheckInterval;
@@ -135,6 +138,7 @@ class NodeAgent final : public Agent {
   const Options options_;
   const ApiServer api_;
   kubelet::Troubles troubles_{runtime_};
+  std::atomic<bool> is_registered_ = false;
   std::atomic<bool> kubelet_is_new_ = false;
 
   // Held from reading an allocation to acting on it, so that an older one never wins.

@@ -116,6 +116,9 @@ class Cluster:
         run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject,
             "-keyout", key, "-out", certificate)  # fmt: skip
         token = secrets.token_hex(16)
+        # As a pod's service account has them, for a server that runs in no pod.
+        self.account = self._write("account/token", token).parent
+        shutil.copy(certificate, self.account / "ca.crt")
         server = {"server": "https://10.96.0.1", "certificate-authority": str(certificate)}
         self._write(
             "kubeconfig",

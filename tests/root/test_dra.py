@@ -2,12 +2,13 @@
 
 import json
 import signal
+import time
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.harness import berth, eventually, invoke
+from tests.harness import Server, berth, eventually, invoke
 from tests.root.workloads import (
     DAEMON_SET,
     NODE,
@@ -77,9 +78,25 @@ def test_the_chart_gives_the_shipped_manifest_and_follows_its_values(cluster):
     cluster.kubectl("apply", "--dry-run=server", "-f", "-", text=json.dumps(other))
 
 
-def test_the_chart_publishes_the_chips(cluster, tmp_path):
+def test_no_chip_is_offered_before_kubelet_knows_the_plugin(cluster):
+    """Kubelet would fail a pod that came sooner, and take over a minute to try it again."""
     cluster.kubectl("delete", "deployments", "--all", "--cascade=foreground")
     cluster.kubectl("-n", "kube-system", "delete", "daemonset", "berth", "--cascade=foreground")
+    node = ("--node-name=testnode", "--state-dir=/var/lib/berth-early", "--driver=sim:chips=1")
+    api = ("--api-server=https://10.96.0.1", "--account-dir", cluster.account)
+    cluster.kubelet.send_signal(signal.SIGSTOP)
+    with Server("--dra", *node, *api) as server:
+        time.sleep(1)
+        early = offered(cluster)
+        cluster.kubelet.send_signal(signal.SIGCONT)
+        assert not early
+        eventually(lambda: offered(cluster) == {"sim0-0"})
+        server.process.terminate()
+        server.process.wait()
+    cluster.kubectl("delete", "resourceslices", "--all")
+
+
+def test_the_chart_publishes_the_chips(cluster, tmp_path):
     (tmp_path / "values.json").write_text(json.dumps(VALUES))
     cluster.helm("install", "berth", "deploy/chart", "-f", tmp_path / "values.json")
     cluster.kubectl("apply", "-f", "deploy/claims.yaml")
@@ -165,6 +182,8 @@ def test_a_claim_with_settings_is_refused_by_name(cluster):
 def test_a_claim_that_kubelet_has_forgotten_is_released(cluster, texts):
     cluster.helm("upgrade", "berth", "deploy/chart", "--reuse-values", "--set=devicePlugin=false")
     cluster.kubectl("-n", "kube-system", "rollout", "status", "daemonset/berth", "--timeout=60s")
+    # The old server's slice is still there, so nothing else holds the next pod back.
+    eventually(lambda: "knows of the DRA plugin" in invoke("events", *NODE).stdout)
     cluster.apply(claiming("lost", "linked-chips"))
     serving(cluster, "lost", texts)
     cluster.kubelet.kill()
