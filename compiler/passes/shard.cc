@@ -67,8 +67,9 @@ absl::StatusOr<Graph> Shard(Graph graph, uint32_t chips, bool by_expert) {
       BERTH_RETURN_IF_ERROR(builder.status());
       for (size_t i = 0; i < original.results.size(); ++i)
         copies[original.results[i]] = builder.Producer(result)->results[i];
-      // Every chip must take part in every collective, and a collective ends with a norm.
-      if (original.op == BERTH_OP_RMS_NORM || original.op == BERTH_OP_LAYER_NORM)
+      // Every chip must take part in every all-reduce, and in the norm that is fused with it.
+      if (original.op >= kSelfAttention || original.op == BERTH_OP_RMS_NORM ||
+          original.op == BERTH_OP_LAYER_NORM)
         builder.graph().kept.push_back(result);
     }
     if (chip > 0) continue;

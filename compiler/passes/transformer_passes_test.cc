@@ -4,6 +4,7 @@
 
 #include "base/testing.h"
 #include "compiler/families/families.h"
+#include "compiler/families/layers.h"
 #include "compiler/graph/sublayers.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/testing.h"
@@ -92,6 +93,18 @@ TEST(ShardTest, ThePartsAddUpToTheWholeWithMoreChipsThanGroupsOfKeysToo) {
       EXPECT_LT(ErrorOf(Must(FuseAllReduces(graph)), family, 2), 1e-4) << family << chips;
     }
   }
+}
+
+TEST(ShardTest, EveryChipJoinsAnAllReduceThatNoNormFollows) {
+  Model model = ModelOf("llama", 1);
+  model.hidden_states = [](Layers& layers) {
+    const FeedForward network = {.up = {Slice::Matrix("up", 10, 12)},
+                                 .down = {Slice::Matrix("down", 12, 10)},
+                                 .activation = BERTH_ACTIVATION_RELU};
+    return layers.Run(network, layers.EmbedTokens());
+  };
+  const Graph graph = Must(Shard(Prefill(model), 2, /*by_expert=*/false));
+  EXPECT_EQ(Count(graph, kAllReduce), 2U);
 }
 
 TEST(ShardTest, ByExpertEachChipHasSomeWhole) {
