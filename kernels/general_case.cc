@@ -21,10 +21,17 @@ constexpr uint32_t kI32 = BERTH_TYPE_I32;
 class Builder {
  public:
   Builder(OpCase& op_case, uint32_t op, uint32_t type, uint32_t variant)
-      : case_(op_case), command_(Completed({.op = op})), type_(type), variant_(variant) {}
+      : case_(op_case), command_({.op = op}), type_(type), variant_(variant) {
+    for (const berth_attribute_signature& attribute : AttributesOf(signature()))
+      command_.attributes.push_back(attribute.default_value);
+    command_ = Completed(std::move(command_));
+  }
 
-  Command Build() && {
-    using Recipe = std::pair<uint32_t, void (Builder::*)()>;
+  using Method = void (Builder::*)();
+
+  // Null for an op that is not general.
+  static Method RecipeOf(uint32_t op) {
+    using Recipe = std::pair<uint32_t, Method>;
     static constexpr std::array kRecipes = {
         Recipe{BERTH_OP_ELEMENTWISE, &Builder::Elementwise},
         Recipe{BERTH_OP_COPY, &Builder::Copy},
@@ -39,9 +46,12 @@ class Builder {
         Recipe{BERTH_OP_WINDOW_POOL, &Builder::WindowPool},
         Recipe{BERTH_OP_DENSE_ATTENTION, &Builder::DenseAttention},
     };
-    const auto* recipe = std::ranges::find(kRecipes, command_.op, &Recipe::first);
-    CHECK(recipe != kRecipes.end()) << "The op " << signature().name << " has no cases.";
-    (this->*recipe->second)();
+    const auto* recipe = std::ranges::find(kRecipes, op, &Recipe::first);
+    return recipe == kRecipes.end() ? nullptr : recipe->second;
+  }
+
+  Command Build() && {
+    (this->*RecipeOf(command_.op))();
     CHECK_OK(InferResults(command_, open_));
     for (size_t i = 0; berth_operand& operand : command_.operands) {
       if (signature().operands[i++].role == BERTH_ROLE_RESULT)
@@ -316,6 +326,8 @@ void Store(uint32_t type, double value, MutableBytes element) {
 }
 
 }  // namespace
+
+bool IsGeneralOp(uint32_t op) { return Builder::RecipeOf(op) != nullptr; }
 
 void AddGeneralCommand(OpCase& op_case, uint32_t op, uint32_t type, uint32_t variant) {
   op_case.commands().push_back(Builder(op_case, op, type, variant).Build());

@@ -9,9 +9,9 @@
 
 namespace berth {
 
-inline bool IsGeneralOp(uint32_t op) {
-  return op >= BERTH_OP_ELEMENTWISE && op <= BERTH_OP_DENSE_ATTENTION;
-}
+// Whether general_case.cc has a recipe for the op. Those ops work on whole arrays, with no row
+// count.
+bool IsGeneralOp(uint32_t op);
 
 // Appends a command with random shapes, lists, optional operands and data. Some of its arrays are
 // constants. `type` is for its weights. Any 90 consecutive variants cover every function, type
