@@ -75,7 +75,7 @@ class LatentAttention {
     y = layers.GroupedLinear(ValueMatrices(name), y);
     const uint32_t values = parts_.heads * value_width_;
     return layers.Linear(LinearOf(name + ".o_proj", parts_.width, values, has_bias_),
-                         layers.Reshape(y, {layers.size(layers.token_ids()), values}));
+                         layers.Reshape(y, {layers.rows(), values}));
   }
 
  private:

@@ -189,7 +189,7 @@ class CompressedAttention {
   Value Project(Layers& layers, const std::string& name, Value y) const {
     const uint32_t inputs = parts_.heads / output_groups_ * parts_.head_width;
     const uint32_t outputs = output_groups_ * output_rank_;
-    const int64_t rows = layers.size(layers.token_ids());
+    const int64_t rows = layers.rows();
     std::vector<Slice> matrices;
     for (uint32_t first = 0; first < outputs; first += output_rank_)
       matrices.push_back(
@@ -223,7 +223,7 @@ class HyperConnections {
         epsilon_(ReadPositive(config["hc_eps"], 1e-6)) {}
 
   Value Begin(Layers& layers, Value x) const {
-    const int64_t rows = layers.size(layers.token_ids());
+    const int64_t rows = layers.rows();
     return layers.Broadcast(layers.Reshape(x, {rows, 1, parts_.width}),
                             {rows, count_, parts_.width});
   }
@@ -231,7 +231,7 @@ class HyperConnections {
   // Runs a sublayer on a mix of the streams, and adds its result to another mix.
   Value Around(Layers& layers, const std::string& name, Value streams,
                absl::FunctionRef<Value(Value)> sublayer) const {
-    const int64_t rows = layers.size(layers.token_ids());
+    const int64_t rows = layers.rows();
     const Value logits = Logits(layers, name, streams, {count_, count_, count_ * count_});
     const Value y = sublayer(Collapse(layers, streams, layers.Narrow(logits, 1, 0, count_)));
     layers.SetLayer(name.substr(0, name.size() - 1));
@@ -263,7 +263,7 @@ class HyperConnections {
     const uint32_t all = count_ * parts_.width;
     const Slice weight = Slice::Matrix(name + "fn", outputs, all);
     layers.NameAfter(weight);
-    const Value flat = layers.Reshape(streams, {layers.size(layers.token_ids()), all});
+    const Value flat = layers.Reshape(streams, {layers.rows(), all});
     const Value sums = layers.Project(
         {weight},
         layers.Op(BERTH_OP_RMS_NORM, {flat, layers.Ones(all)}, {{"epsilon", parts_.epsilon}}));

@@ -59,7 +59,7 @@ Value Layers::EmbedPositions(const Slice& table) {
   // The table is as long as a lane, so that each lane starts over in it.
   NameAfter(table);
   return Emit(BERTH_OP_EMBED, {{}, Weight(table.Rows(0, shape_.tokens), BERTH_TYPE_F32)}, {},
-              {size(token_ids_), table.columns});
+              {rows(), table.columns});
 }
 
 Value Layers::LookUp(Value ids, const Slice& table) {

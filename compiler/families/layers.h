@@ -114,6 +114,8 @@ class Layers : public GraphBuilder {
   const Model& model() const { return model_; }
   const ProgramShape& program() const { return shape_; }
   Value token_ids() const { return token_ids_; }
+  // One for each token of each lane. Unlike a value's shape, it stays right after a mistake.
+  int64_t rows() const { return size(token_ids_); }
 
   // A decoder's.
   Value positions() const { return decoder_ports_[kPositions]; }
