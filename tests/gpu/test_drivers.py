@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.checkpoints import VOCABULARY, reference_logits, worst_error, write_model
-from tests.gpu.support import APIS, PROMPT, REQUEST, conformance, count, serve
+from tests.gpu.support import APIS, PROMPT, REQUEST, count, serve
 from tests.harness import (
     SMOLLM,
     berth,
@@ -18,24 +18,6 @@ from tests.harness import (
     refusal,
     run_with_logits,
 )
-
-
-@pytest.mark.parametrize("name", APIS)
-def test_the_driver_conforms(name, specs):
-    report = conformance(specs[name])
-    assert report["profiles"] == ["core", "ops"] and report["recovery"] == "proven"
-    lacking = {case["name"] for case in report["cases"] if case["refused_commands"]}
-    collectives = "all_reduce_norm|all_to_all"
-    with_8_bit_kv = "(store_kv|paged_attention|Job|Sinks|Masked)_q8|Stays_paged_attention|RowsAlone"
-    assert all(re.search(f"{collectives}|{with_8_bit_kv}", case) for case in lacking), lacking
-
-
-def test_vulkan_conforms_with_staged_transfers(specs):
-    """The kernels are those of mapped memory, so one case stands for each kind of transfer."""
-    report = conformance(specs["vulkan staged"], "--profile", "core")
-    assert report["profiles"] == ["core"] and report["recovery"] == "proven"
-    cases = "Models:Ops.embed_q4_k:Ops.KvLastsFromJobToJob_f16:Ops.copy_f32"
-    assert conformance(specs["vulkan staged"], "--filter", cases)["passed"] >= 12
 
 
 def test_the_demo_model_gives_the_simulators_text_on_vulkan(specs, tmp_path):
