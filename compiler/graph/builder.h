@@ -105,10 +105,11 @@ class GraphBuilder {
   // `ids` and `weights` are [outputs, taps].
   Value Resize(Value x, int64_t axis, Value ids, Value weights);
 
-  // Any op whose signature has letters for shapes, but for the five above, with its inputs from
-  // position 1 on and nothing where it has a result. The results come from the op's shape function,
-  // which takes `open` for what the inputs do not decide. `matmul`, `gated_matmul` and the norms
-  // keep the leading dimensions of `x`. Returns the last result.
+  // Any op whose signature has letters for shapes, with its inputs from position 1 on and nothing
+  // where it has a result. The results come from the op's shape function, which takes `open` for
+  // what the inputs do not decide. `matmul`, `gated_matmul` and the norms keep the leading
+  // dimensions of `x`. Returns the last result. An op along an axis ("o,n,i") needs Emit() instead,
+  // with the attribute "axis".
   Value Op(uint32_t op, std::vector<Value> inputs, Attributes attributes = {},
            ShapeLetters open = {});
 
