@@ -1,3 +1,6 @@
+// The addresses of unix sockets, and who is behind one: for errors that name the process in the
+// way.
+
 #ifndef BERTH_BASE_LISTENER_H_
 #define BERTH_BASE_LISTENER_H_
 

@@ -1,3 +1,5 @@
+// The release that `berth --version` and the drivers report.
+
 #ifndef BERTH_BASE_VERSION_H_
 #define BERTH_BASE_VERSION_H_
 

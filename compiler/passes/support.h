@@ -1,3 +1,5 @@
+// Asks the driver of `compile --target` whether it can run a node.
+
 #ifndef BERTH_COMPILER_PASSES_SUPPORT_H_
 #define BERTH_COMPILER_PASSES_SUPPORT_H_
 

@@ -1,3 +1,5 @@
+// One Vulkan device, behind the interface that all GPU drivers share.
+
 #ifndef BERTH_DRIVER_SHIM_VULKAN_DEVICE_H_
 #define BERTH_DRIVER_SHIM_VULKAN_DEVICE_H_
 
@@ -6,6 +8,7 @@
 
 namespace berth::vulkan {
 
+// What the driver found out about a physical device before it opened it.
 struct Hardware {
   std::shared_ptr<const Instance> instance;
   VkPhysicalDevice handle;

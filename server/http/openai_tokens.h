@@ -1,3 +1,5 @@
+// The HTTP routes that give clients a model's tokenizer.
+
 #ifndef BERTH_SERVER_HTTP_OPENAI_TOKENS_H_
 #define BERTH_SERVER_HTTP_OPENAI_TOKENS_H_
 

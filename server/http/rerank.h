@@ -1,3 +1,5 @@
+// The HTTP routes that score documents against a query.
+
 #ifndef BERTH_SERVER_HTTP_RERANK_H_
 #define BERTH_SERVER_HTTP_RERANK_H_
 
