@@ -4,17 +4,17 @@
 
 #ifdef __SANITIZE_THREAD__
 
+#include <mutex>
+
 extern "C" {
 
 void __real__ZNK4absl12lts_2026010715status_internal9StatusRep5UnrefEv(void* status);
 
 void __wrap__ZNK4absl12lts_2026010715status_internal9StatusRep5UnrefEv(void* status) {
-  // An atomic lock is one that it does see.
-  static char lock = 0;
-  while (__atomic_test_and_set(&lock, __ATOMIC_ACQUIRE)) {
-  }
+  // Not a spin lock: under ThreadSanitizer, a crowd of spinners can keep its holder from releasing.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   __real__ZNK4absl12lts_2026010715status_internal9StatusRep5UnrefEv(status);
-  __atomic_clear(&lock, __ATOMIC_RELEASE);
 }
 
 }  // extern "C"
