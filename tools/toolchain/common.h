@@ -1,5 +1,5 @@
 // The libraries' headers that most files include, which tools/bazel has the compiler parse once. A
-// file must still include what it uses: clang-tidy runs without this.
+// file must still include what it uses.
 
 #include <algorithm>
 #include <array>
