@@ -1,5 +1,5 @@
-// The runtime's own costs, on a decoder whose programs are empty: for each job, beside a
-// bare round trip between two cores, and as clients and context grow tenfold.
+// The runtime's own costs, on a decoder whose programs compute next to nothing: for each job,
+// beside a bare round trip between two cores, and as clients and context grow tenfold.
 
 #include <sched.h>
 #include <unistd.h>
@@ -40,7 +40,8 @@ uint64_t Place(const NamedTensor& named, uint64_t region_bytes, manifest::Port& 
   return port.offset() + TensorBytes(named.tensor);
 }
 
-// Its logits are the zeros of new memory.
+// A program needs a command, so each casts its row count into the first logit. The other logits are
+// the zeros of new memory.
 std::filesystem::path WriteEmptyDecoder() {
   const std::filesystem::path path = UserCacheFolder() / "berth/benchmarks/empty.calbin";
   CHECK_OK(CreateFolders(path.parent_path()));
@@ -53,11 +54,18 @@ std::filesystem::path WriteEmptyDecoder() {
   for (const DecoderShape shape : {DecoderShape{1, 1}, {16, 1}, {1, 256}}) {
     manifest::Program& program = *manifest.add_programs();
     program.set_name(absl::StrCat(shape.lanes, "x", shape.tokens));
-    program.add_segments()->add_streams();
     for (const NamedTensor& input : DecoderInputs(decoder, shape)) {
       program.set_input_bytes(Place(input, program.input_bytes(), *program.add_inputs()));
     }
     program.set_output_bytes(Place(DecoderOutput(decoder, shape), 0, *program.add_outputs()));
+    const Command cast = {
+        .op = BERTH_OP_CAST,
+        .operands = {{},
+                     {.space = BERTH_SPACE_INPUT,
+                      .location = program.inputs(kRowCount).offset(),
+                      .tensor = MakeTensor(BERTH_TYPE_I32, {1})},
+                     {.space = BERTH_SPACE_OUTPUT, .tensor = MakeTensor(BERTH_TYPE_F32, {1})}}};
+    *program.add_segments()->add_streams()->add_commands() = ToManifest(Completed(cast));
   }
   *manifest.add_chips()->mutable_reservations() = ComputeReservations(manifest, {}, 0);
   manifest::GoldenStep& golden = *manifest.add_golden();
