@@ -136,6 +136,10 @@ class Server:
     def refusal(self, *arguments):
         return refusal(*arguments, "--address", self.address, program=self.program)
 
+    def event_kinds(self, after=0):
+        """The kind of each event whose sequence number is above `after`."""
+        return [event["kind"] for event in self("events")["events"] if event["sequence"] > after]
+
     def start(self, *arguments):
         """A client command that goes on in the background."""
         return subprocess.Popen(

@@ -425,8 +425,10 @@ def test_a_certificate_from_another_authority_or_plain_text_gets_nowhere(node, t
 
 def test_a_credential_is_revoked_without_a_restart(node):
     def reload(kind):
+        since = node("events")["events"][-1]["sequence"]
         node.process.send_signal(signal.SIGHUP)
-        eventually(lambda: node("events")["events"][-1]["kind"] == kind)
+        # It need not be the last event: the follower's refusal can come straight after it.
+        eventually(lambda: kind in node.event_kinds(after=since))
 
     with node.start("events", "--follow", *node.flags("reader")[-2:]) as follower:
         follower.stdout.readline()

@@ -194,7 +194,7 @@ def test_a_change_stops_waiting_at_its_deadline_and_goes_on(start, generated):
     unload = generated.services.BerthStub(server.channel).UnloadModel
     call = unload.future(generated.api.UnloadModelRequest(name="red"), 1, bearer("red"))
     assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-    eventually(lambda: "request_failed" in [event["kind"] for event in server("events")["events"]])
+    eventually(lambda: "request_failed" in server.event_kinds())
     server("reset", "sim0-0")
     stuck.cancel()
     eventually(lambda: [model["name"] for model in server("models")["models"]] == ["blue"])

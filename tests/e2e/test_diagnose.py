@@ -73,7 +73,7 @@ def test_a_fault_is_found_and_its_part_is_named(root, fault, part):
         server("fault", "sim0-0", "repair")
         server("reset", "sim0-0")
         assert state_of(server, "sim0-0")["memory_used_bytes"] == 0
-        assert "chip_diagnosis_failed" in {event["kind"] for event in server("events")["events"]}
+        assert "chip_diagnosis_failed" in server.event_kinds()
 
 
 def test_a_neighbours_wrong_numbers_are_not_blamed_on_the_chip_or_the_link(root):

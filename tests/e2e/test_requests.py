@@ -138,7 +138,7 @@ def test_the_access_log_has_each_call_and_request_but_no_prompt_and_can_be_rotat
     assert post(server, body, {"Origin": "null"}).status == 403
     assert [line["status"] for line in lines_of(root / "log", 1)] == ["PERMISSION_DENIED"]
     assert metric(server, "calls_total", protocol="http", status="PERMISSION_DENIED") == 1
-    eventually(lambda: server("events")["events"][-1]["kind"] == "access_refused")
+    eventually(lambda: "access_refused" in server.event_kinds())
 
 
 def test_histograms_count_tokens_and_requests_by_status(server):

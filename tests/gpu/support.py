@@ -22,10 +22,6 @@ def serve(*specs, tiny, options=()):
     )
 
 
-def kinds(server):
-    return [event["kind"] for event in server("events")["events"]]
-
-
 def conformance(spec, *options):
     result = invoke("conformance", "--driver", spec, "--json", *options)
     report = json.loads(result.stdout)

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.gpu.conftest import DOUBLES
-from tests.gpu.support import REQUEST, chips, kinds, serve
+from tests.gpu.support import REQUEST, chips, serve
 from tests.harness import berth, eventually, refusal
 
 
@@ -36,13 +36,13 @@ def test_an_xid_gets_the_remedy_of_its_class(nvml, controls, specs, tiny):
         for xid in (13, 63):
             report(controls, 0, xid)
         assert "Xid 63" in chips(server)["cuda0-0"]["note"]
-        assert "chip_quarantined" not in kinds(server)
+        assert "chip_quarantined" not in server.event_kinds()
         report(controls, 0, 48)
-        eventually(lambda: "chip_recovered" in kinds(server))
+        eventually(lambda: "chip_recovered" in server.event_kinds())
         report(controls, 0, 109)
         chip = await_state(server, "cuda0-0", "FAILED")
         assert "Xid 109" in chip["reason"] and "nvidia-smi -r -i ffff:00:00.0" in chip["action"]
-        assert kinds(server).count("chip_reset") == 1
+        assert server.event_kinds().count("chip_reset") == 1
         report(controls, 1, 79)
         assert await_state(server, "cuda1-0", "FAILED")["action"].startswith("Reboot the host.")
 
@@ -114,10 +114,10 @@ def test_an_instance_heeds_only_its_own_xids(controls, specs, tiny):
     with serve(specs["cuda"], tiny=tiny) as server:
         report(controls, 1, 48)
         assert chips(server)["cuda1-0"]["state"] == "HEALTHY"
-        assert "chip_quarantined" not in kinds(server)
+        assert "chip_quarantined" not in server.event_kinds()
         (controls / "instance_1").write_text("3")
         report(controls, 1, 48)
-        eventually(lambda: "chip_recovered" in kinds(server))
+        eventually(lambda: "chip_recovered" in server.event_kinds())
 
 
 def test_a_card_offers_only_the_memory_that_is_free(controls, specs, tiny):
@@ -134,7 +134,7 @@ def test_jobs_do_not_wait_for_a_slow_sensor(controls, specs, tiny):
         eventually((controls / "held_sensors").exists)
         assert len(server("generate", "model", *REQUEST)["tokens"]) == 12
         (controls / "hold_sensors").unlink()
-        assert "chip_quarantined" not in kinds(server)
+        assert "chip_quarantined" not in server.event_kinds()
 
 
 def test_any_driver_for_cuda_12_will_do(controls, specs, tiny):
