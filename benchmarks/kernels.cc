@@ -41,6 +41,7 @@ void MatmulShapes(benchmark::Benchmark* shapes) {
 }
 BENCHMARK_CAPTURE(Matmul, q8, BERTH_TYPE_Q8_0)->Apply(MatmulShapes);
 BENCHMARK_CAPTURE(Matmul, q4, BERTH_TYPE_Q4_0)->Apply(MatmulShapes);
+BENCHMARK_CAPTURE(Matmul, q5, BERTH_TYPE_Q5_0)->Apply(MatmulShapes);
 BENCHMARK_CAPTURE(Matmul, q4_k, BERTH_TYPE_Q4_K)->Apply(MatmulShapes);
 BENCHMARK_CAPTURE(Matmul, q6_k, BERTH_TYPE_Q6_K)->Apply(MatmulShapes);
 BENCHMARK_CAPTURE(Matmul, bf16, BERTH_TYPE_BF16)->Apply(MatmulShapes);

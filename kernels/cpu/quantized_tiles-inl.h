@@ -23,7 +23,8 @@ inline constexpr hn::ScalableTag<int8_t> kBytes;
 inline constexpr hn::ScalableTag<int16_t> kHalves;
 
 // Keeps the compiler from gathering a long chain of additions into a tree, which spills.
-HWY_INLINE void Pin([[maybe_unused]] Ints& sum) {
+template <typename Vector>
+HWY_INLINE void Pin([[maybe_unused]] Vector& sum) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
   asm("" : "+v"(sum.raw));
 #endif
@@ -72,9 +73,12 @@ HWY_INLINE Ints AddProducts(Ints weights, Ints activations, Ints sum) {
   const auto a = hn::BitCast(kBytes, activations);
 #if HWY_ARCH_X86
   const auto w = hn::BitCast(hn::ScalableTag<uint8_t>(), weights);
-  if constexpr (kHasVnni) return hn::SumOfMulQuadAccumulate(kInts, w, a, sum);
-  sum = hn::BitCast(kInts,
-                    hn::Add(hn::BitCast(kHalves, sum), hn::SatWidenMulPairwiseAdd(kHalves, w, a)));
+  if constexpr (kHasVnni) {
+    sum = hn::SumOfMulQuadAccumulate(kInts, w, a, sum);
+  } else {
+    sum = hn::BitCast(
+        kInts, hn::Add(hn::BitCast(kHalves, sum), hn::SatWidenMulPairwiseAdd(kHalves, w, a)));
+  }
   Pin(sum);
   return sum;
 #else
@@ -300,16 +304,20 @@ template <uint32_t kType>
 struct LevelTile {
   static constexpr BlockFormat kFormat = BlockFormatOf(kType);
   static constexpr LevelWords kWords = LevelWords(kType);
-  static constexpr size_t kTileRows = 4;
+  static constexpr size_t kTileRows = kHas32Registers ? 6 : 4;
   static constexpr size_t kRun = kWords.format.run_length;
+  static constexpr size_t kRuns = kGroup / kRun;
+  // A type has an offset or minimums. An offset is taken out of the integer sums.
+  static constexpr int32_t kOffset = kWords.format.offset;
   static constexpr size_t kHighBits = kWords.format.bits - 4;
-  // As many as 16 bits can sum.
-  static constexpr size_t kQuadsAtOnce = kHasByteDot ? kRun / 4 : 8 >> kHighBits;
+  // Without kHasByteDot: as many as 16 bits can sum.
+  static constexpr size_t kQuadsAtOnce = 8 >> kHighBits;
 
   struct Group {
     std::array<int8_t, kGroup> values;
     float scale;
-    std::array<float, kGroup / kRun> totals;  // Of each run, scaled.
+    // For each run: where its sum of products starts, or with minimums its scaled sum of values.
+    std::array<std::conditional_t<kOffset != 0, int32_t, float>, kRuns> totals;
   };
   using Activations = std::array<Group, kFormat.elements / kGroup>;
 
@@ -319,9 +327,13 @@ struct LevelTile {
       Group& group = out[index / kGroups * stride][index % kGroups];
       group.scale = StepOf(values, 127);
       for (size_t i = 0; i < kGroup; i += kRun) {
-        group.totals[i / kRun] =
-            group.scale * static_cast<float>(RoundToBytes(values + i, kRun, InverseOf(group.scale),
-                                                          &group.values[i]));
+        const int32_t total =
+            RoundToBytes(values + i, kRun, InverseOf(group.scale), &group.values[i]);
+        if constexpr (kOffset != 0) {
+          group.totals[i / kRun] = -kOffset * total;
+        } else {
+          group.totals[i / kRun] = group.scale * static_cast<float>(total);
+        }
       }
     });
   }
@@ -355,38 +367,36 @@ struct LevelTile {
     return hn::Mul(factor, hn::ConvertTo(kFloats, hn::ShiftRight<24>(top)));
   }
 
-  // What a run's sum of products is multiplied by, and what its sum of activations is.
-  struct RunFactors {
-    Floats scale;
-    Floats minimum;
-  };
-  static HWY_INLINE RunFactors FactorsOf(const std::byte* block, size_t group, size_t run,
-                                         size_t half) {
-    const Floats scale = OfRun(Factor(block, 0, half), block, group * kGroup / kRun + run, half);
-    return {scale, kWords.format.offset != 0
-                       ? hn::Mul(scale, hn::Set(kFloats, -kWords.format.offset))
-                       : OfRun(Factor(block, 1, half), block, 8 + group, half)};
+  // The scale of each run in a group, and then its minimum if it has one.
+  static constexpr size_t kFactors = kRuns + (kOffset == 0 ? 1 : 0);
+  static HWY_INLINE Floats GroupFactor(const std::byte* block, size_t group, size_t index,
+                                       size_t half) {
+    return index < kRuns ? OfRun(Factor(block, 0, half), block, group * kRuns + index, half)
+                         : OfRun(Factor(block, 1, half), block, 8 + group, half);
   }
 
-  using Unpacked = UnpackedGroup<kGroup / 4, 2 * kGroup / kRun>;
+  using Unpacked = UnpackedGroup<kGroup / 4, kFactors>;
   static HWY_INLINE void Unpack(const std::byte* block, Unpacked* out) {
     for (size_t group = 0; group < kFormat.elements / kGroup; ++group, ++out) {
       HWY_UNROLL(16)
       for (size_t i = 0; i < kGroup / 2; ++i)
         out->words[i / 2][i % 2] = Weights(block, group, i / 2, i % 2);
-      for (size_t i = 0; i < kGroup / kRun * 2; ++i) {
-        const RunFactors factors = FactorsOf(block, group, i / 2, i % 2);
-        out->factors[i / 2 * 2][i % 2] = factors.scale;
-        out->factors[i / 2 * 2 + 1][i % 2] = factors.minimum;
-      }
+      HWY_UNROLL(4)
+      for (size_t i = 0; i < kFactors * 2; ++i)
+        out->factors[i / 2][i % 2] = GroupFactor(block, group, i / 2, i % 2);
     }
   }
   static HWY_INLINE Ints Weights(const Unpacked* block, size_t group, size_t quad, size_t half) {
     return block[group].words[quad][half];
   }
-  static HWY_INLINE RunFactors FactorsOf(const Unpacked* block, size_t group, size_t run,
-                                         size_t half) {
-    return {block[group].factors[2 * run][half], block[group].factors[2 * run + 1][half]};
+  static HWY_INLINE Floats GroupFactor(const Unpacked* block, size_t group, size_t index,
+                                       size_t half) {
+    return block[group].factors[index][half];
+  }
+
+  static HWY_INLINE Ints StartOf(const Group& x, size_t run) {
+    if constexpr (kOffset != 0) return BroadcastWord(&x.totals[run]);
+    return hn::Zero(kInts);
   }
 
   // The integer sums of one run of a group.
@@ -398,14 +408,55 @@ struct LevelTile {
     for (size_t step = 0; step < kRun / 4; ++step) {
       const size_t quad = run * kRun / 4 + step;
       const Ints weights[2] = {Weights(block, group, quad, 0), Weights(block, group, quad, 1)};
-      HWY_UNROLL(8)
+      HWY_UNROLL(12)
       for (size_t i = 0; i < kRows * 2; ++i) {
+        const Group& own = x[i / 2][group];
+        const Ints activations = BroadcastWord(&own.values[4 * quad]);
+        Ints& dot = dots[i / 2][i % 2];
+        if constexpr (kHasByteDot) {
+          dot = AddProducts(weights[i % 2], activations, step == 0 ? StartOf(own, run) : dot);
+          continue;
+        }
         Ints& part = parts[i / 2][i % 2];
-        part = AddProducts(weights[i % 2], BroadcastWord(&x[i / 2][group].values[4 * quad]),
+        part = AddProducts(weights[i % 2], activations,
                            step % kQuadsAtOnce == 0 ? hn::Zero(kInts) : part);
-        if ((step + 1) % kQuadsAtOnce != 0) continue;
-        const Ints whole = kHasByteDot ? part : SumOfHalves(part);
-        dots[i / 2][i % 2] = step < kQuadsAtOnce ? whole : hn::Add(dots[i / 2][i % 2], whole);
+        if ((step + 1) % kQuadsAtOnce == 0)
+          dot = hn::Add(SumOfHalves(part), step < kQuadsAtOnce ? StartOf(own, run) : dot);
+      }
+    }
+  }
+
+  template <size_t kRows, typename Source>
+  static HWY_INLINE void AddGroup(const Source* block, const Activations* x, size_t group,
+                                  Floats (&sums)[kRows][2]) {
+    if constexpr (kOffset == 0) {
+      const Floats minimums[2] = {GroupFactor(block, group, kRuns, 0),
+                                  GroupFactor(block, group, kRuns, 1)};
+      HWY_UNROLL(12)
+      for (size_t i = 0; i < kRows * 2; ++i) {
+        Floats& sum = sums[i / 2][i % 2];
+        sum = hn::MulAdd(hn::Set(kFloats, x[i / 2][group].totals[0]), minimums[i % 2], sum);
+        Pin(sum);
+      }
+    }
+    Floats scaled[kRows][2];
+    HWY_UNROLL(2)
+    for (size_t run = 0; run < kRuns; ++run) {
+      Ints dots[kRows][2];
+      Dot(block, x, group, run, dots);
+      HWY_UNROLL(2)
+      for (size_t half = 0; half < 2; ++half) {
+        const Floats scale = GroupFactor(block, group, run, half);
+        HWY_UNROLL(6)
+        for (size_t row = 0; row < kRows; ++row) {
+          const Floats dot = hn::ConvertTo(kFloats, dots[row][half]);
+          const Group& own = x[row][group];
+          Floats& part = scaled[row][half];
+          Floats& sum = sums[row][half];
+          part = run == 0 ? hn::Mul(dot, scale) : hn::MulAdd(dot, scale, part);
+          if (run + 1 == kRuns) sum = hn::MulAdd(part, hn::Set(kFloats, own.scale), sum);
+          Pin(sum);
+        }
       }
     }
   }
@@ -424,24 +475,7 @@ struct LevelTile {
       HWY_UNROLL(1)
       for (size_t group = 0; group < kGroups; ++group) {
         prefetcher.Step();
-        HWY_UNROLL(2)
-        for (size_t run = 0; run < kGroup / kRun; ++run) {
-          Ints dots[kRows][2];
-          Dot(panel, x, group, run, dots);
-          HWY_UNROLL(2)
-          for (size_t half = 0; half < 2; ++half) {
-            const auto [scale, minimum] = FactorsOf(panel, group, run, half);
-            HWY_UNROLL(4)
-            for (size_t row = 0; row < kRows; ++row) {
-              const Group& own = x[row][group];
-              const Floats dot =
-                  hn::Mul(hn::ConvertTo(kFloats, dots[row][half]), hn::Set(kFloats, own.scale));
-              sums[row][half] = hn::MulAdd(
-                  dot, scale,
-                  hn::MulAdd(hn::Set(kFloats, own.totals[run]), minimum, sums[row][half]));
-            }
-          }
-        }
+        AddGroup(panel, x, group, sums);
       }
       prefetcher.next = next;
     }
