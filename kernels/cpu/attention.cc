@@ -233,27 +233,35 @@ class Attender {
       const Element* keys = Keys(tile, first);
       const Element* next =
           Keys(tile, first + page_length < tile.end ? first + page_length : first);
-      for (size_t slot = 0; slot < std::min(page_length, tile.end - first);
-           slot += kVectors * kLanes) {
-        for (size_t from = 0; from < width_; from += BlockWidth()) {
-          const size_t at = from * layout_.key_stride + slot;
-          Sums<kQueries, kVectors> sums;
-          sums.Add(tile.queries, from, std::min(BlockWidth(), width_ - from), keys + at, next + at,
-                   layout_.key_stride);
-          const size_t scales = layout_.keys_size + layout_.ScaleAt(from, slot);
-          if (kIsQuantized) __builtin_prefetch(next + scales, 0, 2);
-          HWY_UNROLL(24)
-          for (size_t i = 0; i < kQueries * kVectors; ++i) {
-            const size_t lane = i % kVectors * kLanes;
-            float* own = scores + i / kVectors * score_stride_ + first + slot + lane;
-            Floats sum = sums.at[i / kVectors][i % kVectors];
-            if constexpr (kIsQuantized) {
-              sum = hn::MulAdd(sum, LoadWidened(AsScales(keys + scales) + lane),
-                               from == 0 ? hn::Zero(kFloats) : hn::LoadU(kFloats, own));
-            }
-            hn::StoreU(sum, kFloats, own);
-          }
+      const size_t count = std::min(page_length, tile.end - first);
+      size_t slot = 0;
+      for (; slot + kVectors / 2 * kLanes < count; slot += kVectors * kLanes)
+        ScoreSlots<kQueries, kVectors>(tile, keys, next, slot, scores + first);
+      if (slot < count) ScoreSlots<kQueries, kVectors / 2>(tile, keys, next, slot, scores + first);
+    }
+  }
+
+  // Scores kVectors vectors of a page's positions, from `slot` on.
+  template <size_t kQueries, size_t kVectors>
+  HWY_INLINE void ScoreSlots(const Tile& tile, const Element* keys, const Element* next,
+                             size_t slot, float* scores) const {
+    for (size_t from = 0; from < width_; from += BlockWidth()) {
+      const size_t at = from * layout_.key_stride + slot;
+      Sums<kQueries, kVectors> sums;
+      sums.Add(tile.queries, from, std::min(BlockWidth(), width_ - from), keys + at, next + at,
+               layout_.key_stride);
+      const size_t scales = layout_.keys_size + layout_.ScaleAt(from, slot);
+      if (kIsQuantized) __builtin_prefetch(next + scales, 0, 2);
+      HWY_UNROLL(24)
+      for (size_t i = 0; i < kQueries * kVectors; ++i) {
+        const size_t lane = i % kVectors * kLanes;
+        float* own = scores + i / kVectors * score_stride_ + slot + lane;
+        Floats sum = sums.at[i / kVectors][i % kVectors];
+        if constexpr (kIsQuantized) {
+          sum = hn::MulAdd(sum, LoadWidened(AsScales(keys + scales) + lane),
+                           from == 0 ? hn::Zero(kFloats) : hn::LoadU(kFloats, own));
         }
+        hn::StoreU(sum, kFloats, own);
       }
     }
   }
