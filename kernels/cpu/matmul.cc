@@ -36,21 +36,36 @@ struct Product {
   size_t width;  // Of `out`.
 };
 
-// Takes the sums of some rows, for the panel at `column`.
-HWY_NOINLINE void Finish(const Product product, const float* sums, std::span<const uint32_t> rows,
-                         size_t column) {
-  for (size_t lane = 0; lane < kPanelRows && column + lane < product.width; lane += kLanes) {
-    const size_t left = product.width - column - lane;
-    const Floats bias =
-        product.bias != nullptr ? LoadUpTo(product.bias + column + lane, left) : hn::Zero(kFloats);
-    for (size_t row = 0; row < rows.size(); ++row) {
-      const size_t at = rows[row] * product.width + column + lane;
+// Takes the sums of some rows, for the `count` columns of a panel from `column` on.
+HWY_INLINE void FinishColumns(const Product& product, uint32_t activation, const float* sums,
+                              std::span<const uint32_t> rows, size_t column, size_t count) {
+  const Product own = product;  // Else each store could change it.
+  for (size_t row = 0; row < rows.size(); ++row) {
+    HWY_UNROLL(2)
+    for (size_t lane = 0; lane < count; lane += kLanes) {
+      const size_t left = count - lane;
+      const size_t at = rows[row] * own.width + column + lane;
+      const Floats bias =
+          own.bias != nullptr ? LoadUpTo(own.bias + column + lane, left) : hn::Zero(kFloats);
       Floats result = hn::Add(hn::Load(kFloats, sums + row * kPanelRows + lane), bias);
-      result = Activate(product.activation, result);
-      if (product.factor != nullptr) result = hn::Mul(result, LoadUpTo(product.factor + at, left));
-      if (product.addend != nullptr) result = hn::Add(result, LoadUpTo(product.addend + at, left));
-      StoreUpTo(result, product.out + at, left);
+      result = Activate(activation, result);
+      if (own.factor != nullptr) result = hn::Mul(result, LoadUpTo(own.factor + at, left));
+      if (own.addend != nullptr) result = hn::Add(result, LoadUpTo(own.addend + at, left));
+      StoreUpTo(result, own.out + at, left);
     }
+  }
+}
+
+// The commonest cases get loops of their own, with no choices left in them.
+HWY_NOINLINE void Finish(const Product& product, const float* sums, std::span<const uint32_t> rows,
+                         size_t column) {
+  const size_t count = std::min(kPanelRows, product.width - column);
+  if (count == kPanelRows && product.activation == BERTH_ACTIVATION_NONE) {
+    FinishColumns(product, BERTH_ACTIVATION_NONE, sums, rows, column, kPanelRows);
+  } else if (count == kPanelRows && product.activation == BERTH_ACTIVATION_SILU) {
+    FinishColumns(product, BERTH_ACTIVATION_SILU, sums, rows, column, kPanelRows);
+  } else {
+    FinishColumns(product, product.activation, sums, rows, column, count);
   }
 }
 
