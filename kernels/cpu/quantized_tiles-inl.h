@@ -9,6 +9,7 @@
 #endif
 
 #include "base/arithmetic.h"
+#include "kernels/cpu/rounding-inl.h"
 #include "kernels/cpu/tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -16,57 +17,10 @@ namespace berth::cpu::HWY_NAMESPACE {
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the vectors' attributes.
 
-inline constexpr size_t kGroup = 32;
 // Else products of bytes are summed in pairs, to 16 bits.
 inline constexpr bool kHasByteDot = kHasVnni || !HWY_ARCH_X86;
 inline constexpr hn::ScalableTag<int8_t> kBytes;
 inline constexpr hn::ScalableTag<int16_t> kHalves;
-
-// Keeps the compiler from gathering a long chain of additions into a tree, which spills.
-template <typename Vector>
-HWY_INLINE void Pin([[maybe_unused]] Vector& sum) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
-  asm("" : "+v"(sum.raw));
-#endif
-}
-
-// Calls `quantize(values, index)` for each group of a row, the last ones filled up with zeros.
-template <typename Function>
-HWY_INLINE void ForEachGroup(const float* x, size_t length, size_t block,
-                             const Function& quantize) {
-  size_t i = 0;
-  for (; i + kGroup <= length; i += kGroup) quantize(x + i, i / kGroup);
-  for (; i < RoundUp(length, block); i += kGroup) {
-    std::array<float, kGroup> last{};
-    if (i < length) std::copy(x + i, x + length, last.begin());
-    quantize(last.data(), i / kGroup);
-  }
-}
-
-// The step that takes a group's largest value to `top`. Its last two bits are clear. If a value is
-// not finite, neither is the step, which then carries that into every product.
-HWY_INLINE float StepOf(const float* x, float top) {
-  // As integers, magnitudes keep their order and NaNs come last. A float maximum would drop those.
-  Ints magnitude = hn::BitCast(kInts, hn::Abs(hn::LoadU(kFloats, x)));
-  for (size_t i = kLanes; i < kGroup; i += kLanes)
-    magnitude = hn::Max(magnitude, hn::BitCast(kInts, hn::Abs(hn::LoadU(kFloats, x + i))));
-  const auto largest = std::bit_cast<float>(hn::ReduceMax(kInts, magnitude));
-  return std::bit_cast<float>(std::bit_cast<uint32_t>(largest / top) & ~3U);
-}
-
-HWY_INLINE Floats InverseOf(float step) { return hn::Set(kFloats, step > 1e-30F ? 1 / step : 0); }
-
-// Returns the sum of the bytes.
-HWY_INLINE int32_t RoundToBytes(const float* x, size_t count, Floats inverse, int8_t* out) {
-  const hn::Rebind<int8_t, IntTag> narrow;
-  Ints sum = hn::Zero(kInts);
-  for (size_t i = 0; i < count; i += kLanes) {
-    const Ints rounded = hn::NearestInt(hn::Mul(hn::LoadU(kFloats, x + i), inverse));
-    hn::StoreU(hn::DemoteTo(narrow, rounded), narrow, out + i);
-    sum = hn::Add(sum, rounded);
-  }
-  return hn::ReduceSum(kInts, sum);
-}
 
 // Adds the products of each lane's four bytes: to the lane, or without kHasByteDot to its halves.
 HWY_INLINE Ints AddProducts(Ints weights, Ints activations, Ints sum) {
@@ -149,15 +103,17 @@ struct ByteTile {
     float base;  // -kIntegerBase * scale, exactly. Sums in halves start at 0, and this has `start`.
   };
 
-  static void Prepare(const float* x, size_t length, Activations* out, size_t stride) {
-    ForEachGroup(x, length, kGroup, [&](const float* values, size_t index) HWY_ATTR {
-      Activations& block = out[index * stride];
-      block.scale = StepOf(values, 127);
-      const uint32_t excess =
-          kWeightOffset * static_cast<uint32_t>(RoundToBytes(values, kGroup, InverseOf(block.scale),
-                                                             block.values.data()));
-      block.start = static_cast<int32_t>(std::bit_cast<uint32_t>(kIntegerBase) - excess);
-      block.base = (kHasByteDot ? -kIntegerBase : static_cast<float>(block.start)) * block.scale;
+  static HWY_FLATTEN void Prepare(const float* x, size_t length, Activations* out, size_t stride) {
+    ForEachGroups(x, length, kGroup, 127, [&](const Groups& groups, size_t first) HWY_ATTR {
+      const std::array totals = groups.RoundToBytes<kGroup>(
+          0, [&](size_t i) { return out[(first + i) * stride].values.data(); });
+      for (size_t i = 0; i < groups.count(); ++i) {
+        Activations& block = out[(first + i) * stride];
+        const uint32_t excess = kWeightOffset * static_cast<uint32_t>(totals[i]);
+        block.scale = groups.step(i);
+        block.start = static_cast<int32_t>(std::bit_cast<uint32_t>(kIntegerBase) - excess);
+        block.base = (kHasByteDot ? -kIntegerBase : static_cast<float>(block.start)) * block.scale;
+      }
     });
   }
 
@@ -232,16 +188,16 @@ struct HalfTile {
     float scale;
   };
 
-  static void Prepare(const float* x, size_t length, Activations* out, size_t stride) {
-    ForEachGroup(x, length, kGroup, [&](const float* values, size_t index) HWY_ATTR {
-      Activations& block = out[index * stride];
-      block.scale = StepOf(values, 127 * 256);
-      const Floats inverse = InverseOf(block.scale);
+  static HWY_FLATTEN void Prepare(const float* x, size_t length, Activations* out, size_t stride) {
+    ForEachGroups(x, length, kGroup, 127 * 256, [&](const Groups& groups, size_t first) HWY_ATTR {
       const hn::Rebind<int16_t, IntTag> narrow;
-      for (size_t i = 0; i < kGroup; i += kLanes) {
-        const Ints rounded = hn::NearestInt(hn::Mul(hn::LoadU(kFloats, values + i), inverse));
-        hn::StoreU(hn::DemoteTo(narrow, hn::Per4LaneBlockShuffle<3, 1, 2, 0>(rounded)), narrow,
-                   &block.values[i]);
+      for (size_t group = 0; group < groups.count(); ++group) {
+        Activations& block = out[(first + group) * stride];
+        block.scale = groups.step(group);
+        for (size_t i = 0; i < kGroup; i += kLanes) {
+          const Ints rounded = hn::Per4LaneBlockShuffle<3, 1, 2, 0>(groups.Rounded(group, i));
+          hn::StoreU(hn::DemoteTo(narrow, rounded), narrow, &block.values[i]);
+        }
       }
     });
   }
@@ -321,21 +277,27 @@ struct LevelTile {
   };
   using Activations = std::array<Group, kFormat.elements / kGroup>;
 
-  static void Prepare(const float* x, size_t length, Activations* out, size_t stride) {
+  static HWY_FLATTEN void Prepare(const float* x, size_t length, Activations* out, size_t stride) {
     constexpr size_t kGroups = kFormat.elements / kGroup;
-    ForEachGroup(x, length, kFormat.elements, [&](const float* values, size_t index) HWY_ATTR {
-      Group& group = out[index / kGroups * stride][index % kGroups];
-      group.scale = StepOf(values, 127);
-      for (size_t i = 0; i < kGroup; i += kRun) {
-        const int32_t total =
-            RoundToBytes(values + i, kRun, InverseOf(group.scale), &group.values[i]);
-        if constexpr (kOffset != 0) {
-          group.totals[i / kRun] = -kOffset * total;
-        } else {
-          group.totals[i / kRun] = group.scale * static_cast<float>(total);
-        }
-      }
-    });
+    ForEachGroups(x, length, kFormat.elements, 127,
+                  [&](const Groups& groups, size_t first) HWY_ATTR {
+                    const auto place = [&](size_t i) -> Group& {
+                      return out[(first + i) / kGroups * stride][(first + i) % kGroups];
+                    };
+                    for (size_t run = 0; run < kRuns; ++run) {
+                      const std::array totals = groups.RoundToBytes<kRun>(
+                          run * kRun, [&](size_t i) { return place(i).values.data(); });
+                      for (size_t i = 0; i < groups.count(); ++i) {
+                        Group& group = place(i);
+                        group.scale = groups.step(i);
+                        if constexpr (kOffset != 0) {
+                          group.totals[run] = -kOffset * totals[i];
+                        } else {
+                          group.totals[run] = group.scale * static_cast<float>(totals[i]);
+                        }
+                      }
+                    }
+                  });
   }
 
   static HWY_INLINE Ints Weights(const std::byte* block, size_t group, size_t quad, size_t half) {

@@ -10,6 +10,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <iterator>
 #include <type_traits>
 
 #include "hwy/highway.h"
@@ -64,23 +65,57 @@ HWY_INLINE Floats LoadWidened(const int8_t* from) {
                        hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<int8_t, IntTag>(), from)));
 }
 
-// e^x to about 2 units in the last place, for x from -87 to 87.
-HWY_INLINE Floats Exp(Floats x) {
-  const auto constant = [](float value) HWY_ATTR { return hn::Set(kFloats, value); };
-  // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
-  const Floats shifted = hn::MulAdd(x, constant(1.44269504F), constant(0x1.8p23F));
-  const Floats power = hn::Sub(shifted, constant(0x1.8p23F));
-  // x - power * ln(2), with ln(2) in two parts so that the first product is exact.
-  Floats rest = hn::NegMulAdd(power, constant(0.693359375F), x);
-  rest = hn::NegMulAdd(power, constant(-2.12194440e-4F), rest);
-  Floats series = constant(1.0F / 720);
-  for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
-    series = hn::MulAdd(series, rest, constant(term));
-  }
-  const Ints exponent =
-      hn::ShiftLeft<23>(hn::Add(hn::BitCast(kInts, shifted), hn::Set(kInts, 127)));
-  return hn::Mul(series, hn::BitCast(kFloats, exponent));
+// Keeps the compiler from moving the steps that make a vector. It would gather a long chain of
+// additions into a tree, which spills, and pull apart chains that were interleaved.
+template <typename Vector>
+HWY_INLINE void Pin([[maybe_unused]] Vector& vector) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
+  asm("" : "+v"(vector.raw));
+#endif
 }
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the vectors' attributes.
+
+// e^x to about 2 units in the last place, for x from -87 to 87. Each step waits for the one before,
+// so the vectors take them in turn.
+template <size_t kCount>
+HWY_INLINE void ExpEach(Floats (&x)[kCount]) {
+  const auto constant = [](float value) HWY_ATTR { return hn::Set(kFloats, value); };
+  constexpr float kTerms[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
+  constexpr size_t kSteps = std::size(kTerms) * kCount;
+  Floats shifted[kCount];
+  Floats series[kCount];
+  HWY_UNROLL(4)
+  for (size_t i = 0; i < kCount; ++i) {
+    // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
+    shifted[i] = hn::MulAdd(x[i], constant(1.44269504F), constant(0x1.8p23F));
+    const Floats power = hn::Sub(shifted[i], constant(0x1.8p23F));
+    // x - power * ln(2), with ln(2) in two parts so that the first product is exact.
+    x[i] = hn::NegMulAdd(power, constant(0.693359375F), x[i]);
+    x[i] = hn::NegMulAdd(power, constant(-2.12194440e-4F), x[i]);
+    series[i] = constant(1.0F / 720);
+  }
+  HWY_UNROLL(24)
+  for (size_t i = 0; i < kSteps; ++i) {
+    Floats& own = series[i % kCount];
+    own = hn::MulAdd(own, x[i % kCount], constant(kTerms[i / kCount]));
+    if constexpr (kCount > 1) Pin(own);
+  }
+  HWY_UNROLL(4)
+  for (size_t i = 0; i < kCount; ++i) {
+    const Ints exponent =
+        hn::ShiftLeft<23>(hn::Add(hn::BitCast(kInts, shifted[i]), hn::Set(kInts, 127)));
+    x[i] = hn::Mul(series[i], hn::BitCast(kFloats, exponent));
+  }
+}
+
+HWY_INLINE Floats Exp(Floats x) {
+  Floats one[] = {x};
+  ExpEach(one);
+  return one[0];
+}
+
+// NOLINTEND(modernize-avoid-c-arrays)
 
 // RMS norm, of the row less its mean if `centre` is set. `bias` may be null.
 inline void Normalize(const float* x, size_t length, const float* weight, const float* bias,
