@@ -72,18 +72,12 @@ const float* Read(const float* x, const StridedView& view, size_t first, size_t 
   return result;
 }
 
-// For the functions that take or give an i32. `c` is null unless the function is `select`.
-void ApplyWithIntegers(const reference::Function& function, bool takes_reals, const float* a,
-                       const float* b, const float* c, size_t count, float* out) {
-  const auto whole = [](float bits) { return std::bit_cast<int32_t>(bits); };
-  if (c != nullptr) {
-    for (size_t i = 0; i < count; ++i) out[i] = whole(a[i]) != 0 ? b[i] : c[i];
-    return;
-  }
+// `b` is null for a function of one operand.
+void ApplyToIntegers(const reference::Function& function, const float* a, const float* b,
+                     size_t count, float* out) {
   for (size_t i = 0; i < count; ++i) {
-    const float second = b != nullptr ? b[i] : 0;
-    out[i] = std::bit_cast<float>(takes_reals ? static_cast<int32_t>(function.OnReals(a[i], second))
-                                              : function.OnIntegers(whole(a[i]), whole(second)));
+    out[i] = std::bit_cast<float>(function.OnIntegers(
+        std::bit_cast<int32_t>(a[i]), b != nullptr ? std::bit_cast<int32_t>(b[i]) : 0));
   }
 }
 
@@ -178,14 +172,16 @@ constexpr auto kCodecs = std::to_array<Codec>({
 void Elementwise(const Call& call) {
   const Command& command = call.command;
   const RealFunction function(command);
-  const size_t arity = berth_find_function(function.scalar().id)->arity;
+  const uint32_t id = function.scalar().id;
+  const size_t arity = berth_find_function(id)->arity;
   std::array<StridedView, 3> views;
   for (size_t i = 0; i < arity; ++i) {
     views[i] = StridedView::Of(command, 1 + i);
     Simplify({&views[i], 1});
   }
   const bool takes_reals = command.tensor(BERTH_ELEMENTWISE_A).type == BERTH_TYPE_F32;
-  const bool gives_reals = command.tensor(BERTH_ELEMENTWISE_OUT).type == BERTH_TYPE_F32;
+  const bool is_bitwise =
+      id == BERTH_FUNCTION_BIT_AND || id == BERTH_FUNCTION_BIT_OR || id == BERTH_FUNCTION_BIT_XOR;
   ForEachRange(call, views[0].size(), 1, [&](size_t first, size_t end, size_t /*thread*/) {
     alignas(kAlignment) std::array<std::array<float, kRun>, 3> room;
     for (; first < end; first += kRun) {
@@ -194,13 +190,14 @@ void Elementwise(const Call& call) {
       for (size_t i = 0; i < arity; ++i)
         inputs[i] = Read(call.Find(1 + i), views[i], first, count, room[i].data());
       float* out = call.Find<float>(BERTH_ELEMENTWISE_OUT) + first;
-      if (function.scalar().id == BERTH_FUNCTION_IDENTITY) {
+      if (id == BERTH_FUNCTION_IDENTITY) {
         CopyRun(inputs[0], 1, count, out, 1);
-      } else if (takes_reals && gives_reals) {
+      } else if (id == BERTH_FUNCTION_SELECT) {
+        VectorLoops::Current().select(inputs[0], inputs[1], inputs[2], count, out);
+      } else if (takes_reals || is_bitwise) {
         function.Apply(inputs[0], inputs[1], count, out);
       } else {
-        ApplyWithIntegers(function.scalar(), takes_reals, inputs[0], inputs[1], inputs[2], count,
-                          out);
+        ApplyToIntegers(function.scalar(), inputs[0], inputs[1], count, out);
       }
     }
   });

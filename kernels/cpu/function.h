@@ -9,7 +9,7 @@
 
 namespace berth::cpu {
 
-// The function of an `elementwise` or a `convolution`, for runs of f32 with f32 results. One that
+// The function of an `elementwise` or a `convolution`, for runs of f32 or of bits. One that
 // has no vector code is computed as the reference kernels do.
 class RealFunction {
  public:

@@ -63,6 +63,11 @@ HWY_INLINE Floats Odd(Floats x, Floats near, Floats far) {
   return hn::IfThenElse(hn::Lt(hn::Abs(x), All(0.25F)), hn::Mul(x, near), hn::CopySign(far, x));
 }
 
+// The bits of the i32 1 or 0.
+HWY_INLINE Floats TruthOf(hn::Mask<FloatTag> holds) {
+  return hn::IfThenElseZero(holds, hn::BitCast(kFloats, hn::Set(kInts, 1)));
+}
+
 template <uint32_t kId>
 HWY_INLINE Floats Apply(Floats a, Floats b, Floats alpha, Floats beta) {
   const Floats zero = hn::Zero(kFloats);
@@ -114,6 +119,18 @@ HWY_INLINE Floats Apply(Floats a, Floats b, Floats alpha, Floats beta) {
       return Minimum(a, b);
     case BERTH_FUNCTION_MAXIMUM:
       return Maximum(a, b);
+    case BERTH_FUNCTION_EQUAL:
+      return TruthOf(hn::Eq(a, b));
+    case BERTH_FUNCTION_LESS:
+      return TruthOf(hn::Lt(a, b));
+    case BERTH_FUNCTION_LESS_EQUAL:
+      return TruthOf(hn::Le(a, b));
+    case BERTH_FUNCTION_BIT_AND:
+      return hn::And(a, b);
+    case BERTH_FUNCTION_BIT_OR:
+      return hn::Or(a, b);
+    case BERTH_FUNCTION_BIT_XOR:
+      return hn::Xor(a, b);
     default:
       HWY_ABORT("function %u has no vector code", kId);
   }

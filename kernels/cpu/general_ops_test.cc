@@ -1,5 +1,6 @@
 // The general ops at sizes that the random cases do not reach.
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -142,6 +143,38 @@ TEST_P(GeneralOpsTest, EveryFunctionKeepsItsDigitsFromTinyToHuge) {
         continue;
       ASSERT_NEAR(actual[i] / expected[i], 1, 1e-5) << Disassemble(command);
     }
+  }
+}
+
+TEST_P(GeneralOpsTest, ComparisonsBitsAndChoicesAreExactOnEveryPairOfEdgeValues) {
+  // As an i32, minus zero is not 0, and the least denormal is 1.
+  const std::array edges = {0.0F, -0.0F, 0x1p-149F, -1.5F, 1.5F, INFINITY, -INFINITY, NAN, -NAN};
+  const berth_tensor whole = MakeTensor(BERTH_TYPE_I32, {81});
+  for (const uint32_t id : {BERTH_FUNCTION_EQUAL, BERTH_FUNCTION_LESS, BERTH_FUNCTION_LESS_EQUAL,
+                            BERTH_FUNCTION_BIT_AND, BERTH_FUNCTION_BIT_OR, BERTH_FUNCTION_BIT_XOR,
+                            BERTH_FUNCTION_SELECT}) {
+    const berth_tensor operand = id <= BERTH_FUNCTION_LESS_EQUAL ? Reals({81}) : whole;
+    const Command command = {.op = BERTH_OP_ELEMENTWISE, .attributes = {static_cast<double>(id)}};
+    OpCase op_case = id == BERTH_FUNCTION_SELECT
+                         ? CaseWith(command, {{BERTH_ELEMENTWISE_A, whole},
+                                              {BERTH_ELEMENTWISE_B, whole},
+                                              {BERTH_ELEMENTWISE_C, whole},
+                                              {BERTH_ELEMENTWISE_OUT, whole}})
+                         : CaseWith(command, {{BERTH_ELEMENTWISE_A, operand},
+                                              {BERTH_ELEMENTWISE_B, operand},
+                                              {BERTH_ELEMENTWISE_OUT, whole}});
+    const auto& operands = op_case.commands()[0].operands;
+    for (size_t i = 0; i < 81; ++i) {
+      op_case.View<float>(operands[BERTH_ELEMENTWISE_A])[i] = edges[i / 9];
+      op_case.View<float>(operands[BERTH_ELEMENTWISE_B])[i] = edges[i % 9];
+    }
+    const auto bits = [](const std::vector<float>& workspace) {
+      std::vector<int32_t> words(workspace.size());
+      std::ranges::transform(workspace, words.begin(),
+                             [](float x) { return std::bit_cast<int32_t>(x); });
+      return words;
+    };
+    EXPECT_EQ(bits(RunKernels(op_case, 1)), bits(ReferenceResults(op_case))) << id;
   }
 }
 

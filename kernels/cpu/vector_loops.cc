@@ -44,6 +44,16 @@ constexpr decltype(VectorLoops::maps) MapsOf() {
   return maps;
 }
 
+void Select(const float* truths, const float* b, const float* c, size_t count, float* out) {
+  for (size_t i = 0; i < count; i += kLanes) {
+    const size_t left = count - i;
+    const auto is_false = hn::Eq(hn::BitCast(kInts, LoadUpTo(truths + i, left)), hn::Zero(kInts));
+    StoreUpTo(hn::IfThenElse(hn::RebindMask(kFloats, is_false), LoadUpTo(c + i, left),
+                             LoadUpTo(b + i, left)),
+              out + i, left);
+  }
+}
+
 bool Softmax(const float* x, size_t count, float scale, bool takes_log, float* out) {
   const size_t whole = count / kLanes * kLanes;
   const auto in_last = hn::FirstN(kFloats, count - whole);
@@ -159,7 +169,10 @@ const VectorLoops* Loops() {
                      BERTH_FUNCTION_HARD_SIGMOID, BERTH_FUNCTION_HARD_SWISH, BERTH_FUNCTION_SILU,
                      BERTH_FUNCTION_GELU_TANH, BERTH_FUNCTION_GELU_ERF, BERTH_FUNCTION_QUANTIZE,
                      BERTH_FUNCTION_ADD, BERTH_FUNCTION_SUBTRACT, BERTH_FUNCTION_MULTIPLY,
-                     BERTH_FUNCTION_DIVIDE, BERTH_FUNCTION_MINIMUM, BERTH_FUNCTION_MAXIMUM>(),
+                     BERTH_FUNCTION_DIVIDE, BERTH_FUNCTION_MINIMUM, BERTH_FUNCTION_MAXIMUM,
+                     BERTH_FUNCTION_EQUAL, BERTH_FUNCTION_LESS, BERTH_FUNCTION_LESS_EQUAL,
+                     BERTH_FUNCTION_BIT_AND, BERTH_FUNCTION_BIT_OR, BERTH_FUNCTION_BIT_XOR>(),
+      .select = Select,
       .softmax = Softmax,
       .transpose = Transpose,
       .maximum = MaximumOf,

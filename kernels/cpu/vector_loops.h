@@ -21,8 +21,12 @@ struct VectorLoops {
   // Those of the current instruction set.
   static const VectorLoops& Current();
 
-  // By BERTH_FUNCTION_* value. Null for those that are rare in networks, or give no f32.
+  // By BERTH_FUNCTION_* value. Null for those that are rare in networks. A comparison takes f32 and
+  // gives the bits of an i32. The bitwise functions take those too.
   std::array<MapLoop, BERTH_FUNCTION_SELECT + 1> maps;
+
+  // `b` where the i32 in `truths` is not 0, and else `c`.
+  void (*select)(const float* truths, const float* b, const float* c, size_t count, float* out);
 
   // The softmax of `scale * x`, or its logarithm. `scale` is not negative, and `out` may be `x`.
   // Returns false if every element is minus infinity, which makes the results NaNs.
