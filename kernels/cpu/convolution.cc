@@ -49,7 +49,7 @@ class Convolver {
                            .segments = segments_,
                            .words = patch_bytes_ / segments_ / kWordBytes,
                            .stride = outputs_};
-    const bool is_finished = function.IsClamp(common.least, common.most);
+    const bool is_finished = Fuse(function, common);
     const bool has_lost_nan = RoundInput(call, common);
     std::memset(pad_, common.zero_point, pixel_bytes_);
     const std::byte* x =
@@ -105,6 +105,17 @@ class Convolver {
     // too.
     const size_t rows = BlockRows(windows_.pixels(), HasResidentWeights() ? SIZE_MAX : row_bytes);
     return std::clamp<size_t>(kMostPointers / segments_, 1, rows);
+  }
+
+  // Returns whether the product can apply the function as it stores its results.
+  static bool Fuse(const RealFunction& function, PanelProduct& product) {
+    const auto [id, alpha, beta] = function.scalar();
+    if (product.type != BERTH_TYPE_I8 || id != BERTH_FUNCTION_QUANTIZE || alpha == 0)
+      return function.IsClamp(product.least, product.most);
+    product.result_step = alpha;
+    product.least = beta;
+    product.most = beta + 255;
+    return true;
   }
 
   // Gives the input the weights' width. Returns whether a NaN became a byte.

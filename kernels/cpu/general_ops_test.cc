@@ -9,6 +9,7 @@
 #include "kernels/cpu/bound_case.h"
 #include "kernels/cpu/instruction_set.h"
 #include "kernels/general_case.h"
+#include "kernels/reference/functions.h"
 #include "kernels/shapes.h"
 #include "kernels/tensor.h"
 
@@ -176,6 +177,29 @@ TEST_P(GeneralOpsTest, ComparisonsBitsAndChoicesAreExactOnEveryPairOfEdgeValues)
     };
     EXPECT_EQ(bits(RunKernels(op_case, 1)), bits(ReferenceResults(op_case))) << id;
   }
+}
+
+TEST_P(GeneralOpsTest, AnI8ConvolutionQuantizesItsResultsAsASeparateStepWould) {
+  // The outputs fill a panel, and part of another.
+  OpCase op_case = CaseWith({.op = BERTH_OP_CONVOLUTION, .lists = {{1, 1}}},
+                            {{BERTH_CONVOLUTION_X, Reals({1, 5, 6, 24})},
+                             {BERTH_CONVOLUTION_WEIGHT, MakeTensor(BERTH_TYPE_I8, {37, 24})},
+                             {BERTH_CONVOLUTION_SCALES, Reals({37})},
+                             {BERTH_CONVOLUTION_QUANTIZATION, Reals({2})},
+                             {BERTH_CONVOLUTION_RESIDUAL, Reals({1, 5, 6, 37})}});
+  Command& command = op_case.commands()[0];
+  std::vector<float> expected = RunKernels(op_case, 1);
+  const std::span results(
+      &expected[command.operands[BERTH_CONVOLUTION_OUT].location / sizeof(float)], size_t{30} * 37);
+  // The largest results are clipped, and most are not.
+  const reference::Function quantize = {BERTH_FUNCTION_QUANTIZE, std::ranges::max(results) / 200,
+                                        -100};
+  ASSERT_GT(quantize.alpha, 0);
+  for (float& result : results) result = static_cast<float>(quantize.OnReals(result));
+  command.attributes[BERTH_FUNCTION] = quantize.id;
+  command.attributes[BERTH_ALPHA] = quantize.alpha;
+  command.attributes[BERTH_BETA] = quantize.beta;
+  EXPECT_OK(CompareResults(op_case.commands(), RunKernels(op_case, 2), expected, /*tolerance=*/0));
 }
 
 TEST_P(GeneralOpsTest, CastingToF16AndBackOverflowsAndRoundsAsIeee754Does) {

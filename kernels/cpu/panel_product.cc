@@ -58,7 +58,8 @@ class Finisher {
   HWY_INLINE Finisher(const PanelProduct& product, size_t column, size_t count)
       : bias_(product.bias != nullptr ? LoadUpTo(product.bias + column, count) : hn::Zero(kFloats)),
         least_(All(product.least)),
-        most_(All(product.most)) {
+        most_(All(product.most)),
+        result_step_(product.result_step) {
     if constexpr (kType == BERTH_TYPE_I8) {
       scales_ = hn::Mul(LoadUpTo(product.scales + column, count), All(product.step));
       // Past the last total come the weights, so a whole vector can be read.
@@ -72,12 +73,17 @@ class Finisher {
       sums = hn::Mul(hn::ConvertTo(kFloats, hn::Sub(hn::BitCast(kInts, sums), offsets_)), scales_);
     return hn::Add(sums, bias_);
   }
-  HWY_INLINE Floats Clipped(Floats x) const { return Clip(x, least_, most_); }
+  HWY_INLINE Floats Clipped(Floats x) const {
+    if (kType != BERTH_TYPE_I8 || result_step_ == 0) return Clip(x, least_, most_);
+    return hn::Mul(All(result_step_),
+                   Clip(hn::Round(hn::Div(x, All(result_step_))), least_, most_));
+  }
 
  private:
   Floats bias_;
   Floats least_;
   Floats most_;
+  float result_step_;
   Floats scales_ = hn::Zero(kFloats);
   Ints offsets_ = hn::Zero(kInts);
 };

@@ -55,6 +55,9 @@ struct PanelProduct {
   const float* scales = nullptr;
   int32_t zero_point = 0;
   float step = 0;
+  // For i8: unless this is 0, results are rounded to multiples of it, and `least` and `most` count
+  // such steps.
+  float result_step = 0;
 };
 
 void Multiply(const PanelProduct& product);

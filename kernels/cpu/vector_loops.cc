@@ -153,8 +153,12 @@ bool RoundToBytes(const float* x, size_t count, float step, float zero_point, ui
     const Floats level =
         hn::Add(hn::Round(hn::Div(LoadUpTo(x + i, count - i), All(step))), All(zero_point));
     nans = hn::Or(nans, hn::IsNaN(level));
-    const Ints whole = hn::ConvertTo(kInts, Clip(level, All(0), All(255)));
-    hn::StoreN(hn::DemoteTo(bytes, whole), bytes, out + i, count - i);
+    // Adding 2^23 leaves a small whole number in the low bits.
+    const Floats shifted = hn::Add(hn::Clamp(level, All(0), All(255)), All(0x1p23F));
+    const auto narrowed =
+        hn::TruncateTo(bytes, hn::BitCast(hn::RebindToUnsigned<FloatTag>(), shifted));
+    count - i >= kLanes ? hn::StoreU(narrowed, bytes, out + i)
+                        : hn::StoreN(narrowed, bytes, out + i, count - i);
   }
   return !hn::AllFalse(kFloats, nans);
 }
