@@ -43,6 +43,12 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ or $labels.node $labels.instance }}: {{ $labels.model }} has no place, because its chip is drained."
+      - alert: BerthReplicaIsMissing
+        expr: berth_model_replicas_ready < berth_model_replicas and berth_model_replicas_ready > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ or $labels.node $labels.instance }}: {{ $labels.model }} serves with too few replicas."
       - alert: BerthAnswersMayBeWrong
         expr: increase(berth_model_requests_suspect_total[10m]) > 0
         labels: {severity: page}

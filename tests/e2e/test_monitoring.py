@@ -28,6 +28,9 @@ CASES = [
     ("ChipKeepsFailing", "berth_chip_recoveries_left", CHIP, "9x30", "2x30"),
     ("ModelFailed", "berth_model_state", MODEL | {"state": "FAILED"}, "0x30", "1x30"),
     ("ModelSuspended", "berth_model_state", MODEL | {"state": "SUSPENDED"}, "0x27 1x3", "1x30"),
+    ("ReplicaIsMissing", "berth_model_replicas_ready", MODEL, "2x25 1x5", "1x30"),
+    # With none ready, the model is on demand or has an alert of its own.
+    ("ReplicaIsMissing", "berth_model_replicas_ready", MODEL, "0x30", "2x10 1x20"),
     ("AnswersMayBeWrong", "berth_model_requests_suspect_total", MODEL, "4x30", "0x25 4x5"),
     (
         "RequestsAreWaiting",
@@ -60,6 +63,7 @@ def scenario(alert, name, own, values, target, fires):
         "input_series": [
             series(name, target | own, values),
             series("berth_model_requests_total", target | MODEL, "0+100x30"),
+            series("berth_model_replicas", target | MODEL, "2x30"),
         ],
         "alert_rule_test": [
             {"eval_time": "30m", "alertname": alert, "exp_alerts": [expected] if fires else []}
