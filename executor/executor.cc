@@ -60,6 +60,14 @@ void Executor::Adopt(Request request) {
   Wake();
 }
 
+void Executor::SetLeaving(bool is_leaving) {
+  {
+    const std::lock_guard lock(mutex_);
+    is_leaving_ = is_leaving;
+  }
+  work_.notify_one();
+}
+
 void Executor::Wake() {
   if (!running_) {
     work_.notify_one();
@@ -197,7 +205,8 @@ void Executor::TakeRequests() {
 bool Executor::HandOver(std::unique_lock<std::mutex>& lock) {
   const Time now = Clock::now();
   if (pipeline_.IsLate(now)) suspect_until_ = now + kSuspicion;
-  if (!IsSuspect(now) || load_.requests() == 0 || !pending_failure_.ok()) return false;
+  if (!(IsSuspect(now) || is_leaving_) || load_.requests() == 0 || !pending_failure_.ok())
+    return false;
   lock.unlock();
   if (options_.has_standby()) {
     pipeline_.Disown();

@@ -44,8 +44,9 @@ class Executor {
     std::function<void(const JobFailure&, Time last_passed)> on_failed_probe;
     // The models of one group share that group's time on a chip.
     std::string turn_group;
-    // These two are for a model with other replicas. While this one is suspect and has a standby,
-    // `hand_over` gets its requests, and leaves in the list those that it could not place.
+    // These two are for a model with other replicas. While this one is suspect or leaving, and has
+    // a standby, `hand_over` gets its requests, and leaves in the list those that it could not
+    // place.
     std::function<bool()> has_standby;
     std::function<void(std::vector<Request>&)> hand_over;
   };
@@ -69,6 +70,9 @@ class Executor {
 
   // Takes on a request that another executor of the same calbin has begun, whatever the limit.
   void Adopt(Request request);
+
+  // Whether it should pass its requests to a standby though it is well. See Options::hand_over.
+  void SetLeaving(bool is_leaving);
 
   // The golden must have passed on `residence`. Requests are accepted again.
   void Attach(std::unique_ptr<ResidentModel> residence);
@@ -150,6 +154,7 @@ class Executor {
   uint64_t probes_begun_ = 0;
   uint64_t last_passed_probe_ = 0;
   bool notifies_idle_ = false;
+  bool is_leaving_ = false;
   bool running_ = false;  // The residence is in use.
   bool detaching_ = false;
   bool stopping_ = false;

@@ -197,10 +197,13 @@ void Controller::CarryOut(const control::Step& step) {
     ServableOf(skip->version)->assistance()->ExplainAbsence(std::string(skip->why.message()));
   } else if (const auto* close = std::get_if<step::CloseIntake>(&step)) {
     if (Servable* servable = ServableOf(close->version)) {
+      servable->executor().SetLeaving(close->reason == control::ModelVersion::ClosedFor::kDrain);
       servable->executor().NotifyWhenIdle();
     } else {
       node_.NoteIdle(close->version, clock_.Now());
     }
+  } else if (const auto* reopen = std::get_if<step::ReopenIntake>(&step)) {
+    if (Servable* servable = ServableOf(reopen->version)) servable->executor().SetLeaving(false);
   } else if (const auto* end = std::get_if<step::EndRequests>(&step)) {
     ServableOf(end->version)->executor().FailRequests(end->why);
   } else if (const auto* stop = std::get_if<step::Stop>(&step)) {

@@ -64,6 +64,27 @@ TEST(ReplicasTest, RequestsGoOnExactlyWithoutWaitingForTheWatchdogOrTheReset) {
   }
 }
 
+TEST(ReplicasTest, ADrainedReplicaPassesItsRequestsOnAndKeepsNewOnesOnceItIsBack) {
+  // The chips are slow, so that the answers have not ended when the drain comes.
+  const auto runtime = Must(Runtime::Create(TestOptions("sim:pace=200")));
+  ASSERT_OK(runtime->Load({.name = "a", .path = TinyPath(), .replicas = 2}));
+  const auto moves = [&] {
+    return std::ranges::count_if(runtime->EventsAfter(0), [](const Event& event) {
+      return event.message.find("is on a drained chip") != std::string::npos;
+    });
+  };
+  for (const bool drains : {true, false}) {
+    const auto first = runtime->Generate("a", SeededRequest(1, 200));
+    const auto second = runtime->Generate("a", SeededRequest(2, 200));
+    if (drains) ASSERT_OK(runtime->Drain("sim0-0"));
+    EXPECT_EQ(Must(Collect(first)), Undisturbed(TinyPath(), 1, 200));
+    EXPECT_EQ(Must(Collect(second)), Undisturbed(TinyPath(), 2, 200));
+    EXPECT_EQ(moves(), 1);
+    EXPECT_GE(ReplicasOf(*runtime)[0].requests, drains ? 1U : 2U);
+    ASSERT_OK(runtime->Uncordon("sim0-0"));
+  }
+}
+
 TEST(ReplicasTest, EveryKindOfStateMovesToTheOtherReplica) {
   for (const std::string_view kind : kStateKinds) {
     const auto runtime = WithoutRecovery();

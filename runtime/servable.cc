@@ -164,10 +164,12 @@ Executor::Options Servable::ExecutorOptions() {
     const size_t count = requests.size();
     surroundings_.hand_over(*this, requests);
     if (requests.size() == count) return;
+    const bool is_suspect = executor_->load().is_suspect;
     Tell("requests_moved",
          absl::StrCat("replica ", spec_.replica + 1,
-                      " is suspect, so others go on with its requests: ", count),
-         /*is_warning=*/true);
+                      is_suspect ? " is suspect" : " is on a drained chip",
+                      ", so others go on with its requests: ", count),
+         /*is_warning=*/is_suspect);
   };
   return result;
 }
