@@ -3,9 +3,11 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import tempfile
 import time
+import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +91,28 @@ def spans_of(server, folder):
         for track in events
         if track["name"] == "thread_name"
     }
+
+
+def check_each_checkpoint(server, route, body, least_groups):
+    """Checks that a stream goes on alike from each of its checkpoints. Returns its events."""
+
+    def groups_of(body):
+        headers = {"Content-Type": "application/json", "X-Berth-Checkpoints": "1"}
+        url = f"http://{server.started['http_address']}/v1/{route}"
+        request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+        with urllib.request.urlopen(request) as stream:
+            while line := stream.readline():
+                size, checkpoint = line.removeprefix(b": checkpoint ").split(b" ", 1)
+                # A tool call gets a random id when it is sent.
+                yield json.loads(checkpoint), re.sub(rb'"call_\w+"', b"", stream.read(int(size)))
+
+    groups, tokens = list(groups_of(body)), []
+    assert len(groups) >= least_groups
+    for done, (checkpoint, _) in enumerate(groups[:-1], start=1):
+        tokens = tokens[: checkpoint["from"]] + checkpoint["tokens"]
+        rest = groups_of(body | {"resume": checkpoint | {"tokens": tokens}})
+        assert [events for _, events in rest] == [events for _, events in groups[done:]]
+    return b"".join(events for _, events in groups)
 
 
 @contextlib.contextmanager

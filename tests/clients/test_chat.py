@@ -12,7 +12,7 @@ import transformers
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.clients.chat_models import client_of, post
-from tests.harness import Server, berth, compiled, refusal
+from tests.harness import Server, berth, check_each_checkpoint, compiled, refusal
 from tests.templates.conversations import CONVERSATIONS, TIDE, tool
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -230,6 +230,21 @@ def test_granite_calls_a_tool_uses_its_result_and_fills_in_a_class():
         assert parsed.choices[0].message.tool_calls[0].function.parsed_arguments == Tide(
             port="Bergen"
         )
+
+        # A call is sent whole, so a stream can break only between two of them.
+        both = [
+            {
+                "role": "user",
+                "content": "When is the next high tide in Bergen and in Oslo? Call for each.",
+            }
+        ]
+        body = request | {"messages": both, "stream": True}
+        schema = {"type": "object", "properties": {"port": {"type": "string"}}}
+        body["tools"] = [
+            {"type": "function", "function": {"name": "get_tide", "parameters": schema}}
+        ]
+        events = check_each_checkpoint(server, "chat/completions", body, least_groups=3)
+        assert events.count(b'"get_tide"') == 2
 
         messages += [choice.message, {"role": "tool", "tool_call_id": call.id, "content": "14:37"}]
         answer = client.chat.completions.create(messages=messages, tools=tools, **request)

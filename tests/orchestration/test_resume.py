@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import urllib.request
 from contextlib import ExitStack
 
 import numpy as np
@@ -17,7 +16,7 @@ import pytest
 import tritonclient.grpc as triton
 
 from tests.e2e.kubelet import Kubelet
-from tests.harness import Server, berth, eventually, invoke, proxy, refusal
+from tests.harness import Server, berth, check_each_checkpoint, eventually, invoke, proxy, refusal
 
 # Slow enough that an answer is still going when its server ends.
 SLOW = ("--driver", "sim:pace=200", "--drain-timeout", 0)
@@ -137,18 +136,6 @@ def test_an_openai_client_behind_the_proxy_sees_only_a_pause(ending, pod):
     assert was_cut_short(pod.server)
 
 
-def groups_of(server, body):
-    """The checkpoint and the events of each group of a streamed completion."""
-    headers = {"Content-Type": "application/json", "X-Berth-Checkpoints": "1"}
-    url = f"http://{server.started['http_address']}/v1/completions"
-    with urllib.request.urlopen(
-        urllib.request.Request(url, json.dumps(body).encode(), headers)
-    ) as stream:
-        while line := stream.readline():
-            size, checkpoint = line.removeprefix(b": checkpoint ").split(b" ", 1)
-            yield json.loads(checkpoint), stream.read(int(size))
-
-
 @pytest.mark.parametrize(
     "settings",
     [
@@ -166,12 +153,7 @@ def test_a_completion_goes_on_alike_from_each_of_its_checkpoints(settings, root)
         "stream": True,
     } | settings
     with Server("--load", f"chat={root}/chat.calbin", "--http", "127.0.0.1:0") as server:
-        groups, tokens = list(groups_of(server, body)), []
-        assert len(groups) > 5
-        for done, (checkpoint, _) in enumerate(groups[:-1], start=1):
-            tokens = tokens[: checkpoint["from"]] + checkpoint["tokens"]
-            rest = groups_of(server, body | {"resume": checkpoint | {"tokens": tokens}})
-            assert [events for _, events in rest] == [events for _, events in groups[done:]]
+        check_each_checkpoint(server, "completions", body, least_groups=6)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
