@@ -82,7 +82,7 @@ class Groups {
     const hn::Rebind<uint8_t, IntTag> narrow;
     Ints totals[kLanes];
     HWY_UNROLL(16)
-    for (size_t group = 0; group < kLanes; ++group) totals[group] = hn::Zero(kInts);
+    for (Ints& total : totals) total = hn::Zero(kInts);
     for (size_t group = 0; group < count_; ++group) {
       auto* bytes = reinterpret_cast<uint8_t*>(bytes_of(group)) + first;
       Ints total = hn::Zero(kInts);
