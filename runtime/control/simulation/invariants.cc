@@ -1,6 +1,7 @@
 #include "runtime/control/simulation/invariants.h"
 
 #include <algorithm>
+#include <span>
 
 namespace berth::control {
 namespace {
@@ -44,7 +45,7 @@ bool HasSibling(const NodeState& node, const ModelVersion& version, ChipIndex ch
 bool HasPlace(const NodeState& node, const ModelVersion& version, const SimulatedCalbin& calbin) {
   const Topology& topology = node.topology();
   const ModelSpec& spec = version.spec;
-  const auto has = [](const std::vector<std::string>& ids, const std::string& id) {
+  const auto has = [](std::span<const std::string> ids, const std::string& id) {
     return std::ranges::count(ids, id) > 0;
   };
   const auto device = node.virtual_devices().find(spec.virtual_device);
@@ -58,7 +59,7 @@ bool HasPlace(const NodeState& node, const ModelVersion& version, const Simulate
     const Cordon cordon = node.chips()[chip].cordon;
     if (node.IsInService(chip) && !cordon.drained && id != spec.assist_chip &&
         (!cordon.cordoned || has(version.last_chips, id)) && !HasSibling(node, version, chip) &&
-        (spec.pinned_chips.empty() || has(spec.pinned_chips, id)) &&
+        (spec.pinned_chips.empty() || has(spec.own_pins(), id)) &&
         (!is_confined || has(device->second.chips, id)) &&
         node.ledger().accounts()[chip].FreeFor(spec.virtual_device) >= calbin.bytes &&
         ++fitting[topology[chip].device] == calbin.chips)
